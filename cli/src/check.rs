@@ -14,7 +14,7 @@ use shared::record::{
     Attributes, ClusterArn, Health, Labels, Port, PortMapping, TaskRecord, codec,
 };
 use shared::settings::Variable;
-use shared::{AllowList, Problem, Reason, Settings, Snapshot, Variables};
+use shared::{AllowList, Settings, Snapshot, Variables};
 
 use crate::Exit;
 use crate::definition::STANDARD_INPUT;
@@ -97,27 +97,25 @@ fn snapshot(files: &Files, allow_list: &AllowList) -> anyhow::Result<Snapshot> {
         else {
             continue;
         };
-        match stored(&record) {
-            Ok(stored) => snapshot.records.extend(stored.map(Into::into)),
-            Err(error) => {
-                let problem = Problem::new(Reason::RecordFailed, format!("{error}."));
-                snapshot.problems.push(problem.of_task(&record));
+        match codec::encode(&record, &Attributes::new(), &location(&record)) {
+            // The way through an instance's attributes is where large labels are lost.
+            Ok(attributes) => {
+                let stored = codec::decode(record.id.as_str(), &attributes).transpose()?;
+                snapshot.records.extend(stored.map(Into::into));
             }
+            Err(too_large) => snapshot.problems.push(too_large.problem().of_task(&record)),
         }
     }
     Ok(snapshot)
 }
 
-/// The record after its way through an instance's attributes, which is where large labels are lost.
-fn stored(record: &TaskRecord) -> anyhow::Result<Option<TaskRecord>> {
+fn location(record: &TaskRecord) -> Attributes {
     let location = [
         ("AWS_INSTANCE_IPV4", ADDRESS.to_string()),
         ("AVAILABILITY_ZONE", ZONE.to_owned()),
         ("REGION", record.cluster.region().to_owned()),
     ];
-    let location = location.map(|(key, value)| (key.to_owned(), value)).into();
-    let attributes = codec::encode(record, &Attributes::new(), &location)?;
-    Ok(codec::decode(record.id.as_str(), &attributes).transpose()?)
+    location.map(|(key, value)| (key.to_owned(), value)).into()
 }
 
 /// A healthy task, whose fields are as long as a real one's. An earlier file is the older owner.

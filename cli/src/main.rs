@@ -6,6 +6,7 @@
 
 mod account;
 mod check;
+mod connections;
 mod definition;
 mod demo;
 mod explain;

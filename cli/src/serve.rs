@@ -46,7 +46,7 @@ impl Serve {
         let listener = listener.with_context(|| format!("cannot listen on {}", self.listen))?;
         let stop = server::stop_signal()?;
         tracing::info!(address = %listener.local_addr()?, "listening");
-        server::run(listener, discovery.into(), stop).await?;
+        server::run(listener, discovery.into(), stop).await;
         tracing::info!("stopped");
         Ok(Exit::Clean)
     }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -16,41 +15,21 @@ use http::request::Parts;
 use http::{Request, StatusCode};
 use shared::aws::causes;
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
 
-use crate::{findings, page};
+use crate::{connections, findings, page};
 
 /// Where `serve` and `demo` listen unless they are told otherwise.
 pub const DEFAULT_PORT: u16 = 8470;
 
-/// A poll takes 3 s at most, and ECS kills a container 30 s after it asks it to stop.
-const DRAIN: Duration = Duration::from_secs(5);
-
 /// Serves until `stop`, and then lets the polls under way finish.
-pub async fn run(
-    listener: TcpListener,
-    discovery: Arc<Discovery>,
-    stop: impl Future<Output = ()>,
-) -> io::Result<()> {
+pub async fn run(listener: TcpListener, discovery: Arc<Discovery>, stop: impl Future<Output = ()>) {
     let router = Router::new()
         .route("/", get(show_page))
         // It reads nothing: replacing this process would not mend Cloud Map.
         .route("/healthz", get("ok\n"))
         .fallback(answer)
         .with_state(discovery);
-    let (drain, draining) = oneshot::channel::<()>();
-    let serving = axum::serve(listener, router)
-        .with_graceful_shutdown(async { drop(draining.await) })
-        .into_future();
-    let deadline = async {
-        stop.await;
-        drop(drain);
-        tokio::time::sleep(DRAIN).await;
-    };
-    tokio::select! {
-        result = serving => result,
-        () = deadline => Ok(()),
-    }
+    connections::serve(listener, router, stop).await;
 }
 
 /// Catches Ctrl-C and SIGTERM from now on, and ends at the first.

@@ -64,6 +64,13 @@ impl Sweep {
         } else {
             self.write(&report).print()?;
         }
+        if mode == SweepMode::Repair && report.summary.failed > 0 {
+            let stored = annotator.store().marker_with_coverage().await?;
+            // A first sweep that left out too much has written no marker.
+            stored.iter().filter_map(|(_, it)| it.obstacles.first()).for_each(|obstacle| {
+                terminal::error(&format!("Polls still get 503. {}", obstacle.message));
+            });
+        }
         Ok(Exit::clean_if(report.summary.failed == 0))
     }
 

@@ -8,7 +8,7 @@ use crate::aws::cloud_map::Discovered;
 use crate::placement::Site;
 use crate::record::TaskRecord;
 use crate::record::codec::{self, DecodeError};
-use crate::{Entry, Marker, Problem, Reason};
+use crate::{Coverage, Entry, Marker, Problem, Reason};
 
 /// One instance, without its attributes.
 pub(crate) struct Decoded {
@@ -20,7 +20,7 @@ pub(crate) struct Decoded {
 pub(crate) enum Content {
     /// An instance of ECS's, or of somebody else's, with no record.
     Nothing,
-    Marker(Box<Marker>),
+    Marker(Box<(Marker, Coverage)>),
     Record(Arc<TaskRecord>),
     Corrupt(Box<Problem>),
     NewerFormat(DecodeError),
@@ -29,7 +29,7 @@ pub(crate) enum Content {
 impl Decoded {
     pub fn of(entry: &Entry) -> Self {
         let read = if entry.is_marker() {
-            Marker::decode(&entry.instance.attributes).map(|it| Content::Marker(it.into()))
+            entry.marker().map(|it| Content::Marker(it.into()))
         } else {
             let record = entry.record().transpose();
             record.map(|it| it.map_or(Content::Nothing, |it| Content::Record(it.into())))

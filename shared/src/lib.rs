@@ -13,8 +13,8 @@ mod store;
 pub mod telemetry;
 
 pub use allow_list::AllowList;
-pub use marker::{Layout, Marker, SweepSummary};
+pub use marker::{Coverage, Layout, Marker, PreviousLayout, SweepSummary};
 pub use problem::{Problem, Reason, Rendered};
 pub use settings::{SettingError, Settings, Variables};
-pub use snapshot::Snapshot;
+pub use snapshot::{Contents, Snapshot};
 pub use store::{Entry, Error, Store};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Container, TaskId, TaskRecord};
+use crate::record::{Container, Owner, TaskId, TaskRecord};
 
 /// Why something was left out. The codes are stable, and each has a row in
 /// `docs/troubleshooting.md`.
@@ -124,8 +124,7 @@ impl Problem {
     /// Names the task's cluster and its service, family or group.
     #[must_use]
     pub fn of_owner(self, cluster: &crate::record::ClusterArn, group: &str) -> Self {
-        let name = group.strip_prefix("service:").or_else(|| group.strip_prefix("family:"));
-        let service = Some(name.unwrap_or(group).to_owned()).filter(|name| !name.is_empty());
+        let service = Some(Owner::name_in(group).to_owned()).filter(|name| !name.is_empty());
         Self { cluster: Some(cluster.name().to_owned()), service, ..self }
     }
 

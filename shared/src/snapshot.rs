@@ -6,14 +6,14 @@ use std::sync::Arc;
 use crate::decoded::{Content, Decoded};
 use crate::placement::Site;
 use crate::record::{Health, TaskRecord};
-use crate::{Entry, Error, Layout, Problem, Settings, SweepSummary};
+use crate::{Coverage, Entry, Error, Layout, Problem, Settings, SweepSummary};
 
 /// One whole read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     /// The records of the watched clusters, by task id.
     pub records: Vec<Arc<TaskRecord>>,
-    /// The instances that could not be read.
+    /// The instances that could not be read, and what keeps sweeps from finishing.
     pub problems: Vec<Problem>,
     /// The last sweep that finished under our own layout. Without one, `records` may be a part of
     /// the fleet.
@@ -22,10 +22,20 @@ pub struct Snapshot {
     pub catalog_instances: u32,
 }
 
+/// A snapshot, with what it is known to lack.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Contents {
+    /// The records.
+    pub snapshot: Arc<Snapshot>,
+    /// What the sweeps of our own layout have yet to cover.
+    pub coverage: Coverage,
+}
+
 impl Snapshot {
     /// Decodes `entries`.
     pub fn decode(entries: &[Entry], settings: &Settings) -> Result<Self, Error> {
-        Self::of(entries.iter().map(Decoded::of).collect(), settings)
+        Ok(Self::of(entries.iter().map(Decoded::of).collect(), settings)?.0)
     }
 
     /// Borrows each record.
@@ -36,18 +46,20 @@ impl Snapshot {
     pub(crate) fn of(
         mut instances: Vec<impl Borrow<Decoded>>,
         settings: &Settings,
-    ) -> Result<Self, Error> {
+    ) -> Result<(Self, Coverage), Error> {
         // Cloud Map's order is random.
         instances.sort_unstable_by(|a, b| {
             let (a, b) = (a.borrow(), b.borrow());
             (&a.id, &a.site).cmp(&(&b.id, &b.site))
         });
-        let mut snapshot = Self::default();
+        let (mut snapshot, mut coverage) = (Self::default(), Coverage::default());
         for Decoded { id, site, content } in instances.iter().map(Borrow::borrow) {
             snapshot.catalog_instances += u32::from(matches!(site, Site::Shard(_)));
             match content {
-                Content::Marker(marker) if marker.layout == Layout::of(settings) => {
-                    snapshot.sweep.clone_from(&marker.sweep);
+                Content::Marker(marker) if marker.0.layout == Layout::of(settings) => {
+                    snapshot.sweep.clone_from(&marker.0.sweep);
+                    coverage.clone_from(&marker.1);
+                    snapshot.problems.extend_from_slice(&coverage.obstacles);
                 }
                 Content::Record(record) if settings.watches(&record.cluster) => {
                     snapshot.add(record.clone());
@@ -59,7 +71,7 @@ impl Snapshot {
                 Content::Marker(_) | Content::Record(_) | Content::Nothing => {}
             }
         }
-        Ok(snapshot)
+        Ok((snapshot, coverage))
     }
 
     /// A task has an instance in each service that lists it, and they are not written together.

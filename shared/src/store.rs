@@ -6,14 +6,14 @@ use aws_types::SdkConfig;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::aws::AwsError;
-use crate::aws::cloud_map::{CloudMap, Discovered, Instance};
+use crate::aws::cloud_map::{CloudMap, Discovered, Instance, MAX_INSTANCES_PER_SERVICE};
 use crate::decoded::Decoder;
 use crate::placement::{
-    self, Catalog, Goal, Listing, Placement, Scope, Site, Source, Standing, Step,
+    self, Catalog, Goal, Listing, Placement, Scope, Site, Source, Standing, Step, digest,
 };
 use crate::record::codec::{self, DecodeError};
 use crate::record::{Attributes, Registration, TaskId, TaskRecord};
-use crate::{Marker, SettingError, Settings, Snapshot};
+use crate::{Contents, Coverage, Marker, Problem, Reason, SettingError, Settings, Snapshot};
 
 /// Present on instances whose health ECS reports to Cloud Map.
 pub(crate) const INITIAL_HEALTH: &str = "AWS_INIT_HEALTH_STATUS";
@@ -40,6 +40,13 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// Whether AWS answered with this error code.
+    pub fn is(&self, code: &str) -> bool {
+        matches!(self, Self::Aws(error) if error.is(code))
+    }
+}
+
 /// One instance, and where it was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -61,14 +68,34 @@ impl Entry {
         self.site == Site::Shard(0) && self.id == Marker::ID
     }
 
+    /// Whether it takes a place in the stack's own namespace.
+    pub fn is_in_catalog(&self) -> bool {
+        matches!(self.site, Site::Shard(_))
+    }
+
+    /// Whether this release composed its record.
+    pub fn is_current(&self) -> bool {
+        codec::is_current(&self.instance.attributes)
+    }
+
+    /// Equals [`Step::digest`] once that write has taken effect.
+    pub fn digest(&self) -> u32 {
+        digest(&self.instance.attributes)
+    }
+
+    /// Reads it as the marker.
+    pub fn marker(&self) -> Result<(Marker, Coverage), DecodeError> {
+        let attributes = &self.instance.attributes;
+        Ok((Marker::decode(attributes)?, Coverage::decode(attributes)))
+    }
+
     /// The instance's record; `None` for the marker, and for an instance of ECS's without one.
     pub fn record(&self) -> Option<Result<TaskRecord, DecodeError>> {
         if self.is_marker() {
             return None;
         }
         codec::decode(&self.id, &self.instance.attributes).or_else(|| {
-            matches!(self.site, Site::Shard(_))
-                .then(|| Err(DecodeError::Corrupt(codec::FORMAT.to_owned())))
+            self.is_in_catalog().then(|| Err(DecodeError::Corrupt(codec::FORMAT.to_owned())))
         })
     }
 }
@@ -113,10 +140,16 @@ impl Store {
 
     /// Every record that is served, or an error: never a part.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
+        Ok(Arc::unwrap_or_clone(self.contents().await?.snapshot))
+    }
+
+    /// The same, with what the sweeps have yet to cover.
+    pub async fn contents(&self) -> Result<Contents, Error> {
         let decode = |site: &Site, found| self.decoder.decode(site, found);
         let instances = self.read_as(Scope::Served, decode).await?;
         self.decoder.forget_the_rest();
-        Snapshot::of(instances, &self.settings)
+        let (snapshot, coverage) = Snapshot::of(instances, &self.settings)?;
+        Ok(Contents { snapshot: snapshot.into(), coverage })
     }
 
     /// Every instance in `scope`, by id and site, or an error: never a part.
@@ -133,8 +166,7 @@ impl Store {
         scope: Scope<'_>,
         convert: impl Fn(&Site, Discovered) -> T,
     ) -> Result<Vec<T>, Error> {
-        let listing = if scope == Scope::Everything { Listing::Fresh } else { Listing::Recent };
-        match self.read_listed(scope, listing, &convert).await {
+        match self.read_listed(scope, Listing::Recent, &convert).await {
             // A service was deleted since it was listed.
             Err(Error::Aws(error)) if error.is("ServiceNotFound") => {
                 self.read_listed(scope, Listing::Fresh, &convert).await
@@ -149,25 +181,25 @@ impl Store {
         listing: Listing,
         convert: &impl Fn(&Site, Discovered) -> T,
     ) -> Result<Vec<T>, Error> {
-        let matching = match scope {
-            Scope::Service(cluster, service) => {
-                vec![(codec::CLUSTER_NAME, cluster.name()), (codec::SERVICE_NAME, service)]
-            }
-            Scope::Served | Scope::Everything => Vec::new(),
-        };
         let sources = self.placement.sources(scope, listing).await?;
-        let reads = futures::stream::iter(sources)
-            .map(|source| self.read_source(source, &matching, convert));
+        let reads = futures::stream::iter(sources).map(|it| self.read_source(it, scope, convert));
         reads.buffer_unordered(CONCURRENT_READS).try_concat().await
     }
 
     async fn read_source<T>(
         &self,
         source: Source,
-        matching: &[(&str, &str)],
+        scope: Scope<'_>,
         convert: &impl Fn(&Site, Discovered) -> T,
     ) -> Result<Vec<T>, Error> {
-        let Source { site, http_name, owner, service } = source;
+        let Source { site, http_name, owner, service, managed_by } = source;
+        let matching = match scope {
+            // Service Connect's instances name no ECS service until we have written to them.
+            Scope::Service(cluster, service) if managed_by.is_none() => {
+                &[(codec::CLUSTER_NAME, cluster.name()), (codec::SERVICE_NAME, service)][..]
+            }
+            _ => &[],
+        };
         let found = self.cloud_map.discover(&http_name, owner.as_deref(), &service, matching).await;
         match (found, &site) {
             (Err(error), Site::Shard(shard)) if error.is("ServiceNotFound") => {
@@ -182,6 +214,34 @@ impl Store {
         self.placement.homes(task, registrations)
     }
 
+    /// Whether a task's id is enough to find its record. If not, it takes the task's deployment,
+    /// or a read of its service's records.
+    pub fn finds_by_id(&self) -> bool {
+        self.placement.finds_by_id()
+    }
+
+    /// Why a task with labels has no home.
+    pub fn not_covered(&self) -> Problem {
+        let message = format!(
+            "The task has labels, and ECS registers it in none of the namespaces {:?}. Put its \
+             service in Service Connect or service discovery there, or use the catalog placement, \
+             which covers every task.",
+            self.settings.namespaces
+        );
+        Problem::new(Reason::NotRegistered, message)
+    }
+
+    /// Why `site` takes no further record.
+    pub fn no_room(&self, site: &Site) -> Problem {
+        let message = format!(
+            "Cloud Map has no room in {site}. Raise the quota \"Instances per namespace\" (set here \
+             as {}) in Service Quotas, or, if the shard is at the fixed quota of 1,000 \"Instances \
+             per service\", deploy with more than {} shards.",
+            self.settings.namespace_quota, self.settings.shards
+        );
+        Problem::new(Reason::CatalogFull, message)
+    }
+
     /// How to bring one instance to `goal`.
     pub fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
         self.placement.plan(goal, standing)
@@ -189,18 +249,36 @@ impl Store {
 
     /// Reads one instance.
     pub async fn instance(&self, site: &Site, id: &str) -> Result<Option<Instance>, Error> {
-        if matches!(site, Site::Shard(shard) if *shard >= self.settings.shards) {
-            // A look from before the stack went back to fewer shards.
+        if !self.placement.reaches(site) {
+            // A look from before a change of placement, or to fewer shards.
             return Ok(None);
         }
-        let service = self.service_name(site).await?;
-        let Some(attributes) = self.cloud_map.attributes(service, id).await? else {
-            return Ok(None);
-        };
-        if !attributes.contains_key(INITIAL_HEALTH) {
-            return Ok(Some(Instance { attributes, ..Instance::default() }));
+        let read = self.in_service(site, |service| async move {
+            let Some(attributes) = self.cloud_map.instance(&service, id).await? else {
+                return Ok(None);
+            };
+            if !attributes.contains_key(INITIAL_HEALTH) {
+                return Ok(Some(Instance { attributes, ..Instance::default() }));
+            }
+            let health = self.cloud_map.health(&service, id).await?;
+            Ok(health.map(|health| Instance { attributes, health }))
+        });
+        absent_with_its_service(read.await)
+    }
+
+    /// Reads what one site holds about a task.
+    pub async fn entry(&self, site: &Site, id: &str) -> Result<Option<Entry>, Error> {
+        let instance = self.instance(site, id).await?;
+        Ok(instance.map(|instance| Entry { site: site.clone(), id: id.to_owned(), instance }))
+    }
+
+    /// Starts to take a step that [`Self::plan`] gave.
+    pub async fn apply(&self, site: &Site, task: &TaskId, step: Step) -> Result<(), Error> {
+        match step {
+            Step::Register(attributes) => self.register(site, task.as_str(), attributes).await,
+            Step::Deregister => self.deregister(site, task.as_str()).await,
+            Step::Keep | Step::Wait | Step::Defer | Step::Refuse(_) => Ok(()),
         }
-        Ok(self.cloud_map.health(service, id).await?.map(|health| Instance { attributes, health }))
     }
 
     /// Starts to write one instance. Cloud Map finishes later, and may fail then.
@@ -210,30 +288,78 @@ impl Store {
         id: &str,
         attributes: Attributes,
     ) -> Result<(), Error> {
-        Ok(self.cloud_map.register(self.service_name(site).await?, id, attributes).await?)
+        let (cloud_map, attributes) = (&self.cloud_map, &attributes);
+        self.in_service(
+            site,
+            |it| async move { cloud_map.register(&it, id, attributes.clone()).await },
+        )
+        .await
     }
 
     /// Starts to remove one instance.
     pub async fn deregister(&self, site: &Site, id: &str) -> Result<(), Error> {
-        Ok(self.cloud_map.deregister(self.service_name(site).await?, id).await?)
+        self.in_service(site, |it| async move { self.cloud_map.deregister(&it, id).await }).await
     }
 
     /// The marker, unless there is none that this release can read.
     pub async fn marker(&self) -> Result<Option<Marker>, Error> {
-        let instance = self.instance(&Site::Shard(0), Marker::ID).await?;
-        Ok(instance.and_then(|it| Marker::decode(&it.attributes).ok()))
+        Ok(self.marker_with_coverage().await?.map(|(marker, _)| marker))
+    }
+
+    /// The same, with what is stored beside it.
+    pub async fn marker_with_coverage(&self) -> Result<Option<(Marker, Coverage)>, Error> {
+        Ok(self.entry(&Site::Shard(0), Marker::ID).await?.and_then(|it| it.marker().ok()))
     }
 
     /// Starts to write the marker.
     pub async fn write_marker(&self, marker: &Marker) -> Result<(), Error> {
-        self.register(&Site::Shard(0), Marker::ID, marker.encode()).await
+        self.write_marker_with(marker, &Coverage::default()).await
     }
 
-    async fn service_name<'a>(&'a self, site: &'a Site) -> Result<&'a str, Error> {
-        match site {
-            Site::Shard(shard) => self.catalog.service_id(*shard).await,
-            Site::Ecs(arn) if arn.account() == self.account().await? => Ok(arn.id()),
-            Site::Ecs(shared) => Ok(shared.as_str()),
+    /// The same, with `coverage` beside it.
+    pub async fn write_marker_with(
+        &self,
+        marker: &Marker,
+        coverage: &Coverage,
+    ) -> Result<(), Error> {
+        self.register(&Site::Shard(0), Marker::ID, marker.encode_with(coverage)).await
+    }
+
+    /// The record whose removal makes room for the marker at the least cost: the youngest task's,
+    /// from the marker's own shard if that one is full.
+    pub fn place_for_marker<'a>(&self, entries: &'a [Entry]) -> Option<&'a Entry> {
+        let in_shard = |entry: &&Entry| entry.site == Site::Shard(0);
+        let is_full = entries.iter().filter(in_shard).count() >= MAX_INSTANCES_PER_SERVICE as usize;
+        let candidates =
+            entries.iter().filter(|it| it.is_in_catalog() && (!is_full || in_shard(it)));
+        let aged = candidates.filter_map(|entry| Some((entry.record()?.ok()?.created_at, entry)));
+        aged.max_by_key(|(created_at, _)| *created_at).map(|(_, entry)| entry)
+    }
+
+    /// Makes a call with the id of `site`'s service. A shard that was deleted and made again has
+    /// a new id.
+    async fn in_service<T, Call: Future<Output = Result<T, AwsError>>>(
+        &self,
+        site: &Site,
+        call: impl Fn(String) -> Call,
+    ) -> Result<T, Error> {
+        let service = match site {
+            Site::Shard(shard) => self.catalog.service_id(*shard, None).await?,
+            Site::Ecs(arn) if arn.account() == self.account().await? => arn.id().to_owned(),
+            Site::Ecs(shared) => shared.to_string(),
+        };
+        match (call(service.clone()).await, site) {
+            (Err(error), Site::Shard(shard)) if error.is("ServiceNotFound") => {
+                Ok(call(self.catalog.service_id(*shard, Some(&service)).await?).await?)
+            }
+            (result, _) => Ok(result?),
         }
+    }
+}
+
+fn absent_with_its_service<T>(read: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+    match read {
+        Err(Error::Aws(error)) if error.is("ServiceNotFound") => Ok(None),
+        read => read,
     }
 }

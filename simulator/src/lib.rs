@@ -5,11 +5,13 @@
 //! no code with the product. Its clock is tokio's, so a paused runtime makes it virtual, and all
 //! its chance comes from one seed. It panics when its own Rust API is misused.
 
+mod bucket;
 mod cloud_map;
 mod cloudformation;
 mod conditions;
 mod ecs;
 mod history;
+mod outage;
 mod secrets;
 mod sqs;
 mod transport;
@@ -25,6 +27,7 @@ use tokio::time::Instant;
 pub use cloud_map::{Attributes, Instance, InstanceChange};
 pub use conditions::{Conditions, Fault, Faults, Injected};
 pub use ecs::{ConnectPort, Launch, Registry, ServiceSpec, TaskFacts, TaskSpec};
+pub use outage::{Aim, Outage};
 pub use sqs::{Batch, QUEUE_URL};
 pub use transport::Endpoint;
 pub use wire::{Call, Calls, Interference};

@@ -151,7 +151,8 @@ impl Simulator {
         pause(latency / 2).await;
         let interferer = self.0.interferer.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let mut reply = None;
-        match interferer.and_then(|interfere| interfere(&call)) {
+        let interference = interferer.and_then(|interfere| interfere(&call));
+        match interference.or_else(|| self.world().outage_of(&call)) {
             Some(Interference::Fail(code)) => {
                 reply = Some(refuse(code, "a test asked for this failure"))
             }
@@ -173,7 +174,7 @@ impl Simulator {
             return std::future::pending().await;
         };
         pause(latency / 2).await;
-        respond(reply, target.is_some())
+        respond(reply, target.is_some(), call.action.starts_with("ec2:"))
     }
 }
 
@@ -235,7 +236,7 @@ pub(crate) fn unknown(operation: &str) -> Reply {
     refuse("UnknownOperationException", format!("The simulator does not have {operation}"))
 }
 
-fn respond(reply: Reply, is_json: bool) -> http::Response<String> {
+fn respond(reply: Reply, is_json: bool, is_ec2: bool) -> http::Response<String> {
     let (status, body) = match reply {
         Ok(body) => (200, body),
         Err(Refusal { code, message }) => (
@@ -244,9 +245,13 @@ fn respond(reply: Reply, is_json: bool) -> http::Response<String> {
                 json!({ "__type": code, "message": message }).to_string()
             } else {
                 let message = message.replace('&', "&amp;").replace('<', "&lt;");
-                format!(
-                    "<Response><Errors><Error><Code>{code}</Code><Message>{message}</Message></Error></Errors></Response>"
-                )
+                let error =
+                    format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
+                if is_ec2 {
+                    format!("<Response><Errors>{error}</Errors></Response>")
+                } else {
+                    format!("<ErrorResponse>{error}</ErrorResponse>")
+                }
             },
         ),
     };

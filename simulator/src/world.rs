@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::bucket::Buckets;
 use crate::conditions::Millis;
-use crate::{Calls, Conditions, Fault, Injected, cloud_map, cloudformation, ecs, secrets, sqs};
+use crate::{
+    Calls, Conditions, Fault, Injected, Outage, cloud_map, cloudformation, ecs, secrets, sqs,
+};
 
 type Action = Box<dyn FnOnce(&mut World) + Send>;
 
@@ -24,6 +27,8 @@ pub(crate) struct World {
     /// The caller of the call that is being answered.
     pub caller: String,
     pub injected: Vec<Injected>,
+    pub outages: Vec<Outage>,
+    pub buckets: Buckets,
     pub ecs: ecs::State,
     pub cloud_map: cloud_map::State,
     pub queue: sqs::Queue,
@@ -44,6 +49,8 @@ impl World {
             calls: Calls::default(),
             caller: String::new(),
             injected: Vec::new(),
+            outages: Vec::new(),
+            buckets: Buckets::default(),
             ecs: ecs::State::default(),
             cloud_map: cloud_map::State::default(),
             queue: sqs::Queue::default(),

@@ -92,6 +92,10 @@ impl Fleet {
             *conditions = Conditions { namespace_quota: 20_000, ..Conditions::assumed() }
         });
 
+        if placement == PlacementKind::Catalog {
+            aws.limit_cloud_map_rates();
+        }
+
         let (prometheus, traefik) =
             (aws.put_secret("prometheus", "token"), aws.put_secret("traefik", "token"));
         let settings = [

@@ -1,11 +1,12 @@
 //! `make bench`: cloudmap-sd beside Traefik's ECS provider, on one simulated fleet. It prints the
 //! tables of `docs/performance.md`, and fails if a target is missed. Linux only: it reads `/proc`.
 //!
-//! Name sections to run only those: `peer`, `polls`, `writes`, `starts`, `cost`.
+//! Name sections to run only those: `peer`, `polls`, `writes`, `limits`, `starts`, `cost`.
 
 mod cost;
 mod fleet;
 mod function;
+mod limits;
 mod peer;
 mod polls;
 mod starts;
@@ -19,10 +20,11 @@ use table::Table;
 /// A section's name, and what measures it.
 type Section = (&'static str, fn(&mut Table));
 
-const SECTIONS: [Section; 5] = [
+const SECTIONS: [Section; 6] = [
     ("peer", peer::measure),
     ("polls", polls::measure),
     ("writes", writes::measure),
+    ("limits", limits::measure),
     ("starts", starts::measure),
     ("cost", cost::measure),
 ];

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use cloudmap_sd_tests::{NAMESPACE, Stack, definition, http_get, project_root};
+use cloudmap_sd_tests::{NAMESPACE, Server, Stack, definition, http_get, project_root};
 use serde_json::json;
 use serde_norway::Value as Yaml;
 use shared::settings::{PlacementKind, Variable};
 use simulator::{Interference, QUEUE_URL, Simulator, TaskSpec};
 
-use crate::shell::Shell;
+use crate::shell::{CALLER, Shell};
 
 /// Describes `stack` under the names that the real template has.
 fn describe_as_deployed(stack: &Stack, secret: &str) {
@@ -128,4 +128,90 @@ async fn a_refusal_is_one_sentence_that_names_what_is_missing() {
     assert!(shell.run("status").await.error().contains("have expired"));
     stack.aws.interfere(|_| Some(Interference::Fail("UnrecognizedClientException")));
     assert!(shell.run("status").await.error().contains("does not know your credentials"));
+}
+
+#[tokio::test]
+async fn a_named_profile_wins_over_the_keys_in_the_environment() {
+    let stack = Stack::new(PlacementKind::Catalog).await;
+    let mut shell = Shell::of(&stack).await;
+    shell.write(
+        "config",
+        "[profile other]\naws_access_key_id = of-other\naws_secret_access_key = dummy\n",
+    );
+    shell.set("AWS_CONFIG_FILE", "config");
+    assert_eq!(shell.run("status --profile other").await.status, 0);
+    assert!(shell.run("status --profile absent").await.error().contains("absent"));
+    let calls = stack.aws.calls();
+    assert!(calls.count("of-other", "") > 0 && calls.count(CALLER, "") == 0, "{calls:?}");
+}
+
+#[tokio::test]
+async fn a_profile_from_aws_login_supplies_the_credentials() {
+    let stack = Stack::new(PlacementKind::Catalog).await;
+    let mut shell = Shell::of(&stack).await;
+    shell.write(
+        "config",
+        "[profile console]\nlogin_session = arn:aws:iam::123456789012:user/example\n",
+    );
+    let token = json!({
+        "accessToken": {
+            "accessKeyId": "of-login", "secretAccessKey": "dummy", "sessionToken": "dummy",
+            "accountId": "123456789012", "expiresAt": "2099-01-01T00:00:00Z",
+        },
+        "tokenType": "aws_sigv4", "clientId": "dummy", "refreshToken": "dummy", "dpopKey": "dummy",
+    });
+    // The file's name is the SHA-256 of the session's ARN.
+    shell.write(
+        "9bb204a438cc20be99d2d29d20b0e03df71ad02dd9a3d26f545325e5731681a5.json",
+        token.to_string(),
+    );
+    shell.set("AWS_CONFIG_FILE", "config");
+    shell.set("AWS_LOGIN_CACHE_DIRECTORY", ".");
+    let ran = shell.run("status --profile console").await;
+    assert!(ran.status == 0 && stack.aws.calls().count("of-login", "") > 0, "{ran:?}");
+}
+
+#[tokio::test]
+async fn every_client_goes_through_the_proxy_in_the_environment() {
+    let stack = Stack::new(PlacementKind::Catalog).await;
+    let labels = json!({ "prometheus.io/scrape": "true" });
+    stack.run(definition("api", "bridge", &labels), TaskSpec::default()).await;
+    describe_as_deployed(&stack, "");
+    let mut shell = Shell::new(&stack.aws).await;
+
+    // The simulator answers a request for any host, so it is its own proxy. Nothing listens on port 1.
+    let simulator = shell.variables["AWS_ENDPOINT_URL"].clone();
+    shell.set("AWS_ENDPOINT_URL", "http://127.0.0.1:1");
+    shell.set("HTTP_PROXY", &simulator);
+    assert_eq!(shell.run("explain api --stack sd").await.status, 0);
+    assert!(stack.aws.calls().count(CALLER, "ec2:") > 0);
+    shell.set("NO_PROXY", "127.0.0.1");
+    shell.run("status --stack sd").await.error();
+
+    let (asked, mut tunnels) = tokio::sync::mpsc::unbounded_channel();
+    let proxy = Server::start(move |request| {
+        let _ = asked.send(format!("{} {}", request.method(), request.uri()));
+        std::future::ready(
+            http::Response::builder().status(403).body("".into()).expect("a response"),
+        )
+    });
+    let proxy = proxy.await;
+    shell.variables.remove("NO_PROXY");
+    shell.set("AWS_ENDPOINT_URL", "https://127.0.0.1:1");
+    shell.set("HTTPS_PROXY", &proxy.url(""));
+    shell.run("status --stack sd").await.error();
+    assert_eq!(tunnels.try_recv().as_deref(), Ok("CONNECT 127.0.0.1:1"));
+}
+
+#[tokio::test]
+async fn the_fips_and_dual_stack_settings_reach_cloudformation() {
+    for (variable, name) in
+        [("AWS_USE_FIPS_ENDPOINT", "FIPS"), ("AWS_USE_DUALSTACK_ENDPOINT", "Dualstack")]
+    {
+        let mut shell = Shell::offline().await;
+        shell.set(variable, "true");
+        // The SDK refuses either beside our loopback endpoint, and so shows that it has read them.
+        let ran = shell.run("status --stack sd").await;
+        assert!(ran.error().contains("DescribeStacks") && ran.error().contains(name), "{ran:?}");
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cloudmap_sd_tests::{NAMESPACE, Stack, definition};
 use serde_json::{Value, json};
 use shared::settings::{PlacementKind, Variable};
-use simulator::{ConnectPort, ServiceSpec, Simulator, TaskSpec};
+use simulator::{Aim, ConnectPort, Interference, Outage, ServiceSpec, Simulator, TaskSpec};
 
 use crate::shell::{CALLER, Shell};
 
@@ -160,4 +160,50 @@ async fn a_name_that_ecs_does_not_know_is_an_error() {
         assert!(ran.error().contains(expected), "{ran:?}");
     }
     assert!(shell.run("explain a/b/c").await.stderr.contains("CLUSTER/SERVICE"));
+}
+
+#[tokio::test]
+async fn what_the_annotator_keeps_on_purpose_is_up_to_date() {
+    let stack = Stack::new(PlacementKind::Catalog).await;
+    let mut api = definition("api", "awsvpc", &both());
+    api["containerDefinitions"][0]["healthCheck"] = json!({ "command": ["CMD", "true"] });
+    let id = stack.run(api, TaskSpec { healthy_after: None, ..fixed() }).await;
+
+    // As if ECS's reply were from before the check passed, and no longer had the deployment.
+    let mut instances = stack.aws.instances("cloudmap-sd").into_iter();
+    let ((shard, _), mut instance) = instances.find(|it| it.0.1 == id).expect("a record");
+    let body = instance.attributes.get_mut("CLOUDMAP_SD_TASK").expect("a body");
+    *body = body
+        .replace("UNKNOWN", "HEALTHY")
+        .replace(r#""check":true"#, r#""check":true,"health":"HEALTHY""#);
+    stack.aws.put_instance("cloudmap-sd", &shard, &id, Some(instance.attributes));
+    let unknown = Interference::Fail("ClusterNotFoundException");
+    stack.aws.add_outage(Outage::new("ecs:DescribeServices", Aim::Operation, unknown));
+
+    let shell = Shell::of(&stack).await;
+    assert_eq!(shell.run("sweep --dry-run --json").await.json(0)["changes"], json!([]));
+    let ran = shell.run("explain api").await;
+    assert!(ran.status == 0 && ran.stdout.contains("It is up to date"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn a_task_whose_ports_alone_do_not_fit_has_one_reason_whoever_finds_it() {
+    let stack = Stack::new(PlacementKind::Catalog).await;
+    let mut api = definition("api", "awsvpc", &both());
+    let mappings =
+        (1..=100).map(|n| json!({ "name": crate::check::noise(60 + n), "containerPort": n }));
+    api["containerDefinitions"][0]["portMappings"] = mappings.collect();
+    stack.run(api.clone(), fixed()).await;
+    stack.sweep().await;
+
+    let (shell, reason) = (Shell::of(&stack).await, "labels_too_large");
+    assert_eq!(stack.problems().await[0].reason.to_string(), reason);
+    assert_eq!(
+        crate::check::check(&api, "--json").await.json(1)["definitions"][0]["problems"][0]["reason"],
+        reason
+    );
+    let steps = shell.run("explain api --json").await.json(1)["tasks"][0]["steps"].take();
+    let reasons =
+        steps.as_array().expect("steps").iter().filter_map(|step| step["reason"].as_str());
+    assert_eq!(std::collections::BTreeSet::from_iter(reasons), [reason].into());
 }

@@ -8,9 +8,11 @@ use futures::future::join_all;
 use serde_json::json;
 use shared::settings::PlacementKind;
 use simulator::{Interference, TaskSpec};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
-use crate::shell::{CALLER, Shell, stop};
+use crate::shell::{CALLER, LISTENING, Shell, start, stop};
 
 const READ: &str = "servicediscovery:DiscoverInstances";
 
@@ -87,4 +89,32 @@ async fn it_does_not_start_open_by_accident() {
     assert!(shell.run(serve).await.error().starts_with("CLOUDMAP_SD_TOKEN is not set"));
     shell.set("CLOUDMAP_SD_AUTH", "iam");
     assert!(shell.run(serve).await.error().contains("only a Function URL enforces"));
+}
+
+#[tokio::test]
+async fn idle_connections_cannot_use_up_its_descriptors() {
+    let stack = stack().await;
+    let shell = Shell::of(&stack).await;
+    // Fewer descriptors than it would keep connections, and then more.
+    for descriptors in [128, 1024] {
+        let serve = shell.command("serve --listen 127.0.0.1:0");
+        let mut limited = std::process::Command::new("/bin/sh");
+        limited.args(["-c", &format!(r#"ulimit -n {descriptors} && exec "$0" "$@""#)]);
+        limited.arg(serve.get_program()).args(serve.get_args()).envs(&shell.variables);
+        let (_server, address) = start(limited, LISTENING).await;
+
+        // Each is dropped once the server has closed it, so this test needs no more than it does.
+        let mut idle = tokio::task::JoinSet::new();
+        for _ in 0..descriptors + 6 {
+            let mut stream = TcpStream::connect(&address).await.expect("a connection");
+            idle.spawn(async move { stream.read(&mut [0]).await });
+        }
+        assert_eq!(poll(&address, "/healthz").await.status, 200);
+        assert!(idle.try_join_next().is_some(), "none was closed to make room");
+        if descriptors == 1024 {
+            assert_eq!(poll(&address, "/prometheus").await.targets().len(), 1);
+            let closed = tokio::time::timeout(Duration::from_secs(90), idle.join_all()).await;
+            assert!(closed.is_ok(), "the idle connections stay open");
+        }
+    }
 }

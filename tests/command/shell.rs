@@ -14,6 +14,9 @@ use tokio::io::AsyncWriteExt;
 /// The caller under which the simulator counts the command's calls.
 pub const CALLER: &str = "command";
 
+/// Finds the address in the log of `serve`.
+pub const LISTENING: &str = r#""address":"([^"]+)""#;
+
 pub struct Shell {
     pub variables: BTreeMap<String, String>,
     folder: TempDir,
@@ -84,24 +87,29 @@ impl Shell {
         }
     }
 
-    /// Starts it, and waits for `pattern` in its output. Returns the pattern's first group.
+    /// Like [`start`].
     pub async fn start(&self, arguments: &str, pattern: &str) -> (Process, String) {
-        let folder = tempfile::tempdir().expect("a folder");
-        let mut process = Process::start(&mut self.command(arguments), folder);
-        let pattern = Regex::new(pattern).expect("a pattern");
-        let found = eventually("it is up", async || {
-            assert_eq!(process.exit_status(), None, "it ended");
-            pattern.captures(&process.output()).map(|it| it[1].to_owned()).ok_or(())
-        })
-        .await;
-        (process, found)
+        start(self.command(arguments), pattern).await
     }
 
     /// Starts `serve` on a free port, and returns its address.
     pub async fn serve(&self, more: &str) -> (Process, String) {
         let arguments = format!("serve --listen 127.0.0.1:0 {more}");
-        self.start(arguments.trim_end(), r#""address":"([^"]+)""#).await
+        self.start(arguments.trim_end(), LISTENING).await
     }
+}
+
+/// Starts `command`, and waits for `pattern` in its output. Returns the pattern's first group.
+pub async fn start(mut command: Command, pattern: &str) -> (Process, String) {
+    let folder = tempfile::tempdir().expect("a folder");
+    let mut process = Process::start(&mut command, folder);
+    let pattern = Regex::new(pattern).expect("a pattern");
+    let found = eventually("it is up", async || {
+        assert_eq!(process.exit_status(), None, "it ended");
+        pattern.captures(&process.output()).map(|it| it[1].to_owned()).ok_or(())
+    })
+    .await;
+    (process, found)
 }
 
 /// Sends a signal, and returns the exit status.

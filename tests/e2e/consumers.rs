@@ -8,9 +8,12 @@ use cloudmap_sd_tests::{
 };
 use serde_json::{Value, json};
 use shared::settings::PlacementKind;
-use simulator::{ConnectPort, ServiceSpec, Simulator, TaskSpec};
+use simulator::{Aim, ConnectPort, Interference, Outage, ServiceSpec, Simulator, TaskSpec};
 
-for_both_placements!(tasks_are_scraped_and_routed_until_they_stop);
+for_both_placements!(
+    tasks_are_scraped_and_routed_until_they_stop,
+    the_same_while_one_cluster_is_denied_and_describe_services_is_down,
+);
 
 fn on_loopback(host_ports: &[(u16, &App)]) -> TaskSpec {
     let host_ports = host_ports.iter().map(|(port, app)| (*port, app.port())).collect();
@@ -39,7 +42,30 @@ async fn await_status(traefik: &Traefik, status: u16) -> String {
 }
 
 async fn tasks_are_scraped_and_routed_until_they_stop(placement: PlacementKind) {
+    run_the_main_job(&Stack::deploy(Simulator::default(), placement, &[])).await;
+}
+
+async fn the_same_while_one_cluster_is_denied_and_describe_services_is_down(
+    placement: PlacementKind,
+) {
     let stack = Stack::deploy(Simulator::default(), placement, &[]);
+    let job = stack.aws.register_definition(crate::web("job"));
+    stack.aws.run_task("lab", &job, TaskSpec::default());
+    for (action, aim, code) in [
+        ("ecs:", Aim::Cluster("lab".to_owned()), "AccessDeniedException"),
+        ("ecs:DescribeServices", Aim::Operation, "InternalFailure"),
+    ] {
+        stack.aws.add_outage(Outage::new(action, aim, Interference::Fail(code)));
+    }
+    run_the_main_job(&stack).await;
+    let problems = format!("{:?}", stack.problems().await);
+    assert!(
+        problems.contains("lab is not swept") && problems.contains("DescribeServices"),
+        "{problems}"
+    );
+}
+
+async fn run_the_main_job(stack: &Stack) {
     let (aws, endpoint) = (&stack.aws, stack.aws.listen().await.expect("a port"));
     let [web, admin, worker] =
         [App::start("web").await, App::start("admin").await, App::start("worker").await];

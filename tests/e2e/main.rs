@@ -26,6 +26,7 @@ mod answers;
 mod auth;
 mod binaries;
 mod consumers;
+mod failing;
 mod in_place;
 mod lifecycle;
 mod prometheus_labels;
@@ -35,9 +36,11 @@ mod sweep;
 mod warm;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use cloudmap_sd_tests::{Stack, definition};
 use serde_json::{Value, json};
+use simulator::TaskSpec;
 
 /// The stack's own namespace in the simulator.
 const CATALOG: &str = "cloudmap-sd";
@@ -59,8 +62,23 @@ fn with(mut definition: Value, field: &str, value: Value) -> Value {
     definition
 }
 
+fn with_mode(mut definition: Value, network_mode: &str) -> Value {
+    definition["networkMode"] = json!(network_mode);
+    definition
+}
+
 fn with_health_check(definition: Value) -> Value {
     with(definition, "healthCheck", json!({ "command": ["CMD", "check"] }))
+}
+
+/// Tasks whose events are lost.
+fn start_unheard(stack: &Stack, service: &str, count: usize) -> Vec<String> {
+    stack.deploy_service(web(service));
+    let tasks =
+        (0..count).map(|_| stack.aws.start_task("shop", service, TaskSpec::default())).collect();
+    stack.aws.skip(Duration::from_secs(1));
+    stack.aws.purge_queue();
+    tasks
 }
 
 /// Where [`web`] tasks are reached.

@@ -105,3 +105,21 @@ async fn ecs_throttles_past_its_documented_burst() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn cloud_maps_rate_limits_are_shared_with_ecs() {
+    let aws = Simulator::default();
+    aws.limit_cloud_map_rates();
+    let no_retries = aws_sdk_ecs::config::retry::RetryConfig::disabled();
+    let config = aws.sdk_config("test").to_builder().retry_config(no_retries).build();
+    let (client, service) =
+        (aws_sdk_servicediscovery::Client::new(&config), aws.cloud_map_service("ns", "s"));
+    for n in 0..101 {
+        let _ = client.list_services().send().await;
+        let request = client.register_instance().service_id(&service).instance_id(n.to_string());
+        let _ = request.attributes("k", "v").send().await;
+    }
+    assert_eq!(aws.throttled_by_cloud_map("test"), 91 + 1);
+    aws.add_ecs_registrations(1, std::time::Duration::from_secs(1));
+    assert_eq!(aws.throttled_by_cloud_map("ecs"), 1);
+}

@@ -11,7 +11,7 @@ use shared::settings::Variable;
 use shared::{Marker, Reason};
 use simulator::{Conditions, Interference, Simulator, TaskSpec};
 
-use crate::{CATALOG, addresses, set, web};
+use crate::{CATALOG, addresses, set, start_unheard, web, with_mode};
 
 for_both_placements!(paused:
     nothing_is_served_before_the_first_sweep_has_recorded_all,
@@ -24,16 +24,6 @@ for_both_placements!(paused:
     a_cold_sweep_of_a_quiet_fleet_reads_no_definition,
     a_task_that_cannot_be_recorded_is_listed_and_the_rest_are_served,
 );
-
-/// Tasks whose events are lost.
-fn start_unheard(stack: &Stack, service: &str, count: usize) -> Vec<String> {
-    stack.deploy_service(web(service));
-    let tasks =
-        (0..count).map(|_| stack.aws.start_task("shop", service, TaskSpec::default())).collect();
-    stack.aws.skip(Duration::from_secs(1));
-    stack.aws.purge_queue();
-    tasks
-}
 
 async fn nothing_is_served_before_the_first_sweep_has_recorded_all(placement: PlacementKind) {
     // At this latency the sweep needs several invocations.
@@ -136,9 +126,18 @@ async fn a_label_that_is_not_yet_in_every_record_is_not_tested(placement: Placem
 }
 
 async fn a_first_sweep_that_fails_on_most_tasks_starts_no_answers(placement: PlacementKind) {
-    for action in ["ecs:DescribeTaskDefinition", "ecs:DescribeServices"] {
+    for action in ["ecs:DescribeTaskDefinition", "ecs:DescribeContainerInstances"] {
         let stack = Stack::deploy(Simulator::default(), placement, &[]);
-        start_unheard(&stack, "api", 2);
+        let on_hosts = |name: &str, count| {
+            stack.deploy_service(with_mode(web(name), "bridge"));
+            for host in 0..count {
+                let ipv4 = Some([127, 9, count, host].into());
+                stack.aws.start_task("shop", name, TaskSpec { ipv4, ..TaskSpec::default() });
+            }
+            stack.aws.skip(Duration::from_secs(1));
+            stack.aws.purge_queue();
+        };
+        on_hosts("api", 2);
         let denied = move |call: &simulator::Call| {
             (call.action == action).then_some(Interference::Fail("AccessDeniedException"))
         };
@@ -150,7 +149,7 @@ async fn a_first_sweep_that_fails_on_most_tasks_starts_no_answers(placement: Pla
         stack.aws.stop_interfering();
         stack.sweep().await;
         // From now on a failure is reported through the marker.
-        start_unheard(&stack, "other", 3);
+        on_hosts("other", 3);
         stack.aws.interfere(denied);
         assert_eq!((stack.sweep().await.summary.failed, stack.servers().await.len()), (3, 2));
     }
@@ -190,6 +189,10 @@ async fn a_task_that_cannot_be_recorded_is_listed_and_the_rest_are_served(
 ) {
     for code in ["ClientException", "ThrottlingException"] {
         let stack = Stack::deploy(Simulator::default(), placement, &[]);
+        if code == "ThrottlingException" {
+            // A first marker waits for what trying again can cure: `failing/first_marker.rs`.
+            stack.sweep().await;
+        }
         let (good, bad) = (start_unheard(&stack, "good", 1), start_unheard(&stack, "bad", 1));
         stack.aws.interfere(move |call| {
             call.input["taskDefinition"]
@@ -241,9 +244,10 @@ async fn a_change_of_layout_never_serves_half_a_fleet() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_namespace_is_reported_with_its_quota_and_keeps_room_for_the_marker() {
+async fn a_full_namespace_is_reported_with_its_quota() {
     let aws = Simulator::new(Conditions { namespace_quota: 5, ..Conditions::default() }, 0);
     let stack = Stack::deploy(aws, Catalog, &[(Variable::NamespaceQuota, "5")]);
+    stack.sweep().await;
     start_unheard(&stack, "api", 70);
     stack.aws.send_message(SWEEP);
     stack.drain().await;

@@ -8,13 +8,11 @@ use shared::Marker;
 use shared::settings::PlacementKind;
 use simulator::{Fault, InstanceChange, TaskFacts};
 
+use crate::company::CATALOG;
+use crate::history::{History, Verdict, ensure};
 use crate::poller::{Poll, Route, poll};
-use crate::run::History;
 use crate::schedule::{Schedule, Weather};
 
-pub type Verdict = Result<(), String>;
-
-const CATALOG: &str = "cloudmap-sd";
 /// Two later looks, with the time to run them and to poll.
 const TWO_LATER_LOOKS: Duration = Duration::from_secs(2 * 40 + 10);
 /// From a worker's first read to its write, with retries.
@@ -27,10 +25,6 @@ pub struct Findings {
     pub stale_polls: u64,
     /// How long each ready task was out of Cloud Map because of a stale read or a racing write.
     pub dropouts: Vec<Duration>,
-}
-
-fn ensure(holds: bool, violation: impl FnOnce() -> String) -> Verdict {
-    if holds { Ok(()) } else { Err(violation()) }
 }
 
 /// Cloud Map says what ECS says, and ECS's own instances are as ECS left them.
@@ -46,11 +40,33 @@ pub async fn agreement(schedule: &Schedule, stack: &Stack) -> Verdict {
         });
     ensure(mistagged.is_none(), || format!("a target has the wrong tags: {mistagged:?}"))?;
 
+    if !stack.settings().allow_list.label_prefixes.is_empty() {
+        let (all, of_team) =
+            (stack.targets().await, stack.get("/prometheus?label=team=shop").await);
+        ensure(of_team.status == 200 && of_team.targets() == all, || {
+            format!("a new label is missing: {of_team:?}")
+        })?;
+    }
+
     let aws = &stack.aws;
     let live: BTreeSet<_> =
         aws.tasks().into_iter().filter(|task| task.live).map(|task| task.id).collect();
     let instances: BTreeMap<_, _> =
         aws.instances(CATALOG).into_iter().chain(aws.instances(NAMESPACE)).collect();
+    let unlabelled = aws.tasks().into_iter().filter(|task| !task.group.starts_with("service:"));
+    let recorded =
+        unlabelled.into_iter().find(|task| instances.keys().any(|(_, id)| *id == task.id));
+    ensure(recorded.is_none(), || format!("a task with no label has a record: {recorded:?}"))?;
+    // `catalog` may not mend what the last writes of `in-place` did to ECS's instances.
+    if schedule.placement == PlacementKind::InPlace
+        && stack.settings().placement == PlacementKind::Catalog
+    {
+        let ghost = aws
+            .instances(CATALOG)
+            .into_keys()
+            .find(|(_, id)| id != Marker::ID && !live.contains(id));
+        return ensure(ghost.is_none(), || format!("a record outlives its task: {ghost:?}"));
+    }
     let ghost = instances.keys().find(|(_, id)| id != Marker::ID && !live.contains(id));
     ensure(ghost.is_none(), || format!("an instance outlives its task: {ghost:?}"))?;
 

@@ -25,7 +25,8 @@ struct Doom {
 }
 
 pub struct Functions {
-    stack: Rc<Stack>,
+    /// The stack whose variables a new invocation gets.
+    pub stack: RefCell<Rc<Stack>>,
     rng: RefCell<Rng>,
     pub crash_chance: RefCell<f64>,
     dooms: Arc<Mutex<BTreeMap<String, Doom>>>,
@@ -47,7 +48,7 @@ impl Functions {
             Some(doom.how)
         });
         Self {
-            stack,
+            stack: stack.into(),
             rng: rng.into(),
             crash_chance: crash_chance.into(),
             dooms,
@@ -58,12 +59,12 @@ impl Functions {
 
     /// One of the queue's two concurrent consumers.
     pub async fn work(&self, name: &str) {
-        let mut environment = None;
+        let (mut environment, aws) = (None, self.stack.borrow().aws.clone());
         loop {
-            let batch = self.stack.aws.receive().await;
+            let batch = aws.receive().await;
             if let Some(response) = self.invoke(name, &mut environment, batch.payload.clone()).await
             {
-                self.stack.aws.complete(&batch, &response);
+                aws.complete(&batch, &response);
             }
         }
     }
@@ -75,8 +76,10 @@ impl Functions {
         environment: &mut Option<Annotator>,
         payload: Value,
     ) -> Option<Value> {
-        let Stack { aws, variables, .. } = &*self.stack;
-        let annotator = environment.take().unwrap_or_else(|| {
+        let stack = self.stack.borrow().clone();
+        let Stack { aws, variables, .. } = &*stack;
+        let is_current = |annotator: &Annotator| annotator.store().settings() == stack.settings();
+        let annotator = environment.take().filter(is_current).unwrap_or_else(|| {
             Annotator::new(&aws.sdk_config(name), variables).expect("valid settings")
         });
         let (died, death) = oneshot::channel();

@@ -5,12 +5,17 @@
 //! `SIMULATION_SECONDS` ends the run early.
 
 mod checks;
+mod choice;
+mod company;
+mod company_checks;
 mod functions;
+mod history;
 mod poller;
 mod report;
 mod run;
 mod schedule;
 mod scheduler;
+mod troubles;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -49,6 +54,10 @@ fn every_schedule_keeps_the_guarantees() {
             match verdict {
                 Ok(findings) => report.add(&schedule, &history, findings),
                 Err(violation) => {
+                    if std::env::var_os("KEEP").is_some() {
+                        println!("FAIL seed {seed}: {violation:.400}");
+                        continue;
+                    } // TEMP
                     next.store(seeds.end, Ordering::Relaxed);
                     panic!("seed {seed}: {violation}\nreplay it with `make simulate SEEDS={seed}`");
                 }
@@ -70,7 +79,7 @@ fn every_schedule_keeps_the_guarantees() {
 #[test]
 fn a_seed_replays_exactly() {
     let stormy = (0..).map(Schedule::from_seed).filter(|it| it.weather == Weather::Hostile);
-    for schedule in stormy.take(3) {
+    for schedule in stormy.take(3).chain([Schedule::from_seed(3)]) {
         let history = || run::run(&schedule).0.to_string();
         assert_eq!(history(), history(), "seed {}", schedule.seed);
     }

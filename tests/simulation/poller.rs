@@ -43,7 +43,8 @@ pub async fn poll(stack: &Stack, route: Route) -> Option<Poll> {
         return None;
     }
     let addresses = if route == Route::Prometheus { answer.targets() } else { answer.servers() };
-    let tasks = stack.aws.tasks();
+    let mut tasks = stack.aws.tasks();
+    tasks.retain(|task| task.group.starts_with("service:"));
     let ids = |keep: &dyn Fn(&TaskFacts) -> bool| {
         tasks.iter().filter(|it| keep(it)).map(|it| it.id.clone()).collect()
     };

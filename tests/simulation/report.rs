@@ -5,11 +5,11 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::checks::Findings;
-use crate::run::History;
+use crate::history::History;
 use crate::schedule::{Schedule, Weather};
 
 #[derive(Debug, Default)]
-pub struct Report(BTreeMap<(Weather, String), Row>);
+pub struct Report(BTreeMap<(&'static str, Weather, String), Row>);
 
 #[derive(Debug, Default)]
 struct Row {
@@ -43,7 +43,11 @@ impl Report {
             dropouts: findings.dropouts,
             removals: removals.collect(),
         };
-        self.0.entry((schedule.weather, schedule.placement.to_string())).or_default().absorb(row);
+        let kind = if schedule.troubles.is_some() { "Company" } else { "Team" };
+        self.0
+            .entry((kind, schedule.weather, schedule.placement.to_string()))
+            .or_default()
+            .absorb(row);
     }
 
     pub fn merge(mut self, other: Self) -> Self {
@@ -80,14 +84,14 @@ impl fmt::Display for Report {
         writeln!(f, "Times in seconds: median / 99th percentile / worst")?;
         writeln!(
             f,
-            "| Faults | Placement | Schedules | Tasks | Polls | Stop to removal | Lacked by a stale poll | Dropouts | Their length |"
+            "| Schedule | Faults | Placement | Schedules | Tasks | Polls | Stop to removal | Lacked by a stale poll | Dropouts | Their length |"
         )?;
-        for ((weather, placement), row) in &self.0 {
+        for ((kind, weather, placement), row) in &self.0 {
             let Row { schedules, tasks, polls, stale_polls, dropouts, removals } = row;
             let (removals, count, lengths) = (spread(removals), dropouts.len(), spread(dropouts));
             writeln!(
                 f,
-                "| {weather:?} | {placement} | {schedules} | {tasks} | {polls} | {removals} | {stale_polls} | {count} | {lengths} |"
+                "| {kind} | {weather:?} | {placement} | {schedules} | {tasks} | {polls} | {removals} | {stale_polls} | {count} | {lengths} |"
             )?;
         }
         write!(f, "{} schedules passed ", self.0.values().map(|row| row.schedules).sum::<u64>())

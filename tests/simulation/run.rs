@@ -1,36 +1,27 @@
 //! Runs one schedule from an empty account to a quiet fleet.
 
 use std::cell::RefCell;
-use std::fmt;
-use std::rc::Rc;
 use std::time::Duration;
 
-use cloudmap_sd_tests::{SWEEP, Stack};
+use cloudmap_sd_tests::SWEEP;
 use fastrand::Rng;
 use futures::future::{Either, join_all, select};
 use serde_json::json;
-use shared::settings::Variable;
-use simulator::{Faults, Injected, InstanceChange, Simulator, TaskFacts};
+use simulator::{Faults, Simulator};
 use tokio::time::sleep;
 
-use crate::checks::{self, Findings, Verdict};
+use crate::checks::{self, Findings};
+use crate::company::{self, Company};
+use crate::company_checks;
 use crate::functions::Functions;
-use crate::poller::{Poll, keep_polling};
+use crate::history::{History, Verdict};
+use crate::poller::keep_polling;
 use crate::schedule::{Schedule, Weather};
 use crate::scheduler::Scheduler;
+use crate::troubles::INSTALL;
 
 /// A redriven event comes an hour late, and every chain that it starts has an allowance.
 const LONGEST_DRAIN: Duration = Duration::from_secs(3 * 3600);
-
-/// All that happened.
-#[derive(Debug, Default)]
-pub struct History {
-    pub tasks: Vec<TaskFacts>,
-    pub changes: Vec<InstanceChange>,
-    pub injected: Vec<Injected>,
-    pub crashes: Vec<Duration>,
-    pub polls: Vec<Poll>,
-}
 
 pub fn run(schedule: &Schedule) -> (History, Result<Findings, String>) {
     // The SDK draws its retry jitter and idempotency tokens from this thread's generator.
@@ -40,21 +31,33 @@ pub fn run(schedule: &Schedule) -> (History, Result<Findings, String>) {
     runtime.expect("a runtime").block_on(async {
         let mut rng = Rng::with_seed(!schedule.seed);
         let aws = Simulator::new(schedule.conditions.clone(), rng.u64(..));
-        let shards = schedule.shards.to_string();
-        let tags = if schedule.copies_tags { "team" } else { "" };
-        let settings = [(Variable::Shards, shards.as_str()), (Variable::TagPrefixes, tags)];
-        let stack = Rc::new(Stack::deploy(aws.clone(), schedule.placement, &settings));
-        let (functions, polls) =
-            (Functions::new(stack.clone(), rng.fork(), schedule.crashes), RefCell::default());
+        let stack = company::deploy(&aws, schedule, schedule.placement, schedule.shards, "");
+        let functions = &Functions::new(stack.clone(), rng.fork(), schedule.crashes);
+        let (polls, refusals, polled) =
+            (RefCell::default(), RefCell::default(), &stack.clone().into());
+        let company = schedule.troubles.as_ref().map(|troubles| Company {
+            schedule,
+            troubles,
+            aws: &aws,
+            functions,
+            polled,
+        });
 
-        let background = async {
-            futures::join!(
-                functions.work("worker-1"),
-                functions.work("worker-2"),
-                keep_polling(&stack, &polls)
-            )
+        let workers = async {
+            if company.is_some() {
+                sleep(INSTALL - Duration::from_millis(1)).await;
+                aws.purge_queue();
+            }
+            futures::join!(functions.work("worker-1"), functions.work("worker-2"))
         };
-        let story = play(schedule, &stack, &functions, rng);
+        let poller = async {
+            match &company {
+                Some(company) => company.keep_polling(&polls, &refusals).await,
+                None => keep_polling(&stack, &polls).await,
+            }
+        };
+        let background = async { futures::join!(workers, poller) };
+        let story = play(schedule, company.as_ref(), functions, rng);
         let Either::Left((verdict, _)) = select(Box::pin(story), Box::pin(background)).await else {
             unreachable!("workers and pollers never end")
         };
@@ -65,20 +68,35 @@ pub fn run(schedule: &Schedule) -> (History, Result<Findings, String>) {
             injected: aws.injected(),
             crashes: functions.crashes.take(),
             polls: polls.take(),
+            refusals: refusals.take(),
+            throttled_calls_of_ecs: aws.throttled_by_cloud_map("ecs"),
         };
-        let verdict = verdict.and_then(|()| checks::history(schedule, &history));
+        let verdict = match &schedule.troubles {
+            Some(troubles) => company_checks::history(schedule, troubles, &history)
+                .and(verdict)
+                .map(|()| Findings::default()),
+            None => verdict.and_then(|()| checks::history(schedule, &history)),
+        };
         (history, verdict)
     })
 }
 
-async fn play(schedule: &Schedule, stack: &Stack, functions: &Functions, mut rng: Rng) -> Verdict {
-    let aws = &stack.aws;
-    aws.send_message(SWEEP);
-    let stories: Vec<_> = schedule
-        .services
-        .iter()
-        .map(|it| Scheduler::create(aws, it, rng.fork()).tell_story())
-        .collect();
+async fn play(
+    schedule: &Schedule,
+    company: Option<&Company<'_>>,
+    functions: &Functions,
+    mut rng: Rng,
+) -> Verdict {
+    let aws = &functions.stack.borrow().aws.clone();
+    if company.is_none() {
+        aws.send_message(SWEEP);
+    }
+    let mut stories = Vec::new();
+    for service in &schedule.services {
+        let delay =
+            company.map_or(Duration::ZERO, |_| INSTALL + Duration::from_secs(rng.u64(..150)));
+        stories.push(Scheduler::create(aws, service, rng.fork()).tell_story(delay));
+    }
     let sweeps = async {
         let mut environment = None;
         for pause in &schedule.sweeps {
@@ -90,23 +108,27 @@ async fn play(schedule: &Schedule, stack: &Stack, functions: &Functions, mut rng
             }
         }
     };
-    futures::join!(join_all(stories), sweeps);
+    futures::join!(join_all(stories), sweeps, join_all(company.map(Company::play)));
     drain(aws, functions).await?;
 
     aws.set_conditions(|conditions| conditions.faults = Faults::default());
     functions.crash_chance.replace(0.0);
-    if schedule.weather == Weather::Hostile {
+    if schedule.weather == Weather::Hostile || company.is_some() {
         aws.send_message(SWEEP);
         drain(aws, functions).await?;
     }
-    checks::agreement(schedule, stack).await?;
+    let stack = functions.stack.borrow().clone();
+    if company.is_some() {
+        sleep(stack.settings().cache).await;
+    }
+    checks::agreement(schedule, &stack).await?;
 
     let before = aws.instance_changes().len();
     aws.send_message(SWEEP);
     drain(aws, functions).await?;
     checks::only_the_marker(&aws.instance_changes()[before..])?;
     match aws.dead_letters().first() {
-        Some(message) if schedule.weather == Weather::Calm => {
+        Some(message) if schedule.weather == Weather::Calm && company.is_none() => {
             Err(format!("a message was dead-lettered: {message}"))
         }
         _ => Ok(()),
@@ -124,46 +146,4 @@ async fn drain(aws: &Simulator, functions: &Functions) -> Verdict {
         sleep(idle_for.max(Duration::from_secs(1))).await;
     }
     Ok(())
-}
-
-impl fmt::Display for History {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let short = |ids: &std::collections::BTreeSet<String>| {
-            Vec::from_iter(ids.iter().map(|id| &id[..6])).join(" ")
-        };
-        let mut lines = Vec::new();
-        for task in &self.tasks {
-            lines.extend(
-                task.ready_at.map(|at| (at, format!("{:.6} of {} is ready", task.id, task.group))),
-            );
-            lines.extend(
-                task.stopping_at.map(|at| (at, format!("{:.6} of {} stops", task.id, task.group))),
-            );
-        }
-        lines.extend(self.changes.iter().map(|change| {
-            let InstanceChange { caller, service, instance, effective_at, .. } = change;
-            let what = change.attributes.as_ref().map_or("deregisters".to_owned(), |attributes| {
-                let record =
-                    shared::record::codec::decode(instance, attributes).and_then(Result::ok);
-                let record = record.map(|it| (it.version, it.health, it.tags.len()));
-                format!("registers {record:?} {:?}", attributes.get("AWS_INIT_HEALTH_STATUS"))
-            });
-            (
-                change.accepted_at,
-                format!("{caller} {what} {instance:.6} in {service}, effective {effective_at:?}"),
-            )
-        }));
-        lines.extend(
-            self.injected.iter().map(|it| (it.at, format!("{:?} {}", it.fault, it.caller))),
-        );
-        lines.extend(self.crashes.iter().map(|at| (*at, "an invocation dies".to_owned())));
-        lines.extend(self.polls.iter().map(|it| {
-            (
-                it.finished,
-                format!("{:?} has [{}], due [{}]", it.route, short(&it.served), short(&it.due)),
-            )
-        }));
-        lines.sort_by_key(|(at, _)| *at);
-        lines.iter().try_for_each(|(at, line)| writeln!(f, "{:9.3} {line}", at.as_secs_f64()))
-    }
 }

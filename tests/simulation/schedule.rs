@@ -6,11 +6,17 @@ use fastrand::Rng;
 use shared::settings::PlacementKind;
 use simulator::{Conditions, Fault, Faults};
 
+use crate::choice::pick;
+use crate::scheduler::{Happening, Service};
+use crate::troubles::{Troubles, UNLUCKY_CLUSTER};
+
 /// How much goes wrong, which decides what is promised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weather {
     /// Nothing: every service has a server in every poll.
     Calm,
+    /// Only events are lost: right after one sweep.
+    Lossy,
     /// Anything but a lost event or a read over 10 s stale: right once the queue drains.
     Rough,
     /// Anything: right after one sweep.
@@ -31,33 +37,39 @@ pub struct Schedule {
     pub services: Vec<Service>,
     /// The late look for tags also repairs other things, and would hide a fault in them.
     pub copies_tags: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Service {
-    pub name: String,
-    pub network_mode: &'static str,
-    pub health_check: bool,
-    pub connect_ports: usize,
-    pub registry: bool,
-    pub size: usize,
-    pub story: Vec<Happening>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Happening {
-    Deploy,
-    /// A deploy that is replaced by the previous revision after its first task.
-    Rollback,
-    ScaleUp,
-    ScaleDown,
-    CrashLoop,
-    /// A task fails its health check, and is replaced.
-    Sickness,
+    /// Only in a company's schedule.
+    pub troubles: Option<Troubles>,
 }
 
 impl Schedule {
+    /// One seed in four is a company's.
     pub fn from_seed(seed: u64) -> Self {
+        let schedule = Self::of_a_team(seed);
+        if seed % 4 == 3 { schedule.widen() } else { schedule }
+    }
+
+    /// Three clusters and ten or more services, under lasting faults. It has fewer brief ones, so
+    /// that more can be promised of the services that no fault is aimed at.
+    fn widen(mut self) -> Self {
+        let rng = &mut Rng::with_seed(self.seed.rotate_left(32));
+        self.services = (0..rng.usize(10..=13)).map(|index| service(rng, index)).collect();
+        for (index, service) in self.services.iter_mut().enumerate() {
+            service.cluster = if index < 2 { UNLUCKY_CLUSTER } else { ["shop", "bank"][index % 2] };
+            service.story.truncate(1);
+        }
+        let troubles = Troubles::draw(rng, &self.services, self.placement, self.shards);
+        self.weather = pick(rng, &[Weather::Calm, Weather::Calm, Weather::Lossy, Weather::Rough]);
+        if troubles.surge.is_some() {
+            self.weather = Weather::Calm;
+        }
+        self.conditions.faults = faults(rng, self.weather);
+        self.conditions.page_size = pick(rng, &[10, 100, 100]);
+        let crashes = if self.weather == Weather::Rough { self.crashes } else { 0.0 };
+        Self { crashes, sweeps: Vec::new(), troubles: Some(troubles), ..self }
+    }
+
+    /// One or two services of one cluster, under brief faults that aim to find races.
+    fn of_a_team(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let weather = pick(rng, &[Weather::Calm, Weather::Rough, Weather::Rough, Weather::Hostile]);
         let sweeps = (0..pick(rng, &[0, 0, 1, 3]))
@@ -78,12 +90,9 @@ impl Schedule {
             sweeps,
             services: (0..pick(rng, &[1, 1, 2])).map(|index| service(rng, index)).collect(),
             copies_tags: rng.bool(),
+            troubles: None,
         }
     }
-}
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
 }
 
 /// Each schedule has some faults often and others never: that finds more than all of them thinly.
@@ -106,6 +115,7 @@ fn faults(rng: &mut Rng, weather: Weather) -> Faults {
     let seconds = if weather == Weather::Hostile { pick(rng, &[10, 60]) } else { 10 };
     match weather {
         Weather::Calm => Faults::default(),
+        Weather::Lossy => Faults { chances: [(Fault::LostEvent, 0.3)].into(), ..Faults::default() },
         _ => Faults { chances: chances.into(), staleness: Duration::from_secs(seconds) },
     }
 }
@@ -117,6 +127,7 @@ fn service(rng: &mut Rng, index: usize) -> Service {
     let happenings = [Deploy, Deploy, Rollback, ScaleUp, ScaleDown, CrashLoop, Sickness];
     Service {
         name: format!("service-{index}"),
+        cluster: "shop",
         network_mode,
         health_check: rng.bool(),
         connect_ports,

@@ -9,7 +9,29 @@ use fastrand::Rng;
 use serde_json::json;
 use simulator::{ConnectPort, Registry, ServiceSpec, Simulator, TaskSpec};
 
-use crate::schedule::{Happening, Service};
+#[derive(Clone, Debug)]
+pub struct Service {
+    pub name: String,
+    pub cluster: &'static str,
+    pub network_mode: &'static str,
+    pub health_check: bool,
+    pub connect_ports: usize,
+    pub registry: bool,
+    pub size: usize,
+    pub story: Vec<Happening>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Happening {
+    Deploy,
+    /// A deploy that is replaced by the previous revision after its first task.
+    Rollback,
+    ScaleUp,
+    ScaleDown,
+    CrashLoop,
+    /// A task fails its health check, and is replaced.
+    Sickness,
+}
 
 pub struct Scheduler {
     aws: Simulator,
@@ -31,7 +53,7 @@ impl Scheduler {
                 srv: Some(("app".to_owned(), 8080)),
                 ..Registry::new(NAMESPACE, name)
             }),
-            ..ServiceSpec::new("shop", name, "")
+            ..ServiceSpec::new(service.cluster, name, "")
         };
         let mut scheduler =
             Self { aws: aws.clone(), rng, service: service.clone(), spec, tasks: Vec::new() };
@@ -40,7 +62,11 @@ impl Scheduler {
         scheduler
     }
 
-    pub async fn tell_story(mut self) {
+    /// The story starts after `delay`.
+    pub async fn tell_story(mut self, delay: Duration) {
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         for task in self.tasks.clone() {
             self.await_steady(&task).await;
         }
@@ -79,6 +105,7 @@ impl Scheduler {
         let name = &self.service.name;
         let labels = json!({
             "prometheus.io/port": "admin",
+            "team": "shop",
             "traefik.enable": "true",
             format!("traefik.http.routers.{name}.rule"): format!("Host(`{name}-{}.example`)", self.rng.u8(..)),
             format!("traefik.http.services.{name}.loadbalancer.server.port"): "8080",
@@ -98,7 +125,7 @@ impl Scheduler {
         let healthy_after = Some(Duration::from_millis(self.rng.u64(5000..20_000)));
         let tags = [("team".to_owned(), "shop".to_owned())].into();
         self.aws.start_task(
-            "shop",
+            self.service.cluster,
             &self.service.name,
             TaskSpec { healthy_after, tags, ..TaskSpec::default() },
         )

@@ -4,6 +4,8 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
@@ -11,6 +13,23 @@ use aws_types::SdkConfig;
 use shared::aws::causes;
 
 const RENEW_BEFORE: Duration = Duration::from_secs(60);
+
+/// `config` with the credentials of one profile. The SDK's own chain would prefer those in the
+/// environment, where the AWS CLI's `--profile` does not.
+pub fn of_profile(config: SdkConfig, name: &str) -> SdkConfig {
+    let mut settings = ProviderConfig::without_region()
+        .with_behavior_version(config.behavior_version())
+        .with_region(config.region().cloned())
+        .with_use_fips(config.use_fips())
+        .with_use_dual_stack(config.use_dual_stack());
+    if let Some(client) = config.http_client() {
+        settings = settings.with_http_client(client);
+    }
+    let provider =
+        ProfileFileCredentialsProvider::builder().configure(&settings).profile_name(name);
+    let provider = SharedCredentialsProvider::new(provider.build());
+    config.into_builder().credentials_provider(provider).build()
+}
 
 pub async fn resolve(config: SdkConfig, of_profile: &str) -> anyhow::Result<SdkConfig> {
     let missing = format!(

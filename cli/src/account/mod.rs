@@ -51,6 +51,10 @@ impl AccountFlags {
             loader = loader.region(Region::new(region.clone()));
         }
         let config = loader.load().await;
+        let config = match &self.profile {
+            Some(profile) => credentials::of_profile(config, profile),
+            None => config,
+        };
         let profile = self.profile.clone().or_else(|| std::env::var("AWS_PROFILE").ok());
         let of_profile =
             profile.map(|name| format!(" for the profile {name:?}")).unwrap_or_default();

@@ -96,7 +96,7 @@ impl Demo {
         self.write_settings(listener.local_addr()?, &mut text).await?;
         text.print()?;
         tokio::select! {
-            served = server::run(listener, stack.discovery.clone(), stop) => served?,
+            () = server::run(listener, stack.discovery.clone(), stop) => {}
             never = stack.keep_running() => match never {},
         }
         Ok(Exit::Clean)

@@ -50,7 +50,8 @@ impl Explain {
         let found = self.subject.find(&ecs, &snapshot.records, &store).await?;
         let records: Vec<_> = snapshot.tasks().collect();
         let traefik = traefik::render(&records, &query.filter, &query.traefik);
-        let context = Context { store: &store, entries, snapshot: &snapshot, query, traefik };
+        let now = shared::aws::Clock::of(&config).now();
+        let context = Context { now, store: &store, entries, snapshot: &snapshot, query, traefik };
         let traces: Vec<_> = found.iter().map(|task| context.trace(task)).collect();
 
         let mut problems = Vec::new();

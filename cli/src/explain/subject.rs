@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use annotator::compose;
-use annotator::ecs::{Definition, Ecs, Lifecycle, TASKS_PER_CALL, Task};
+use annotator::ecs::{Definition, Deployment, Ecs, Lifecycle, TASKS_PER_CALL, Task};
 use anyhow::ensure;
 use shared::aws::AwsError;
 use shared::record::{NetworkMode, TaskId, TaskRecord};
@@ -145,6 +145,9 @@ async fn look_up(ecs: &Ecs, task: Task, settings: &Settings) -> Result<Found<'st
         return Ok(Found::PassedOver(Box::new(task)));
     }
     let definition = ecs.definition(&task.definition_arn).await?;
+    if compose(&task, &definition, None, None, &settings.allow_list).is_none() {
+        return Ok(Found::Running(Box::new(Running { task, definition, wanted: None })));
+    }
     if let (None, Some(service)) = (ecs.deployment(&task), task.service()) {
         ecs.load_deployments(&task.cluster, &[service]).await?;
     }
@@ -153,7 +156,8 @@ async fn look_up(ecs: &Ecs, task: Task, settings: &Settings) -> Result<Found<'st
     {
         ecs.load_hosts(&task.cluster, &[host]).await?;
     }
-    let (deployment, host) = (ecs.deployment(&task), ecs.host(&task));
-    let wanted = compose(&task, &definition, deployment.as_deref(), host, &settings.allow_list);
+    let deployment = ecs.deployment(&task).unwrap_or_else(|| Deployment::unknown(&task).into());
+    let wanted =
+        compose(&task, &definition, Some(&deployment), ecs.host(&task), &settings.allow_list);
     Ok(Found::Running(Box::new(Running { task, definition, wanted })))
 }

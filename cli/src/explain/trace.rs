@@ -22,6 +22,7 @@ pub struct Context<'a> {
     pub entries: Vec<Entry>,
     pub snapshot: &'a Snapshot,
     pub query: Query,
+    pub now: jiff::Timestamp,
     pub traefik: Rendered<Configuration>,
 }
 
@@ -196,18 +197,13 @@ impl Context<'_> {
     }
 
     fn record(&self, wanted: &TaskRecord, trace: &mut Trace) {
-        let homes = self.store.homes(&wanted.id, &wanted.registrations);
+        let kept = annotator::supersede(wanted, self.stored(&wanted.id), self.now);
+        let homes = self.store.homes(&wanted.id, &kept.as_ref().unwrap_or(wanted).registrations);
         if homes.is_empty() {
-            let namespaces = &self.store.settings().namespaces;
-            let message = format!(
-                "ECS registers it in none of the namespaces {namespaces:?}: put its service in \
-                 Service Connect or service discovery there, or use the catalog placement."
-            );
-            return trace.report(Stage::Record, &Problem::new(Reason::NotRegistered, message));
+            return trace.report(Stage::Record, &self.store.not_covered());
         }
         for site in &homes {
-            let (outcome, message) = self.standing(wanted, site);
-            trace.add(Stage::Record, outcome, message);
+            self.standing(wanted, site, trace);
         }
         let failures = self.snapshot.sweep.iter().flat_map(|sweep| &sweep.failures);
         let failures = failures.filter(|_| self.stored(&wanted.id).is_none());
@@ -219,26 +215,36 @@ impl Context<'_> {
     }
 
     /// Asks the placement what it would do about the task's instance at `site`.
-    fn standing(&self, record: &TaskRecord, site: &Site) -> (Outcome, String) {
-        let entry = self.entries.iter().find(|it| it.site == *site && it.id == record.id.as_str());
-        let standing =
-            Standing { site, instance: entry.map(|it| &it.instance), follows_write: false };
+    fn standing(&self, observed: &TaskRecord, site: &Site, trace: &mut Trace) {
+        let entry =
+            self.entries.iter().find(|it| it.site == *site && it.id == observed.id.as_str());
+        let (standing, stored) =
+            (Standing::new(site, entry, false), entry.and_then(|it| it.record()?.ok()));
+        // ECS's reply may be the older of the two, and then the annotator keeps what is stored.
+        let record = annotator::supersede(observed, stored.as_ref(), self.now).or(stored);
+        let record = record.as_ref().unwrap_or(observed);
         let published = record.registrations.iter().find(|it| Site::Ecs(it.arn.clone()) == *site);
         let place = published
             .map_or_else(|| site.to_string(), |it| format!("{}.{}", it.service, it.namespace));
         let problem = match self.store.plan(Goal::Record { record, in_service: false }, standing) {
-            placement::Step::Keep => return (Outcome::Ok, format!("It is up to date in {place}.")),
+            placement::Step::Keep => {
+                return trace.add(
+                    Stage::Record,
+                    Outcome::Ok,
+                    format!("It is up to date in {place}."),
+                );
+            }
             placement::Step::Wait => format!(
                 "ECS has no instance of it in {place} to carry the record. If that lasts, see the \
                  service's events in ECS."
             ),
-            placement::Step::Refuse(error) => format!("It has no record in {place}: {error}."),
+            placement::Step::Refuse(error) => return trace.report(Stage::Record, &error.problem()),
             _ if entry.and_then(Entry::record).is_some_and(|it| it.is_ok()) => {
                 format!("Its record in {place} is not what ECS says now. {REPAIR}")
             }
             _ => format!("It has no record in {place}. {REPAIR}"),
         };
-        (Outcome::Problem, problem)
+        trace.add(Stage::Record, Outcome::Problem, problem);
     }
 
     fn prometheus(&self, record: &TaskRecord, trace: &mut Trace) {

@@ -1,106 +1,112 @@
-//! How a look or a whole invocation fails.
+//! How one look fails.
 
 use shared::aws::{AwsError, causes};
-use shared::placement::Site;
-use shared::{Reason, Settings};
+use shared::{Problem, Reason};
 
-use crate::MessageError;
-
-/// Why an invocation failed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The input is none of those that the annotator accepts.
-    #[error(transparent)]
-    Malformed(#[from] MessageError),
-    /// Cloud Map, ECS or SQS failed, or a setting names something that does not exist.
-    #[error(transparent)]
-    Store(#[from] shared::Error),
-    /// The work could not be finished, and may succeed when it is tried again.
-    #[error("{0}")]
-    Unfinished(String),
-}
-
-impl From<AwsError> for Error {
-    fn from(error: AwsError) -> Self {
-        Self::Store(error.into())
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        Self::Unfinished(failure.message)
-    }
-}
-
-impl Error {
-    /// A stable name for Lambda's `errorType`.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Malformed(_) => "MalformedEvent",
-            Self::Store(shared::Error::Setting(_)) => "Setting",
-            Self::Store(_) | Self::Unfinished(_) => "Unfinished",
-        }
-    }
-}
+/// AWS's messages have no length limit, and ours must fit in the marker.
+const MAX_ANSWER: usize = 400;
 
 /// Why one look failed. One failed call can fail many looks, so it is a value that clones.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
     pub reason: Reason,
+    /// The call, AWS's answer and the fix.
     pub message: String,
-    /// Whether trying again at once is pointless. The sweep reports it, and tries again next time.
-    pub lasting: bool,
+    pub kind: Kind,
+    pub source: Source,
+    /// Whether the next try is on the queue already, so that the message must not fail too.
+    pub is_requeued: bool,
+}
+
+/// What it takes to cure a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    /// Trying again.
+    Transient,
+    /// A permission. The queue tries again, in case it is only slow to take effect.
+    Denied,
+    /// A change to the task or the stack. Only the next sweep tries again.
+    Permanent,
+}
+
+/// What failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// Something that only some tasks need, such as their definition or their host.
+    Task,
+    /// A call about the whole cluster.
+    Cluster,
+    /// A read or write of the record, or the queue's part in a write.
+    Store,
 }
 
 impl Failure {
-    pub fn passing(message: impl Into<String>) -> Self {
-        Self { reason: Reason::RecordFailed, message: message.into(), lasting: false }
-    }
-
-    pub fn lasting(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), lasting: true }
+    pub fn transient(message: impl Into<String>) -> Self {
+        let (reason, message) = (Reason::RecordFailed, message.into());
+        Self { reason, message, kind: Kind::Transient, source: Source::Task, is_requeued: false }
     }
 
     pub fn out_of_time() -> Self {
-        Self::passing("the invocation ran out of time")
+        Self::transient("The invocation ran out of time. The next sweep tries again.")
     }
 
-    /// A failed write, with the quota's name if it met one.
-    pub fn of_write(error: shared::Error, site: &Site, settings: &Settings) -> Self {
-        match error {
-            shared::Error::Aws(error) if error.is("ResourceLimitExceeded") => Self::lasting(
-                Reason::CatalogFull,
-                format!(
-                    "Cloud Map has no room in {site}. Raise the quota \"Instances per namespace\" \
-                     (set here as {}) in Service Quotas, or, if the shard is at the fixed quota of \
-                     1,000 \"Instances per service\", deploy with more than {} shards.",
-                    settings.namespace_quota, settings.shards
-                ),
-            ),
-            other => other.into(),
-        }
+    /// A call about a whole cluster failed. Even a refusal may pass, so it is never permanent.
+    pub fn of_cluster(error: &AwsError) -> Self {
+        let failure = Self::from(error);
+        Self { kind: failure.kind.min(Kind::Denied), source: Source::Cluster, ..failure }
+    }
+
+    pub fn problem(&self) -> Problem {
+        Problem::new(self.reason, &self.message)
+    }
+}
+
+/// What cannot be recorded as things are.
+impl From<Problem> for Failure {
+    fn from(Problem { reason, message, .. }: Problem) -> Self {
+        Self { reason, message, kind: Kind::Permanent, source: Source::Task, is_requeued: false }
     }
 }
 
 impl From<&AwsError> for Failure {
     fn from(error: &AwsError) -> Self {
-        // These say that the request itself is refused, such as for a deleted task definition.
-        let lasting = error.is("ClientException") || error.is("InvalidInput");
-        Self { lasting, ..Self::passing(causes(error)) }
+        let action = error.action;
+        let (kind, fix) = if error.is_denied() {
+            (
+                Kind::Denied,
+                format!("Allow {action} to the annotator's role, in every policy that applies"),
+            )
+        } else if error.is("ClientException") || error.is("InvalidInput") {
+            (
+                Kind::Permanent,
+                "AWS refuses the request itself: see that what it names exists".into(),
+            )
+        } else if error.is_throttled() {
+            (
+                Kind::Transient,
+                "If that lasts, find what else uses up the account's rate limit".into(),
+            )
+        } else {
+            (Kind::Transient, "If that lasts, see the AWS Health Dashboard".into())
+        };
+        let mut answer = causes(error);
+        answer.truncate(answer.floor_char_boundary(MAX_ANSWER));
+        Self { kind, ..Self::transient(format!("{}. {fix}.", answer.trim_end_matches('.'))) }
     }
 }
 
-impl From<AwsError> for Failure {
-    fn from(error: AwsError) -> Self {
-        Self::from(&error)
+impl From<&shared::Error> for Failure {
+    fn from(error: &shared::Error) -> Self {
+        let failure = match error {
+            shared::Error::Aws(error) => error.into(),
+            other => Self::transient(format!("{}.", causes(other))),
+        };
+        Self { source: Source::Store, ..failure }
     }
 }
 
 impl From<shared::Error> for Failure {
     fn from(error: shared::Error) -> Self {
-        match error {
-            shared::Error::Aws(error) => error.into(),
-            other => Self::passing(causes(&other)),
-        }
+        Self::from(&error)
     }
 }

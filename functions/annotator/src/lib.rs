@@ -1,89 +1,72 @@
 //! The write path: ECS task events in, Cloud Map records out.
 //!
-//! An event is only a reason to *look* at a task. A look asks ECS what is true (`observe`), compares
-//! that with Cloud Map (`plan`), queues its successors (`follow_up`) and then writes (`reconcile`).
-//! `docs/convergence.md` has the rules, which the comments here cite by number.
+//! An event is only a reason to *look* at a task. `lambda` turns a payload into requests for looks,
+//! `sweep` requests one for every task, and `reconcile` serves them all. The comments cite the rules
+//! in `docs/convergence.md` by name.
 
-mod batch;
-pub mod cleanup;
-mod compose;
+mod cache;
 pub mod ecs;
-mod event;
+mod error;
 mod failure;
-mod follow_up;
-mod invocation;
-mod layout;
-mod look;
-mod observe;
-mod plan;
+mod lambda;
+mod marker;
+mod metrics;
 mod queue;
 mod reconcile;
-mod room;
-mod siblings;
 mod sweep;
 
-use std::sync::Mutex;
+use std::time::Duration;
 
 use aws_types::SdkConfig;
-use shared::aws::{Clock, Pacer};
-use shared::record::TaskId;
+use serde_json::Value;
 use shared::{SettingError, Settings, Store, Variables};
-use tokio::sync::OnceCell;
 
-pub use compose::compose;
-pub use event::{Message, MessageError, TaskEvent};
-pub use failure::Error;
-pub use invocation::Handled;
+pub use error::{Error, MessageError};
+pub use lambda::{Handled, Message, TaskEvent, custom_resource as cleanup};
+pub use reconcile::{compose, supersede};
 pub use sweep::{Change, Sweep, SweepMode, SweepProgress, SweepReport};
 
-use crate::ecs::{Cache, Ecs};
+use crate::ecs::Ecs;
+use crate::lambda::Handler;
 use crate::queue::Queue;
-
-/// Cloud Map's write limits are undocumented, and ECS's own registrations probably share them.
-const WRITES_PER_SECOND: u32 = 25;
+use crate::reconcile::Reconciler;
 
 /// One worker: its clients, and what it remembers while it is warm.
 pub struct Annotator {
-    store: Store,
-    ecs: Ecs,
-    queue: Queue,
-    clock: Clock,
-    writes: Pacer,
-    /// The highest version of each task that an event has told us of. It only sharpens the
-    /// detection of stale replies: a look is complete without it.
-    versions: Cache<TaskId, u64>,
-    /// Set once no marker of another layout can be serving what we write.
-    layout_claimed: OnceCell<()>,
-    full_sites: room::FullSites,
-    long_sweep: sweep::LongSweep,
-    tally: Mutex<invocation::Tally>,
+    reconciler: Reconciler,
+    handler: Handler,
 }
 
 impl Annotator {
     /// Reads the settings. Makes no call.
     pub fn new(config: &SdkConfig, variables: &Variables) -> Result<Self, SettingError> {
         let store = Store::new(config, Settings::read(variables)?);
-        Ok(Self {
-            ecs: Ecs::new(config, store.cloud_map().clone()),
-            queue: Queue::new(config, variables)?,
-            clock: Clock::of(config),
-            writes: Pacer::new(WRITES_PER_SECOND, WRITES_PER_SECOND),
-            versions: Cache::new(),
-            layout_claimed: OnceCell::new(),
-            full_sites: room::FullSites::default(),
-            long_sweep: sweep::LongSweep::default(),
-            tally: Mutex::default(),
-            store,
-        })
+        let reconciler = Reconciler::new(config, store, Queue::new(config, variables)?);
+        Ok(Self { reconciler, handler: Handler::default() })
+    }
+
+    /// Handles a task event, a sweep or an SQS batch of messages, within `time_left`.
+    pub async fn handle(&self, payload: Value, time_left: Duration) -> Handled {
+        // Boxed, or the SDK's deep futures count against each caller's stack and recursion limit.
+        Box::pin(self.handler.handle(&self.reconciler, payload, time_left)).await
+    }
+
+    /// Runs a whole sweep here and now, however long it takes.
+    pub async fn sweep(
+        &self,
+        mode: SweepMode,
+        on_progress: impl FnMut(SweepProgress),
+    ) -> Result<SweepReport, Error> {
+        Box::pin(sweep::run_whole(&self.reconciler, mode, on_progress)).await
     }
 
     /// The records.
     pub fn store(&self) -> &Store {
-        &self.store
+        &self.reconciler.store
     }
 
     /// ECS, with this worker's caches.
     pub fn ecs(&self) -> &Ecs {
-        &self.ecs
+        &self.reconciler.ecs
     }
 }

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use aws_sdk_sqs::Client;
 use aws_types::SdkConfig;
+use serde::Serialize;
+use serde_json::{Value, json};
 use shared::aws::{AwsError, bounded, own_retry_budget};
 use shared::settings::Variable;
 use shared::{SettingError, Variables};
-
-use crate::Message;
-use crate::look::Look;
 
 /// As many as one `DescribeTasks` call takes, and far under SQS's size limit.
 const LOOKS_PER_MESSAGE: usize = 100;
@@ -35,21 +34,31 @@ impl Queue {
         Self { client, url: url.to_owned() }
     }
 
-    pub async fn send(&self, message: &Message, delay: Duration) -> Result<(), AwsError> {
-        const ACTION: &str = "sqs:SendMessage";
-        let body =
-            serde_json::to_string(message).map_err(|error| AwsError::other(ACTION, error))?;
-        let request = self.client.send_message().queue_url(&self.url).message_body(body);
-        let sent = request.delay_seconds(seconds(delay)).send().await;
-        sent.map(drop).map_err(AwsError::from_sdk(ACTION))
+    pub async fn start_sweep(&self) -> Result<(), AwsError> {
+        self.send_sweep(json!({}), Duration::ZERO).await
+    }
+
+    pub async fn send_sweep(&self, state: impl Serialize, delay: Duration) -> Result<(), AwsError> {
+        self.send(json!({ "sweep": state }), delay).await
     }
 
     /// Queues looks that are due together as one message, so that they share their ECS call.
-    pub async fn send_looks(&self, looks: &[Look], delay: Duration) -> Result<(), AwsError> {
-        for chunk in looks.chunks(LOOKS_PER_MESSAGE) {
-            self.send(&Message::Looks(chunk.to_vec()), delay).await?;
+    pub async fn send_looks(
+        &self,
+        requests: &[impl Serialize],
+        delay: Duration,
+    ) -> Result<(), AwsError> {
+        for chunk in requests.chunks(LOOKS_PER_MESSAGE) {
+            self.send(json!({ "looks": chunk }), delay).await?;
         }
         Ok(())
+    }
+
+    async fn send(&self, body: Value, delay: Duration) -> Result<(), AwsError> {
+        let request =
+            self.client.send_message().queue_url(&self.url).message_body(body.to_string());
+        let sent = request.delay_seconds(seconds(delay)).send().await;
+        sent.map(drop).map_err(AwsError::from_sdk("sqs:SendMessage"))
     }
 
     /// Brings a failed message back after `delay`, instead of the queue's six minutes.
@@ -58,6 +67,11 @@ impl Queue {
         let sent = request.receipt_handle(receipt).visibility_timeout(seconds(delay)).send().await;
         sent.map(drop).map_err(AwsError::from_sdk("sqs:ChangeMessageVisibility"))
     }
+}
+
+/// 1 s, 2 s, 4 s, ... up to about four minutes.
+pub(crate) fn backoff(attempts: u8) -> Duration {
+    Duration::from_secs(1 << attempts.min(8))
 }
 
 fn seconds(delay: Duration) -> i32 {

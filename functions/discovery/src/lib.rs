@@ -4,6 +4,7 @@ mod answers;
 mod auth;
 mod filter;
 pub mod function_url;
+mod gaps;
 mod metrics;
 pub mod prometheus;
 mod query;

@@ -14,11 +14,12 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 use shared::aws::{Clock, causes};
-use shared::{AllowList, SettingError, Settings, Snapshot, Store, Variables};
+use shared::{SettingError, Settings, Snapshot, Store, Variables};
 use strum::IntoEnumIterator;
 
 use crate::answers::{Answers, Question};
 use crate::auth::Auth;
+use crate::gaps::gap;
 use crate::reader::{DEADLINE, ReadError, Reader};
 use crate::status::Status;
 use crate::{Query, metrics, prometheus, traefik};
@@ -126,8 +127,7 @@ impl Discovery {
 
     /// All that Cloud Map holds, from a read that is recent enough.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
-        // Boxed, or the SDK's deep futures count against each caller's stack and recursion limit.
-        Box::pin(self.reader.snapshot()).await
+        Ok(self.reader.contents().await?.snapshot.clone())
     }
 
     /// Answers one request.
@@ -164,7 +164,7 @@ impl Discovery {
         let parameters = request.uri().query().unwrap_or_default();
         let query = Query::parse(route, parameters, &self.settings().allow_list)
             .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))?;
-        let snapshot = self.snapshot().await.map_err(|error| {
+        let contents = self.reader.contents().await.map_err(|error| {
             Refusal::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("Cloud Map could not be read: {}", causes(&error)),
@@ -172,16 +172,16 @@ impl Discovery {
         })?;
 
         if matches!(route, Route::Prometheus | Route::Traefik)
-            && let Some(gap) = gap(&query, &snapshot, self.settings())
+            && let Some(gap) = gap(&query, &contents, self.settings())
         {
-            let message = format!("{gap}. Wait for a sweep, or run `cloudmap-sd sweep`.");
-            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, gap));
         }
+        let snapshot = &contents.snapshot;
 
         let compress = accepts_gzip(request.headers());
         let question = Question { route, query: parameters.to_owned(), gzip: compress };
-        let body = self.answers.get_or_render(question, &snapshot, || {
-            let body = self.render(route, &query, &snapshot);
+        let body = self.answers.get_or_render(question, snapshot, || {
+            let body = self.render(route, &query, snapshot);
             if compress { gzip(&body) } else { body }
         });
         let content_type = if route == Route::Metrics { metrics::CONTENT_TYPE } else { JSON };
@@ -212,28 +212,6 @@ impl Discovery {
             Route::Metrics => metrics::render(&status()).into(),
         }
     }
-}
-
-/// Why the records cannot answer `query` yet.
-fn gap(query: &Query, snapshot: &Snapshot, settings: &Settings) -> Option<String> {
-    if snapshot.sweep.is_none() {
-        return Some(format!(
-            "No sweep has finished for the placement {} with {} shards, so Cloud Map may hold only \
-             a part of the fleet",
-            settings.placement, settings.shards
-        ));
-    }
-    let added = query.label_keys().find(|key| !AllowList::default().allows_label(key))?;
-    let digest = settings.allow_list.digest();
-    let behind = snapshot
-        .records
-        .iter()
-        .find(|it| it.allow_list != digest && query.filter.keeps_task(it))?;
-    Some(format!(
-        "The URL names the label {added:?}, and the task {} was recorded under other \
-         CLOUDMAP_SD_LABEL_PREFIXES, so it may only seem to lack it",
-        behind.id
-    ))
 }
 
 fn to_json(value: &impl Serialize) -> Bytes {

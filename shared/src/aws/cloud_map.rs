@@ -12,11 +12,13 @@ use aws_smithy_runtime_api::client::endpoint::EndpointPrefix;
 use aws_types::SdkConfig;
 use aws_types::endpoint_config::EndpointUrl;
 
-use super::{AwsError, bounded, optional, own_retry_budget};
+use super::{AwsError, Cause, bounded, optional, own_retry_budget};
 use crate::record::{Attributes, Health, ServiceArn};
 
 /// Also the most that `DiscoverInstances` returns, so one call reads a whole service.
 pub const MAX_INSTANCES_PER_SERVICE: u32 = 1000;
+
+const LIST_SERVICES: &str = "servicediscovery:ListServices";
 
 const NO_INSTANCE: [&str; 2] = ["InstanceNotFound", "ServiceNotFound"];
 
@@ -140,19 +142,35 @@ impl CloudMap {
 
     /// Every service of a namespace. Cloud Map filters after paging, so an empty page is not the end.
     pub async fn services(&self, namespace: &str) -> Result<Vec<Service>, AwsError> {
-        const ACTION: &str = "servicediscovery:ListServices";
+        let (mut services, mut token) = (Vec::new(), None);
+        loop {
+            let (page, next) = self.service_page(namespace, token).await?;
+            services.extend(page);
+            token = next;
+            if token.is_none() {
+                return Ok(services);
+            }
+        }
+    }
+
+    /// One page of them, and the token for the next.
+    pub(crate) async fn service_page(
+        &self,
+        namespace: &str,
+        token: Option<String>,
+    ) -> Result<(Vec<Service>, Option<String>), AwsError> {
+        let invalid = |error: Cause| AwsError::other(LIST_SERVICES, error);
         let filter =
             ServiceFilter::builder().name(ServiceFilterName::NamespaceId).values(namespace);
-        let filter = filter.build().map_err(|error| AwsError::other(ACTION, error))?;
-        let pages =
-            self.0.list_services().filters(filter).into_paginator().send().try_collect().await;
-        let pages = pages.map_err(AwsError::from_sdk(ACTION))?;
-        let all = pages.into_iter().flat_map(|page| page.services.unwrap_or_default());
-        all.map(|it| {
-            let arn = it.arn.unwrap_or_default().parse().map_err(|e| AwsError::other(ACTION, e))?;
+        let filter = filter.build().map_err(|error| invalid(error.into()))?;
+        let sent = self.0.list_services().filters(filter).set_next_token(token).send().await;
+        let page = sent.map_err(AwsError::from_sdk(LIST_SERVICES))?;
+        let services = page.services.unwrap_or_default().into_iter().map(|it| {
+            let arn = it.arn.unwrap_or_default().parse()?;
             Ok(Service { arn, name: it.name.unwrap_or_default(), description: it.description })
-        })
-        .collect()
+        });
+        let next = page.next_token.filter(|token| !token.is_empty());
+        Ok((services.collect::<Result<_, _>>().map_err(invalid)?, next))
     }
 
     /// Every instance of a service that has all of `matching`, healthy or not.
@@ -203,9 +221,18 @@ impl CloudMap {
         service: &str,
         id: &str,
     ) -> Result<Option<Attributes>, AwsError> {
+        Ok(optional(self.instance(service, id).await, &["ServiceNotFound"])?.flatten())
+    }
+
+    /// The same, but it is an error if there is no such service.
+    pub(crate) async fn instance(
+        &self,
+        service: &str,
+        id: &str,
+    ) -> Result<Option<Attributes>, AwsError> {
         let sent = self.0.get_instance().service_id(service).instance_id(id).send().await;
         let reply = sent.map_err(AwsError::from_sdk("servicediscovery:GetInstance"));
-        let instance = optional(reply, &NO_INSTANCE)?.and_then(|it| it.instance);
+        let instance = optional(reply, &["InstanceNotFound"])?.and_then(|it| it.instance);
         Ok(instance.map(|it| it.attributes.unwrap_or_default().into_iter().collect()))
     }
 

@@ -10,6 +10,8 @@ use std::time::Duration;
 use aws_config::BehaviorVersion;
 use aws_sdk_servicediscovery::config::retry::RetryPartition;
 use aws_smithy_async::time::SharedTimeSource;
+use aws_smithy_http_client::Connector;
+use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_runtime_api::client::http::SharedHttpClient;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
@@ -32,9 +34,13 @@ pub fn loader() -> aws_config::ConfigLoader {
 }
 
 fn http_client() -> SharedHttpClient {
-    aws_smithy_http_client::Builder::new()
-        .tls_provider(Provider::Rustls(CryptoMode::AwsLc))
-        .build_https()
+    // As the SDK's default client does, which it builds anew for each service.
+    aws_smithy_http_client::Builder::new().build_with_connector_fn(|settings, components| {
+        let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
+        connector.set_connector_settings(settings.cloned());
+        connector.set_sleep_impl(components.and_then(|it| it.sleep_impl()));
+        connector.tls_provider(Provider::Rustls(CryptoMode::AwsLc)).build()
+    })
 }
 
 /// `config` with a time-out on every call, which the SDK does not set by itself.
@@ -91,7 +97,14 @@ impl AwsError {
     where
         E: ProvideErrorMetadata + StdError + Send + Sync + 'static,
     {
-        move |error| Self { action, code: error.code().map(str::to_owned), source: error.into() }
+        move |error| {
+            let code = error.code().map(str::to_owned);
+            // The SDK's own text for a code that it does not model is a debug print.
+            let answer = code
+                .as_ref()
+                .map(|it| format!("{it}: {}", error.message().unwrap_or("no message")));
+            Self { action, code, source: answer.map_or_else(|| error.into(), Cause::from) }
+        }
     }
 
     /// A failure that has no AWS error code.
@@ -102,6 +115,20 @@ impl AwsError {
     /// Whether AWS answered with this error code.
     pub fn is(&self, code: &str) -> bool {
         self.code.as_deref() == Some(code)
+    }
+
+    /// Whether the account's rate limit refused the call.
+    pub fn is_throttled(&self) -> bool {
+        let codes =
+            ["ThrottlingException", "Throttling", "RequestLimitExceeded", "RequestThrottled"];
+        codes.iter().any(|code| self.is(code))
+    }
+
+    /// Whether IAM refused the call.
+    pub fn is_denied(&self) -> bool {
+        ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"]
+            .iter()
+            .any(|it| self.is(it))
     }
 }
 

@@ -91,13 +91,24 @@ impl QueryApi {
         let for_service =
             key.build().ok().and_then(|key| config.service_config()?.load_config(key));
         for_service.or_else(|| config.endpoint_url().map(str::to_owned)).unwrap_or_else(|| {
-            let domain = match region.split('-').next() {
-                Some("cn") => "amazonaws.com.cn",
-                Some("eusc") => "amazonaws.eu",
-                _ => "amazonaws.com",
-            };
-            format!("https://{}.{region}.{domain}", self.name)
+            let is_on = |setting: Option<bool>| setting.unwrap_or_default();
+            self.public_endpoint(region, is_on(config.use_fips()), is_on(config.use_dual_stack()))
         })
+    }
+
+    /// As the SDK's endpoint rules have it.
+    fn public_endpoint(self, region: &str, fips: bool, dual_stack: bool) -> String {
+        let domain = match (region.split('-').next(), dual_stack) {
+            (Some("cn"), false) => "amazonaws.com.cn",
+            (Some("cn"), true) => "api.amazonwebservices.com.cn",
+            (Some("eusc"), false) => "amazonaws.eu",
+            (Some("eusc"), true) => "api.amazonwebservices.eu",
+            (_, false) => "amazonaws.com",
+            (_, true) => "api.aws",
+        };
+        // GovCloud's ordinary endpoints are its FIPS endpoints.
+        let is_ordinary = !fips || (region.starts_with("us-gov-") && !dual_stack);
+        format!("https://{}{}.{region}.{domain}", self.name, if is_ordinary { "" } else { "-fips" })
     }
 }
 
@@ -169,5 +180,28 @@ impl Refused {
             node.text().map(str::to_owned)
         };
         Self { status, code: text("Code"), message: text("Message") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_types::region::Region;
+
+    use super::*;
+
+    #[test]
+    fn the_endpoint_follows_the_fips_and_dual_stack_settings() {
+        for (region, fips, dual_stack, host) in [
+            ("us-east-1", false, false, "ec2.us-east-1.amazonaws.com"),
+            ("us-east-1", true, false, "ec2-fips.us-east-1.amazonaws.com"),
+            ("us-east-1", false, true, "ec2.us-east-1.api.aws"),
+            ("us-east-1", true, true, "ec2-fips.us-east-1.api.aws"),
+            ("us-gov-west-1", true, false, "ec2.us-gov-west-1.amazonaws.com"),
+            ("cn-north-1", false, true, "ec2.cn-north-1.api.amazonwebservices.com.cn"),
+        ] {
+            let config = SdkConfig::builder().region(Region::new(region));
+            let config = config.use_fips(fips).use_dual_stack(dual_stack).build();
+            assert_eq!(QueryApi::EC2.endpoint(&config, region), format!("https://{host}"));
+        }
     }
 }

@@ -1,15 +1,22 @@
 //! Records on instances of our own, in the stack's namespace.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
+use tokio::time::Instant;
 
+use super::service_list::Pages;
 use super::{Goal, Listing, Placement, Scope, Site, Source, Standing, Step};
 use crate::aws::cloud_map::{CloudMap, Namespace};
-use crate::record::{Attributes, Registration, TaskId, TaskRecord, codec};
+use crate::record::codec::Encoder;
+use crate::record::{Attributes, Registration, TaskId, TaskRecord};
 use crate::settings::Variable;
 use crate::{Error, SettingError, Settings};
+
+/// While a shard is missing, each of its tasks would otherwise list the account's services.
+const MISSING_SHARD_PAUSE: Duration = Duration::from_secs(2);
 
 /// The stack's namespace and its shards. Every placement keeps the marker here.
 pub(crate) struct Catalog {
@@ -17,13 +24,28 @@ pub(crate) struct Catalog {
     id: String,
     shards: u16,
     namespace: OnceCell<Namespace>,
-    service_ids: OnceCell<BTreeMap<u16, String>>,
+    shard_ids: Mutex<ShardIds>,
+    pub encoder: Encoder,
+}
+
+#[derive(Default)]
+struct ShardIds {
+    by_name: BTreeMap<String, String>,
+    listing: Pages,
+    listed_at: Option<Instant>,
 }
 
 impl Catalog {
     pub fn new(settings: &Settings, cloud_map: CloudMap) -> Self {
         let (id, shards) = (settings.catalog.clone(), settings.shards);
-        Self { cloud_map, id, shards, namespace: OnceCell::new(), service_ids: OnceCell::new() }
+        Self {
+            cloud_map,
+            id,
+            shards,
+            namespace: OnceCell::new(),
+            shard_ids: Mutex::default(),
+            encoder: Encoder::default(),
+        }
     }
 
     pub async fn namespace(&self) -> Result<&Namespace, Error> {
@@ -37,20 +59,23 @@ impl Catalog {
         self.namespace.get_or_try_init(look_up).await
     }
 
-    /// Only writes need a shard's id: `DiscoverInstances` takes its name.
-    pub async fn service_id(&self, shard: u16) -> Result<&str, Error> {
-        let list = || async {
-            let services = self.cloud_map.services(&self.id).await?;
-            let id_of = |shard| {
-                let name = Site::Shard(shard).to_string();
-                Some((shard, services.iter().find(|it| it.name == name)?.arn.id().to_owned()))
-            };
-            let ids =
-                (0..self.shards).map(|shard| id_of(shard).ok_or_else(|| self.no_shard(shard)));
-            Ok::<_, Error>(ids.collect::<Result<_, _>>()?)
-        };
-        let ids = self.service_ids.get_or_try_init(list).await?;
-        Ok(ids.get(&shard).ok_or_else(|| self.no_shard(shard))?)
+    /// Only writes need a shard's id: `DiscoverInstances` takes its name. `stale` is an id that
+    /// Cloud Map has just refused.
+    pub async fn service_id(&self, shard: u16, stale: Option<&str>) -> Result<String, Error> {
+        let (name, mut ids) = (Site::Shard(shard).to_string(), self.shard_ids.lock().await);
+        if stale.is_some() && ids.by_name.get(&name).map(String::as_str) == stale {
+            ids.by_name.remove(&name);
+            ids.listed_at = None;
+        }
+        if !ids.by_name.contains_key(&name)
+            && ids.listed_at.is_none_or(|at| at.elapsed() > MISSING_SHARD_PAUSE)
+        {
+            let services = ids.listing.finish(&self.cloud_map, &self.id).await?;
+            ids.by_name =
+                services.into_iter().map(|it| (it.name, it.arn.id().to_owned())).collect();
+            ids.listed_at = Some(Instant::now());
+        }
+        Ok(ids.by_name.get(&name).ok_or_else(|| self.no_shard(shard))?.clone())
     }
 
     pub fn no_shard(&self, shard: u16) -> SettingError {
@@ -73,6 +98,7 @@ impl Placement for Catalog {
             http_name: http_name.clone(),
             owner: None,
             service: site.to_string(),
+            managed_by: None,
             site,
         });
         Ok(sources.collect())
@@ -82,11 +108,19 @@ impl Placement for Catalog {
         vec![shard_of(task, self.shards)]
     }
 
+    fn reaches(&self, site: &Site) -> bool {
+        matches!(site, Site::Shard(shard) if *shard < self.shards)
+    }
+
+    fn finds_by_id(&self) -> bool {
+        true
+    }
+
     fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
         let current = standing.instance.map(|instance| &instance.attributes);
         match goal {
             Goal::Record { record, .. } if *standing.site == shard_of(&record.id, self.shards) => {
-                match codec::encode(record, &Attributes::new(), &location(record)) {
+                match self.encoder.encode(record, &Attributes::new(), &location(record)) {
                     Ok(wanted) if current == Some(&wanted) => Step::Keep,
                     Ok(wanted) => Step::Register(wanted),
                     Err(too_large) => Step::Refuse(too_large),

@@ -4,107 +4,42 @@
 //! and creates the instance if ECS has just removed it. `docs/placements.md` has the risks.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
-use tokio::sync::{Mutex, OnceCell};
-use tokio::time::Instant;
+use tokio::sync::OnceCell;
 
+use super::service_list::ServiceList;
 use super::{Catalog, Goal, Listing, Placement, Scope, Site, Source, Standing, Step};
-use crate::aws::cloud_map::{CloudMap, Instance, Namespace};
+use crate::aws::cloud_map::{CloudMap, Instance};
 use crate::record::{Attributes, Health, Registration, TaskId, TaskRecord, codec};
-use crate::settings::Variable;
 use crate::store::INITIAL_HEALTH;
 use crate::{Error, Settings};
 
-/// `ListServices` is slow and has a low, undocumented rate limit.
-const SERVICE_LIST_LIFE: Duration = Duration::from_secs(30);
-
 pub(super) struct InPlace {
-    cloud_map: CloudMap,
     catalog: Arc<Catalog>,
     names: Vec<String>,
-    list_life: Duration,
     verified: OnceCell<()>,
-    services: Mutex<Option<(Instant, Arc<[Listed]>)>>,
-}
-
-struct Listed {
-    source: Source,
-    /// The ARN of the ECS service, if Service Connect made this one.
-    managed_by: Option<String>,
+    services: ServiceList,
 }
 
 impl InPlace {
     pub fn new(settings: &Settings, cloud_map: CloudMap, catalog: Arc<Catalog>) -> Self {
-        Self {
-            cloud_map,
-            catalog,
-            names: settings.namespaces.clone(),
-            list_life: if settings.cache.is_zero() { Duration::ZERO } else { SERVICE_LIST_LIFE },
-            verified: OnceCell::new(),
-            services: Mutex::new(None),
-        }
-    }
-
-    /// Asked for each listing: a namespace that is deleted and made again has another id.
-    async fn namespaces(&self) -> Result<Vec<Namespace>, Error> {
-        let mut all = self.cloud_map.namespaces().await?;
-        if let Some(name) = self.names.iter().find(|name| !all.iter().any(|it| it.name == **name)) {
-            let known: Vec<_> = all.iter().map(|it| it.name.as_str()).collect();
-            let fault =
-                format!("holds {name:?}, which is no namespace here: choose from {known:?}");
-            return Err(Variable::Namespaces.error(fault).into());
-        }
-        all.retain(|namespace| self.names.contains(&namespace.name));
-        Ok(all)
-    }
-
-    async fn services(&self, listing: Listing) -> Result<Arc<[Listed]>, Error> {
-        let mut cached = self.services.lock().await;
-        if let Some((at, services)) = &*cached
-            && listing == Listing::Recent
-            && at.elapsed() < self.list_life
-        {
-            return Ok(services.clone());
-        }
-        let at = Instant::now();
-        let (own, namespaces) = futures::try_join!(self.catalog.namespace(), self.namespaces())?;
-        let lists = try_join_all(namespaces.iter().map(|it| self.list(it, own.account()))).await?;
-        let services: Arc<[Listed]> = lists.into_iter().flatten().collect();
-        *cached = Some((at, services.clone()));
-        Ok(services)
-    }
-
-    async fn list(&self, namespace: &Namespace, own_account: &str) -> Result<Vec<Listed>, Error> {
-        let owner = (namespace.account() != own_account).then(|| namespace.account().to_owned());
-        let name = if owner.is_some() { &namespace.arn } else { &namespace.id };
-        let services = self.cloud_map.services(name).await?.into_iter().map(|service| Listed {
-            managed_by: service
-                .description
-                .and_then(|text| text.strip_prefix("Managed by ").map(str::to_owned))
-                .filter(|arn| arn.starts_with("arn:") && arn.matches('/').count() == 2),
-            source: Source {
-                site: Site::Ecs(service.arn),
-                http_name: namespace.http_name.clone(),
-                owner: owner.clone(),
-                service: service.name,
-            },
-        });
-        Ok(services.collect())
+        let services = ServiceList::new(settings, cloud_map);
+        Self { catalog, names: settings.namespaces.clone(), verified: OnceCell::new(), services }
     }
 }
 
 #[async_trait]
 impl Placement for InPlace {
     async fn verify(&self) -> Result<(), Error> {
-        let named = self.verified.get_or_try_init(|| async { self.namespaces().await.map(drop) });
+        let named =
+            self.verified.get_or_try_init(|| async { self.services.namespaces().await.map(drop) });
         futures::try_join!(self.catalog.verify(), named).map(drop)
     }
 
     async fn sources(&self, scope: Scope<'_>, listing: Listing) -> Result<Vec<Source>, Error> {
-        let services = self.services(listing).await?;
+        let account = self.catalog.namespace().await?.account();
+        let services = self.services.get(listing, account).await?;
         let mut sources = self.catalog.sources(scope, listing).await?;
         let mut only_of = None;
         match scope {
@@ -116,14 +51,22 @@ impl Placement for InPlace {
             }
         }
         let may_hold =
-            |it: &&Listed| only_of.is_none() || it.managed_by.is_none() || it.managed_by == only_of;
-        sources.extend(services.iter().filter(may_hold).map(|it| it.source.clone()));
+            |it: &&Source| only_of.is_none() || it.managed_by.is_none() || it.managed_by == only_of;
+        sources.extend(services.iter().filter(may_hold).cloned());
         Ok(sources)
     }
 
     fn homes(&self, _: &TaskId, registrations: &[Registration]) -> Vec<Site> {
         let named = registrations.iter().filter(|it| self.names.contains(&it.namespace));
         named.map(|registration| Site::Ecs(registration.arn.clone())).collect()
+    }
+
+    fn reaches(&self, site: &Site) -> bool {
+        matches!(site, Site::Ecs(_)) || self.catalog.reaches(site)
+    }
+
+    fn finds_by_id(&self) -> bool {
+        false
     }
 
     fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
@@ -139,7 +82,11 @@ impl Placement for InPlace {
         let from_ecs = codec::strip(&instance.attributes);
         match goal {
             Goal::Record { record, in_service } => {
-                match codec::encode(record, &from_ecs, &stands_for(record, standing.site)) {
+                match self.catalog.encoder.encode(
+                    record,
+                    &from_ecs,
+                    &stands_for(record, standing.site),
+                ) {
                     Ok(wanted) => rewrite(instance, wanted, in_service && standing.follows_write),
                     Err(too_large) => Step::Refuse(too_large),
                 }

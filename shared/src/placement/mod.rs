@@ -3,6 +3,7 @@
 
 mod catalog;
 mod in_place;
+mod service_list;
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::aws::cloud_map::{CloudMap, Instance};
 use crate::record::codec::TooLarge;
 use crate::record::{Attributes, ClusterArn, Registration, ServiceArn, TaskId, TaskRecord};
 use crate::settings::PlacementKind;
-use crate::{Error, Settings};
+use crate::{Entry, Error, Settings};
 
 /// A Cloud Map service that may hold a task's record.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,6 +77,13 @@ pub struct Standing<'a> {
     pub follows_write: bool,
 }
 
+impl<'a> Standing<'a> {
+    /// From what `site` holds about the task.
+    pub fn new(site: &'a Site, entry: Option<&'a Entry>, follows_write: bool) -> Self {
+        Self { site, instance: entry.map(|entry| &entry.instance), follows_write }
+    }
+}
+
 /// What to do about one instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -93,6 +101,28 @@ pub enum Step {
     Refuse(TooLarge),
 }
 
+impl Step {
+    /// Whether it writes or removes.
+    pub fn is_change(&self) -> bool {
+        matches!(self, Self::Register(_) | Self::Deregister)
+    }
+
+    /// For a write, what recognises it once it has taken effect.
+    pub fn digest(&self) -> Option<u32> {
+        if let Self::Register(attributes) = self { Some(digest(attributes)) } else { None }
+    }
+}
+
+/// Attributes named `AWS_` are left out: Cloud Map gives them meaning, and the initial health is
+/// settled only at the moment of writing.
+pub(crate) fn digest(attributes: &Attributes) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    for (key, value) in attributes.iter().filter(|(key, _)| !key.starts_with("AWS_")) {
+        [key.as_str(), "\n", value, "\n"].iter().for_each(|part| hasher.update(part.as_bytes()));
+    }
+    hasher.finalize()
+}
+
 /// One `DiscoverInstances` call.
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
@@ -101,6 +131,8 @@ pub(crate) struct Source {
     /// The namespace's owner, when that is another account.
     pub owner: Option<String>,
     pub service: String,
+    /// The ARN of the ECS service, if Service Connect made this one.
+    pub managed_by: Option<String>,
 }
 
 /// Whether a list of services that was read a moment ago will do.
@@ -120,6 +152,12 @@ pub(crate) trait Placement: Send + Sync {
 
     /// Where the record of a task belongs, given where ECS publishes it.
     fn homes(&self, task: &TaskId, registrations: &[Registration]) -> Vec<Site>;
+
+    /// Whether it may read and write `site`.
+    fn reaches(&self, site: &Site) -> bool;
+
+    /// Whether `homes` needs no registrations.
+    fn finds_by_id(&self) -> bool;
 
     /// How to bring one instance to `goal`.
     fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step;

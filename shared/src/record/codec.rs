@@ -2,18 +2,20 @@
 //!
 //! Every stored record must open in every later release: add fields, and change none.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::attributes::{MAX_CUSTOM, fit, is_valid_key, is_valid_value};
-use super::packing::{get_json, json, pack, put_json, put_split};
+use super::attributes::{MAX_CUSTOM, MAX_TOTAL, fit, is_valid_key, is_valid_value};
+use super::packing::{LabelPacker, get_json, put_json, put_split};
 use super::{
     Attributes, ClusterArn, Container, Health, Labels, LeftOut, NetworkMode, PortMapping,
     Registration, TaskId, TaskRecord, label_attributes,
 };
+use crate::{Problem, Reason};
 
 /// The attribute that holds the format's version. An instance without it has no record.
 pub const FORMAT: &str = "CLOUDMAP_SD_FORMAT";
@@ -23,6 +25,10 @@ pub const MAJOR_VERSION: u32 = 1;
 pub const CLUSTER_NAME: &str = "ECS_CLUSTER_NAME";
 /// The plain attribute that holds the ECS service's name.
 pub const SERVICE_NAME: &str = "ECS_SERVICE_NAME";
+
+/// The release of the code that composes records. Raise it when a record gains a field, or the
+/// allow-list a built-in label: a sweep then composes every older record again.
+const COMPOSER: u32 = 1;
 
 const TASK: &str = "CLOUDMAP_SD_TASK";
 const PACKED_LABELS: &str = "CLOUDMAP_SD_LABELS_";
@@ -46,6 +52,13 @@ pub enum DecodeError {
      5,000 characters): label fewer containers, or map fewer ports"
 )]
 pub struct TooLarge;
+
+impl TooLarge {
+    /// As a problem of the task.
+    pub fn problem(self) -> Problem {
+        Problem::new(Reason::LabelsTooLarge, format!("The task has no record: {self}."))
+    }
+}
 
 /// Everything but the labels.
 #[derive(Serialize, Deserialize)]
@@ -83,6 +96,8 @@ struct Body {
     /// The plain attributes that we added, so that a rewrite can tell them from ECS's.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     added: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    composer: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,69 +118,133 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Adds `record` to `base`, the attributes that are not ours to change, and `extra` plain
-/// attributes where `base` lacks them.
-///
-/// What does not fit goes in this order, and the record says so: readability (labels are packed),
-/// `cloudmap.<key>` attributes, tags, and then whole containers' labels, the largest first.
+/// [`Encoder::encode`], for one record.
 pub fn encode(
     record: &TaskRecord,
     base: &Attributes,
     extra: &Attributes,
 ) -> Result<Attributes, TooLarge> {
-    let mut record = record.clone();
-    loop {
-        let fitting = |record: &TaskRecord| fit_attributes(record, base, extra);
-        if let Some(attributes) = fitting(&record) {
-            return Ok(attributes);
-        }
-        if !record.tags.is_empty() {
-            let mut untagged = TaskRecord { tags: Labels::new(), ..record.clone() };
-            untagged.left_out.tags = true;
-            if let Some(attributes) = fitting(&untagged) {
-                return Ok(attributes);
-            }
-        }
-        let labelled = record.containers.iter_mut().filter(|it| !it.labels.is_empty());
-        let largest = labelled.max_by_key(|it| pack(&json(&it.labels)).len()).ok_or(TooLarge)?;
-        largest.labels.clear();
-        record.left_out.labels.insert(largest.name.clone());
-    }
+    Encoder::default().encode(record, base, extra)
 }
 
-/// The most readable layout of the whole record that fits, with all the attributes that do.
-fn fit_attributes(
-    record: &TaskRecord,
-    base: &Attributes,
-    extra: &Attributes,
-) -> Option<Attributes> {
-    let mut wanted = label_attributes(record).document;
-    let asked = wanted.len();
-    wanted.retain(|key, _| !base.contains_key(key));
+/// Encodes many records, and compresses the labels of each revision only once.
+#[derive(Default)]
+pub struct Encoder {
+    packer: LabelPacker,
+}
 
-    let mut largest_first: Vec<usize> = (0..record.containers.len()).collect();
-    largest_first.sort_by_key(|&index| std::cmp::Reverse(record.containers[index].labels.len()));
+/// One way to write a record.
+struct Form<'a> {
+    /// The `cloudmap.<key>` attributes that it keeps.
+    attributes: &'a Attributes,
+    /// The indexes of the containers whose labels it packs.
+    packed: &'a [usize],
+    composer: u32,
+}
 
-    let attempt = |wanted: &Attributes, packed: &[usize]| {
-        let mut plain = identity(record);
-        plain.extend(extra.clone());
-        plain.extend(wanted.clone());
-        plain.retain(|key, value| !base.contains_key(key) && is_valid_value(value));
-        let attributes = lay_out(record, base, plain, wanted.len() < asked, packed);
-        fit(&attributes).then_some(attributes)
-    };
-    let readable = (0..=largest_first.len()).find_map(|n| attempt(&wanted, &largest_first[..n]));
-    if readable.is_some() {
-        return readable;
+impl Encoder {
+    /// Adds `record` to `base`, the attributes that are not ours to change, and `extra` plain
+    /// attributes where `base` lacks them.
+    ///
+    /// What does not fit goes in this order: readability (labels are packed), the composer's
+    /// release, `cloudmap.<key>` attributes, tags, and then whole containers' labels, the largest
+    /// first. The record says which of the last three it lost.
+    pub fn encode(
+        &self,
+        record: &TaskRecord,
+        base: &Attributes,
+        extra: &Attributes,
+    ) -> Result<Attributes, TooLarge> {
+        let mut record = record.clone();
+        loop {
+            if self.least_size(&record) <= MAX_TOTAL {
+                if let Some(attributes) = self.first_fit(&record, base, extra) {
+                    return Ok(attributes);
+                }
+                if !record.tags.is_empty() {
+                    let mut untagged = TaskRecord { tags: Labels::new(), ..record.clone() };
+                    untagged.left_out.tags = true;
+                    if let Some(attributes) = self.first_fit(&untagged, base, extra) {
+                        return Ok(attributes);
+                    }
+                }
+            }
+            let labelled = record.containers.iter_mut().filter(|it| !it.labels.is_empty());
+            let largest =
+                labelled.max_by_key(|it| self.packer.pack(&it.labels).len()).ok_or(TooLarge)?;
+            largest.labels.clear();
+            record.left_out.labels.insert(largest.name.clone());
+        }
     }
-    // Spares a pass for each attribute when none of them is the cause.
-    attempt(&Attributes::new(), &largest_first)?;
-    while wanted.len() > MAX_CUSTOM {
-        wanted.pop_last();
+
+    /// The labels take at least this many characters, in any form.
+    fn least_size(&self, record: &TaskRecord) -> usize {
+        let sizes = record.containers.iter().map(|Container { labels, .. }| {
+            let plain = labels.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
+            // Short labels are not worth compressing just to learn their size.
+            if plain < MAX_TOTAL / 10 { 0 } else { plain.min(self.packer.pack(labels).len()) }
+        });
+        sizes.sum()
     }
-    std::iter::from_fn(|| wanted.pop_last().map(|_| attempt(&wanted, &largest_first)))
-        .flatten()
-        .next()
+
+    /// The most readable form of the whole record that fits, with all the attributes that do.
+    fn first_fit(
+        &self,
+        record: &TaskRecord,
+        base: &Attributes,
+        extra: &Attributes,
+    ) -> Option<Attributes> {
+        let mut wanted = label_attributes(record).document;
+        let asked = wanted.len();
+        wanted.retain(|key, _| !base.contains_key(key));
+
+        let mut largest_first: Vec<usize> = (0..record.containers.len()).collect();
+        largest_first.sort_by_key(|&index| Reverse(record.containers[index].labels.len()));
+
+        let attempt = |Form { attributes, packed, composer }: Form| {
+            let mut plain = identity(record);
+            plain.extend(extra.clone());
+            plain.extend(attributes.clone());
+            plain.retain(|key, value| !base.contains_key(key) && is_valid_value(value));
+            let mut body = Body { composer, ..Body::of(record, plain.keys().cloned().collect()) };
+            body.left_out.attributes |= attributes.len() < asked;
+
+            let mut all = base.clone();
+            all.extend(plain);
+            all.insert(FORMAT.to_owned(), MAJOR_VERSION.to_string());
+            put_json(&mut all, TASK, &body);
+            self.put_labels(&mut all, record, packed);
+            fit(&all).then_some(all)
+        };
+        let whole = (0..=largest_first.len()).find_map(|count| {
+            let packed = &largest_first[..count];
+            attempt(Form { attributes: &wanted, packed, composer: COMPOSER })
+        });
+        whole.or_else(|| {
+            let keeping = |count| {
+                let attributes = &wanted.clone().into_iter().take(count).collect();
+                attempt(Form { attributes, packed: &largest_first, composer: 0 })
+            };
+            // Spares a pass for each attribute when none of them is the cause.
+            keeping(0)?;
+            (0..=wanted.len().min(MAX_CUSTOM)).rev().find_map(keeping)
+        })
+    }
+
+    fn put_labels(&self, attributes: &mut Attributes, record: &TaskRecord, packed: &[usize]) {
+        for (index, container) in record.containers.iter().enumerate() {
+            let labels = || {
+                let prefix = plain_prefix(&container.name);
+                container.labels.iter().map(move |(key, value)| (format!("{prefix}{key}"), value))
+            };
+            let readable = || labels().all(|(key, it)| is_valid_key(&key) && is_valid_value(it));
+            if container.labels.is_empty() || (!packed.contains(&index) && readable()) {
+                attributes.extend(labels().map(|(key, value)| (key, value.clone())));
+            } else {
+                put_split(attributes, &packed_key(index), &self.packer.pack(&container.labels));
+            }
+        }
+    }
 }
 
 /// Identity under ECS's own names, for anybody's `DiscoverInstances` query.
@@ -179,35 +258,6 @@ fn identity(record: &TaskRecord) -> Attributes {
     .into_iter()
     .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())))
     .collect()
-}
-
-fn lay_out(
-    record: &TaskRecord,
-    base: &Attributes,
-    plain: Attributes,
-    attributes_left_out: bool,
-    packed: &[usize],
-) -> Attributes {
-    let mut body = Body::of(record, plain.keys().cloned().collect());
-    body.left_out.attributes |= attributes_left_out;
-
-    let mut attributes = base.clone();
-    attributes.extend(plain);
-    attributes.insert(FORMAT.to_owned(), MAJOR_VERSION.to_string());
-    put_json(&mut attributes, TASK, &body);
-    for (index, container) in record.containers.iter().enumerate() {
-        let labels = || {
-            let prefix = plain_prefix(&container.name);
-            container.labels.iter().map(move |(key, value)| (format!("{prefix}{key}"), value))
-        };
-        let readable = labels().all(|(key, value)| is_valid_key(&key) && is_valid_value(value));
-        if container.labels.is_empty() || (readable && !packed.contains(&index)) {
-            attributes.extend(labels().map(|(key, value)| (key, value.clone())));
-        } else {
-            put_split(&mut attributes, &packed_key(index), &pack(&json(&container.labels)));
-        }
-    }
-    attributes
 }
 
 fn plain_prefix(container: &str) -> String {
@@ -225,6 +275,11 @@ pub fn decode(id: &str, attributes: &Attributes) -> Option<Result<TaskRecord, De
         let id = id.parse().map_err(|_| DecodeError::Corrupt("InstanceId".to_owned()))?;
         get_json::<Body>(attributes, TASK)?.into_record(id, attributes)
     })
+}
+
+/// Whether this release composed the record in `attributes`, which then lacks no newer field.
+pub fn is_current(attributes: &Attributes) -> bool {
+    get_json::<Body>(attributes, TASK).is_ok_and(|body| body.composer == COMPOSER)
 }
 
 pub(crate) fn check_format(attributes: &Attributes) -> Result<(), DecodeError> {
@@ -278,6 +333,7 @@ impl Body {
             allow_list: record.allow_list,
             left_out: record.left_out.clone(),
             added,
+            composer: COMPOSER,
         }
     }
 
@@ -334,5 +390,53 @@ impl ContainerBody {
         } else {
             Err(DecodeError::Corrupt(prefix + "*"))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Text that compresses badly.
+    fn noise(seed: u32, length: u32) -> String {
+        let letter = |n: u32| crc32fast::hash(format!("{seed} {n}").as_bytes()) % 26;
+        (0..length).map(|n| char::from(b'a' + letter(n) as u8)).collect()
+    }
+
+    fn task(id: u32, labels: impl IntoIterator<Item = String>) -> TaskRecord {
+        let containers = labels.into_iter().zip(0..).map(|(value, n)| Container {
+            name: format!("c{n}"),
+            labels: [("traefik.note".to_owned(), value)].into(),
+            ..Container::default()
+        });
+        let id = format!("task-{id}").parse().unwrap();
+        TaskRecord { containers: containers.collect(), ..TaskRecord::example("api", id) }
+    }
+
+    #[test]
+    fn labels_that_are_too_large_are_compressed_once_for_a_revision() {
+        // Each is too large alone, or only beside the others.
+        for length in [10_000, 2000] {
+            let (encoder, none) = (Encoder::default(), Attributes::new());
+            let labels: Vec<_> = (0..10).map(|seed| noise(seed, length)).collect();
+            for id in 0..20 {
+                let attributes = encoder.encode(&task(id, labels.clone()), &none, &none).unwrap();
+                assert!(decode("a", &attributes).unwrap().unwrap().left_out.labels.len() >= 7);
+            }
+            assert_eq!(encoder.packer.compressions(), 10);
+        }
+    }
+
+    #[test]
+    fn the_composers_release_goes_before_any_label() {
+        let record = task(0, [noise(0, 1500)]);
+        let outcomes: BTreeSet<_> = (2500..3800)
+            .map(|taken| {
+                let base = [("AWS_TAKEN".to_owned(), "x".repeat(taken))].into();
+                let attributes = encode(&record, &base, &Attributes::new()).unwrap();
+                (decode("task-0", &attributes) == Some(Ok(record.clone())), is_current(&attributes))
+            })
+            .collect();
+        assert_eq!(outcomes, [(true, true), (true, false), (false, true)].into());
     }
 }

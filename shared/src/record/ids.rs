@@ -139,12 +139,6 @@ impl ClusterArn {
     pub fn service_arn(&self, service: &str) -> String {
         format!("{}service/{}/{service}", self.arn_prefix(), self.name())
     }
-
-    /// `<cluster>/<name>` for a task group, without its `service:` or `family:`.
-    pub fn owner_name(&self, group: &str) -> String {
-        let name = group.strip_prefix("service:").or_else(|| group.strip_prefix("family:"));
-        format!("{}/{}", self.name(), name.unwrap_or(group))
-    }
 }
 
 impl ServiceArn {

@@ -3,6 +3,7 @@
 mod attributes;
 pub mod codec;
 mod ids;
+mod owner;
 pub(crate) mod packing;
 mod ports;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use attributes::fit as attributes_fit;
 pub use attributes::{Attributes, label_attributes};
 pub use ids::{ClusterArn, InvalidId, ServiceArn, TaskId};
+pub use owner::Owner;
 pub use ports::{Port, PortError, PortMapping, Protocol, ResolvedPort};
 
 /// Docker labels or task tags, exactly as written.
@@ -43,7 +45,8 @@ pub struct TaskRecord {
     pub started_by: Option<String>,
     /// When ECS created the task.
     pub created_at: Timestamp,
-    /// When ECS created the task's deployment, if it has one.
+    /// When ECS created the task's deployment, or the task's own creation time if ECS knows no
+    /// such deployment. A service's task lacks it only while its deployment cannot be read.
     pub deployed_at: Option<Timestamp>,
     /// When the task's service was created, if it has one.
     pub service_created_at: Option<Timestamp>,
@@ -152,7 +155,17 @@ pub enum Health {
 impl TaskRecord {
     /// The ECS service that runs the task.
     pub fn service(&self) -> Option<&str> {
-        self.group.strip_prefix("service:")
+        Owner::service_in(&self.group)
+    }
+
+    /// Whether the task's deployment could not be read, so that `registrations` may lack some.
+    pub fn awaits_deployment(&self) -> bool {
+        self.service().is_some() && self.deployed_at.is_none()
+    }
+
+    /// Its service, family or group.
+    pub fn owner(&self) -> Owner {
+        Owner::new(&self.cluster, &self.group)
     }
 
     /// What people call the task's owner: `<cluster>/<service>`, or its family or group.

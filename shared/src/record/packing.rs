@@ -1,13 +1,18 @@
 //! JSON in attribute values, which hold 1,024 ASCII characters each.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Write};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
 use flate2::Compression;
+use lru::LruCache;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Labels;
 use super::attributes::{Attributes, MAX_VALUE, is_valid_value};
 use super::codec::DecodeError;
 
@@ -16,7 +21,35 @@ const PACKED: &str = "z:";
 /// A task definition is 64 KiB at most, and JSON escapes can grow it sixfold.
 const MAX_UNPACKED: u64 = 512 * 1024;
 
-pub(super) fn json(value: &impl Serialize) -> String {
+/// At 64 KiB a task definition this is 16 MiB at worst, and far less as a rule.
+const PACKED_LABELS_KEPT: NonZeroUsize = NonZeroUsize::new(256).expect("not zero");
+
+/// Packs a container's labels, and keeps the result: every task of a revision has the same ones.
+pub(super) struct LabelPacker {
+    /// Random, so that nobody can aim for a collision.
+    key: RandomState,
+    packed: Mutex<LruCache<u64, Arc<str>>>,
+}
+
+impl Default for LabelPacker {
+    fn default() -> Self {
+        Self { key: RandomState::new(), packed: Mutex::new(LruCache::new(PACKED_LABELS_KEPT)) }
+    }
+}
+
+impl LabelPacker {
+    pub fn pack(&self, labels: &Labels) -> Arc<str> {
+        let mut packed = self.packed.lock().unwrap_or_else(PoisonError::into_inner);
+        packed.get_or_insert(self.key.hash_one(labels), || pack(&json(labels)).into()).clone()
+    }
+
+    #[cfg(test)]
+    pub fn compressions(&self) -> usize {
+        self.packed.lock().unwrap().len()
+    }
+}
+
+fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("our types have string keys and no failing field")
 }
 
@@ -50,7 +83,7 @@ pub(super) fn put_split(attributes: &mut Attributes, key: &str, text: &str) {
     }
 }
 
-pub(super) fn pack(text: &str) -> String {
+fn pack(text: &str) -> String {
     let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), Compression::best());
     let bytes = encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish());
     format!("{PACKED}{}", BASE64.encode(bytes.expect("writing to a Vec cannot fail")))

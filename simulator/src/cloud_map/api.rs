@@ -9,6 +9,7 @@ use crate::world::World;
 
 impl World {
     pub fn cloud_map_call(&mut self, caller: &str, operation: &str, input: &Value) -> Reply {
+        self.take_cloud_map_token(caller, operation)?;
         let (token, size) = (text(input, "NextToken"), self.conditions.page_size);
         match operation {
             "GetNamespace" => {
@@ -148,7 +149,9 @@ impl World {
             let (health, attributes) = (instance.health, &instance.json);
             format!(r#"{{"InstanceId":"{id}",{names},"HealthStatus":"{health}","Attributes":{attributes}}}"#)
         });
-        Ok(format!(r#"{{"Instances":[{}]}}"#, Vec::from_iter(found).join(",")))
+        let found = Vec::from_iter(found);
+        self.cloud_map.discovered += found.len();
+        Ok(format!(r#"{{"Instances":[{}]}}"#, found.join(",")))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod limits;
+mod rates;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -60,6 +61,11 @@ pub(crate) struct State {
     changes: Vec<InstanceChange>,
     /// Counts the changes that have taken effect.
     revision: u64,
+    has_rate_limits: bool,
+    /// The calls that a rate limit refused, by caller.
+    throttled: BTreeMap<String, u64>,
+    /// How many instances `DiscoverInstances` has returned.
+    discovered: usize,
 }
 
 struct Namespace {
@@ -148,6 +154,22 @@ impl Simulator {
         let mut world = self.world();
         let service = world.cloud_map.services.remove(&id).expect("it was just found");
         assert_eq!(service.size, 0, "Cloud Map deletes no service that has instances");
+    }
+
+    /// Deletes a Cloud Map service with its instances, and creates it again under a new id.
+    pub fn recreate_cloud_map_service(&self, namespace: &str, name: &str) {
+        let id = self.cloud_map_service(namespace, name);
+        self.change(|world| {
+            world.resize(&id, -world.cloud_map.services[&id].size.cast_signed());
+            world.cloud_map.services.remove(&id);
+            world.cloud_map.revision += 1;
+            world.service_named(namespace, name, None, false);
+        });
+    }
+
+    /// How many instances `DiscoverInstances` has returned so far.
+    pub fn instances_discovered(&self) -> usize {
+        self.world().cloud_map.discovered
     }
 
     /// Every instance in a namespace, by service name and id.
@@ -304,7 +326,8 @@ impl World {
         self.resize(&key.0, reserved);
         self.after(duration, move |world| {
             world.cloud_map.pending.remove(&key);
-            let existed = isize::from(world.cloud_map.services[&key.0].instance(&key.1).is_some());
+            let Some(service) = world.cloud_map.services.get(&key.0) else { return };
+            let existed = isize::from(service.instance(&key.1).is_some());
             let exists = if fails { existed } else { isize::from(attributes.is_some()) };
             world.resize(&key.0, exists - existed - reserved);
             if !fails {

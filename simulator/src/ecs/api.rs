@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::describe::Form;
 use super::{Task, arn};
+use crate::bucket::Limit;
 use crate::cloud_map::last_segment;
 use crate::wire::{Refusal, Reply, page, refuse, reply, text, texts, unknown};
 use crate::world::World;
@@ -13,11 +14,6 @@ use crate::world::World;
 /// ECS describes a stopped task for about this long.
 const RETENTION: Duration = Duration::from_secs(3600);
 const REFILL_PER_SECOND: f64 = 20.0;
-
-pub(super) struct Bucket {
-    tokens: f64,
-    at: Duration,
-}
 
 impl World {
     pub fn ecs_call(&mut self, operation: &str, input: &Value) -> Reply {
@@ -61,22 +57,17 @@ impl World {
     }
 
     fn take_token(&mut self, operation: &str) -> Result<(), Refusal> {
-        let (name, size) = match operation {
+        let (name, burst) = match operation {
             _ if !self.conditions.ecs_buckets => return Ok(()),
             "DescribeTaskDefinition" => ("task definition read", 50.0),
             "DescribeServices" => ("service read", 100.0),
             "ListClusters" => ("cluster read", 50.0),
             _ => ("cluster resource read", 100.0),
         };
-        let bucket = self.ecs.buckets.entry(name).or_insert(Bucket { tokens: size, at: self.now });
-        bucket.tokens =
-            (bucket.tokens + (self.now - bucket.at).as_secs_f64() * REFILL_PER_SECOND).min(size);
-        bucket.at = self.now;
-        if bucket.tokens < 1.0 {
+        if !self.buckets.take(Limit { name, burst, per_second: REFILL_PER_SECOND }, self.now) {
             self.calls.throttled += 1;
             return refuse("ThrottlingException", "Rate exceeded");
         }
-        bucket.tokens -= 1.0;
         Ok(())
     }
 

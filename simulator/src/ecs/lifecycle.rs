@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    Binding, Deployment, Launch, Status, Task, TaskFacts, TaskSpec, containers, network_mode,
+    Binding, Deployment, Launch, Status, Task, TaskFacts, TaskSpec, arn, containers, network_mode,
 };
 use crate::history::History;
 use crate::wire::{items, text};
@@ -24,13 +24,30 @@ impl Simulator {
             let deployments = &world.ecs.services[&(cluster.to_owned(), service.to_owned())];
             let deployment = deployments.last().expect("a service has a deployment").clone();
             let definition = deployment.spec.definition.clone();
-            world.create_task(cluster, &definition, Some(deployment), spec)
+            world.create_task(
+                cluster,
+                world.ecs.definitions[&definition].clone(),
+                Some(deployment),
+                spec,
+            )
         })
     }
 
     /// Starts a task that has no service, and returns its id.
     pub fn run_task(&self, cluster: &str, definition: &str, spec: TaskSpec) -> String {
-        self.change(|world| world.create_task(cluster, definition, None, spec))
+        self.change(|world| {
+            world.create_task(cluster, world.ecs.definitions[definition].clone(), None, spec)
+        })
+    }
+
+    /// Starts the task of a Managed Daemon, whose definition `DescribeTaskDefinition` refuses.
+    pub fn run_daemon(&self, cluster: &str, name: &str) -> String {
+        let definition = json!({
+            "family": name, "networkMode": "host", "containerDefinitions": [{ "name": "agent" }],
+            "taskDefinitionArn": arn(&format!("daemon-task-definition/{name}:1")),
+        });
+        let spec = TaskSpec { launch: Launch::Managed, ..TaskSpec::default() };
+        self.change(|world| world.create_task(cluster, definition.into(), None, spec))
     }
 
     /// Decides to stop a task.
@@ -62,11 +79,11 @@ impl World {
     fn create_task(
         &mut self,
         cluster: &str,
-        definition: &str,
+        definition: Arc<Value>,
         deployment: Option<Arc<Deployment>>,
         spec: TaskSpec,
     ) -> String {
-        let definition = self.ecs.definitions[definition].clone();
+        let is_daemon = text(&definition, "taskDefinitionArn").contains(":daemon-");
         let id = self.random_id(b"0123456789abcdef", 32);
         let own_interface = network_mode(&definition) == "awsvpc";
         let on_host = !own_interface || spec.launch != Launch::ByNetworkMode;
@@ -90,6 +107,7 @@ impl World {
             cluster: cluster.to_owned(),
             group: match &deployment {
                 Some(deployment) => format!("service:{}", deployment.spec.name),
+                None if is_daemon => format!("daemon:{}", text(&definition, "family")),
                 None => format!("family:{}", text(&definition, "family")),
             },
             deployment,

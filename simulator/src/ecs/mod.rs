@@ -30,7 +30,6 @@ pub(crate) struct State {
     services: BTreeMap<(String, String), Vec<Arc<Deployment>>>,
     hosts: Vec<hosts::Host>,
     tasks: BTreeMap<String, Task>,
-    buckets: BTreeMap<&'static str, api::Bucket>,
     last_host_port: u16,
 }
 

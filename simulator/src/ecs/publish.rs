@@ -4,12 +4,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Task, arn, containers, network_mode};
-use crate::cloud_map::ECS;
+use crate::cloud_map::{ECS, last_segment};
 use crate::wire::{items, text};
 use crate::world::World;
 use crate::{Attributes, REGION, Simulator};
 
 pub(super) const ZONE: &str = "us-east-1a";
+const THROTTLED_RETRY: Duration = Duration::from_secs(1);
 
 impl Simulator {
     /// Has ECS register a task's instances again, with its own attributes only.
@@ -24,6 +25,16 @@ impl Simulator {
 }
 
 impl World {
+    /// Whether an ECS service of this name publishes in the Cloud Map service `id`.
+    pub fn publishes(&self, service: &str, id: &str) -> bool {
+        let named = self.ecs.services.iter().filter(|((_, name), _)| name == service);
+        named.flat_map(|(_, deployments)| deployments).any(|deployment| {
+            let mut arns =
+                deployment.connect_arns.iter().map(|it| &it.1).chain(&deployment.registry_arn);
+            arns.any(|arn| last_segment(arn) == last_segment(id))
+        })
+    }
+
     pub(super) fn register_classic(&mut self, id: &str) {
         let task = &self.ecs.tasks[id];
         let Some(deployment) = &task.deployment else { return };
@@ -105,7 +116,14 @@ impl World {
     }
 
     fn register_instance(&mut self, id: &str, service: String, attributes: Attributes) {
-        if self.start_operation(ECS, &service, id, Some(attributes.clone())).is_ok() {
+        if self.take_cloud_map_token(ECS, "RegisterInstance").is_err() {
+            let id = id.to_owned();
+            self.after(THROTTLED_RETRY, move |world| {
+                if world.ecs.tasks[&id].status.latest().desired == "RUNNING" {
+                    world.register_instance(&id, service, attributes);
+                }
+            });
+        } else if self.start_operation(ECS, &service, id, Some(attributes.clone())).is_ok() {
             self.ecs
                 .tasks
                 .get_mut(id)
@@ -146,6 +164,8 @@ impl World {
     fn deregister_from(&mut self, service: String, id: String) {
         if self.pending_caller(&service, &id) == Some(ECS) {
             self.after(Duration::from_millis(10), move |world| world.deregister_from(service, id));
+        } else if self.take_cloud_map_token(ECS, "DeregisterInstance").is_err() {
+            self.after(THROTTLED_RETRY, move |world| world.deregister_from(service, id));
         } else {
             let _ = self.start_operation(ECS, &service, &id, None);
         }

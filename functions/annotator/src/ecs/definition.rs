@@ -6,7 +6,8 @@ use aws_sdk_ecs::types::{self as sdk, TransportProtocol};
 use shared::aws::AwsError;
 use shared::record::{Labels, NetworkMode, Port, PortMapping, Protocol};
 
-use super::Ecs;
+use super::client::Client;
+use crate::cache::Cache;
 
 /// One revision of a task definition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,19 +32,27 @@ pub struct ContainerDefinition {
     pub labels: Labels,
 }
 
-impl Ecs {
-    /// A task definition, by its full ARN.
-    pub async fn definition(&self, arn: &str) -> Result<Arc<Definition>, AwsError> {
+/// By ARN. A revision never changes.
+#[derive(Default)]
+pub(super) struct Definitions(Cache<String, Arc<Definition>>);
+
+impl Definitions {
+    pub async fn get(&self, client: &Client, arn: &str) -> Result<Arc<Definition>, AwsError> {
         const ACTION: &str = "ecs:DescribeTaskDefinition";
-        if let Some(definition) = self.definitions.get(arn) {
+        if let Some(definition) = self.0.get(arn) {
             return Ok(definition);
         }
-        self.definition_calls.turn().await;
-        let sent = self.client.describe_task_definition().task_definition(arn).send().await;
-        let described = sent.map_err(AwsError::from_sdk(ACTION))?.task_definition;
-        let described = described.ok_or_else(|| AwsError::other(ACTION, "the reply is empty"))?;
-        let definition = Arc::new(from_sdk(described));
-        self.definitions.put(arn.to_owned(), definition.clone());
+        // A Managed Daemon's definition has no labels, and this call refuses its ARN.
+        if arn.contains(":daemon-task-definition/") {
+            return Ok(Arc::default());
+        }
+        let call = client.call(ACTION, arn, async {
+            let sent = client.ecs.describe_task_definition().task_definition(arn).send().await;
+            let described = sent.map_err(AwsError::from_sdk(ACTION))?.task_definition;
+            described.ok_or_else(|| AwsError::other(ACTION, "the reply is empty"))
+        });
+        let definition = Arc::new(from_sdk(call.await?));
+        self.0.put(arn.to_owned(), definition.clone());
         Ok(definition)
     }
 }

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use shared::aws::{AwsError, optional};
 use shared::record::{ClusterArn, Registration, ServiceArn};
 
+use super::client::{Client, NO_CLUSTER};
 use super::definition::port;
-use super::task::timestamp;
-use super::{Ecs, NO_CLUSTER, Task};
-use crate::look::YOUTH;
+use super::task::{Task, YOUTH, timestamp};
+use crate::cache::Cache;
 
 /// The most that `DescribeServices` takes.
 pub(crate) const SERVICES_PER_CALL: usize = 10;
@@ -26,59 +26,83 @@ pub struct Deployment {
     pub registrations: Vec<Registration>,
 }
 
-impl Ecs {
-    /// The task's own deployment, if [`Self::load_deployments`] has found it.
-    pub fn deployment(&self, task: &Task) -> Option<Arc<Deployment>> {
-        self.deployments.get(&key(&task.cluster, task.service()?, task.started_by.as_ref()?))
+impl Deployment {
+    /// Stands in when ECS has answered, and knows no deployment of the task.
+    pub fn unknown(task: &Task) -> Self {
+        Self { created_at: task.service().map(|_| task.created_at), ..Self::default() }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Deployments {
+    by_id: Cache<String, Arc<Deployment>>,
+    /// A Cloud Map service's namespace and name.
+    service_names: Cache<ServiceArn, (String, String)>,
+    namespace_names: Cache<String, String>,
+}
+
+impl Deployments {
+    pub fn get(&self, task: &Task) -> Option<Arc<Deployment>> {
+        self.by_id.get(&key(&task.cluster, task.service()?, task.started_by.as_ref()?))
     }
 
-    /// Reads every deployment and task set of at most ten services.
-    pub async fn load_deployments(
+    pub async fn load(
         &self,
+        client: &Client,
         cluster: &ClusterArn,
         services: &[&str],
     ) -> Result<(), AwsError> {
-        self.service_calls.turn().await;
-        let names = services.iter().map(ToString::to_string).collect();
-        let sent =
-            self.client.describe_services().cluster(cluster.as_str()).set_services(Some(names));
-        let reply = sent.send().await.map_err(AwsError::from_sdk("ecs:DescribeServices"));
-        let services = optional(reply, &NO_CLUSTER)?.and_then(|it| it.services).unwrap_or_default();
-        let loads = services.iter().map(|service| self.load_service(cluster, service));
-        futures::future::try_join_all(loads).await.map(drop)
+        const ACTION: &str = "ecs:DescribeServices";
+        let subject = format!("{cluster} {services:?}");
+        let call = client.call(ACTION, &subject, async {
+            let request = client.ecs.describe_services().cluster(cluster.as_str());
+            let names = services.iter().map(ToString::to_string).collect();
+            let sent = request.set_services(Some(names)).send().await;
+            optional(sent.map_err(AwsError::from_sdk(ACTION)), &NO_CLUSTER)
+        });
+        let services = call.await?.and_then(|it| it.services).unwrap_or_default();
+        let loader = Loader { client, cluster, caches: self };
+        let loads = services.iter().map(|service| loader.load_service(service));
+        futures::future::join_all(loads).await.into_iter().collect()
     }
+}
 
-    async fn load_service(
-        &self,
-        cluster: &ClusterArn,
-        service: &sdk::Service,
-    ) -> Result<(), AwsError> {
+/// Reads the services of one cluster into the caches.
+struct Loader<'a> {
+    client: &'a Client,
+    cluster: &'a ClusterArn,
+    caches: &'a Deployments,
+}
+
+impl Loader<'_> {
+    async fn load_service(&self, service: &sdk::Service) -> Result<(), AwsError> {
         let remember = |id: Option<&str>, created_at: Option<Timestamp>, found: Vec<Option<_>>| {
             let Some((name, id)) = service.service_name().zip(id) else { return };
-            let is_young = created_at.is_some_and(|at| self.clock.now().duration_since(at) < YOUTH);
+            let is_young =
+                created_at.is_some_and(|at| self.client.clock.now().duration_since(at) < YOUTH);
             if is_young && found.contains(&None) {
                 // ECS or Cloud Map does not show a new Cloud Map service yet. Later, it is gone.
                 return;
             }
             let registrations = found.into_iter().flatten().collect();
-            let key = key(cluster, name, id);
+            let key = key(self.cluster, name, id);
             // `serviceRegistries` can be updated, so the first reading is the nearest to the truth.
-            if self.deployments.get(&key).is_none() {
+            if self.caches.by_id.get(&key).is_none() {
                 let service_created_at = timestamp(service.created_at());
-                self.deployments.put(
+                self.caches.by_id.put(
                     key,
                     Arc::new(Deployment { created_at, service_created_at, registrations }),
                 );
             }
         };
-        let classic = self.classic(cluster, service.service_registries()).await?;
+        let classic = self.classic(service.service_registries()).await?;
         for deployment in service.deployments() {
-            let mut registrations = self.service_connect(cluster, deployment).await?;
+            let mut registrations = self.service_connect(deployment).await?;
             registrations.extend(classic.iter().cloned());
             remember(deployment.id(), timestamp(deployment.created_at()), registrations);
         }
         for set in service.task_sets() {
-            let registrations = self.classic(cluster, set.service_registries()).await?;
+            let registrations = self.classic(set.service_registries()).await?;
             for id in [set.id(), set.external_id()] {
                 remember(id, timestamp(set.created_at()), registrations.clone());
             }
@@ -88,12 +112,11 @@ impl Ecs {
 
     async fn classic(
         &self,
-        cluster: &ClusterArn,
         registries: &[sdk::ServiceRegistry],
     ) -> Result<Vec<Option<Registration>>, AwsError> {
         let mut registrations = Vec::new();
         for registry in registries {
-            let named = self.registration(cluster, registry.registry_arn()).await?;
+            let named = self.registration(registry.registry_arn()).await?;
             registrations.push(named.map(|named| Registration {
                 container: registry.container_name.clone(),
                 port: port(registry.container_port()).or(port(registry.port())),
@@ -105,7 +128,6 @@ impl Ecs {
 
     async fn service_connect(
         &self,
-        cluster: &ClusterArn,
         deployment: &sdk::Deployment,
     ) -> Result<Vec<Option<Registration>>, AwsError> {
         let configuration = deployment.service_connect_configuration().filter(|it| it.enabled());
@@ -117,7 +139,7 @@ impl Ecs {
             let arn = resources
                 .find(|it| it.discovery_name() == Some(name))
                 .and_then(|it| it.discovery_arn());
-            registrations.push(self.registration(cluster, arn).await?.map(|named| {
+            registrations.push(self.registration(arn).await?.map(|named| {
                 Registration {
                     port_name: Some(entry.port_name().to_owned()),
                     // With an override the proxy listens elsewhere, and the container port is the app's.
@@ -130,18 +152,14 @@ impl Ecs {
     }
 
     /// A Cloud Map service by its names; `None` if it is gone.
-    async fn registration(
-        &self,
-        cluster: &ClusterArn,
-        arn: Option<&str>,
-    ) -> Result<Option<Registration>, AwsError> {
+    async fn registration(&self, arn: Option<&str>) -> Result<Option<Registration>, AwsError> {
         let Some(arn) = arn.and_then(|arn| arn.parse::<ServiceArn>().ok()) else { return Ok(None) };
-        let names = match self.service_names.get(&arn) {
+        let names = match self.caches.service_names.get(&arn) {
             Some(names) => Some(names),
-            None => self.look_up_names(&arn, arn.account() != cluster.account()).await?,
+            None => self.look_up_names(&arn, arn.account() != self.cluster.account()).await?,
         };
         Ok(names.map(|(namespace, service)| {
-            self.service_names.put(arn.clone(), (namespace.clone(), service.clone()));
+            self.caches.service_names.put(arn.clone(), (namespace.clone(), service.clone()));
             Registration {
                 arn,
                 namespace,
@@ -160,17 +178,21 @@ impl Ecs {
         arn: &ServiceArn,
         shared: bool,
     ) -> Result<Option<(String, String)>, AwsError> {
-        let service = self.cloud_map.service(if shared { arn.as_str() } else { arn.id() }).await?;
+        let (client, id) = (self.client, if shared { arn.as_str() } else { arn.id() });
+        let service =
+            client.call("servicediscovery:GetService", id, client.cloud_map.service(id)).await?;
         let Some((service, mut namespace_id)) = service else { return Ok(None) };
         if shared && let Some((prefix, _)) = arn.as_str().split_once(":service/") {
             namespace_id = format!("{prefix}:namespace/{namespace_id}");
         }
-        if self.namespace_names.get(&namespace_id).is_none()
-            && let Some(namespace) = self.cloud_map.namespace(&namespace_id).await?
+        let read = client.cloud_map.namespace(&namespace_id);
+        if self.caches.namespace_names.get(&namespace_id).is_none()
+            && let Some(namespace) =
+                client.call("servicediscovery:GetNamespace", &namespace_id, read).await?
         {
-            self.namespace_names.put(namespace_id.clone(), namespace.name);
+            self.caches.namespace_names.put(namespace_id.clone(), namespace.name);
         }
-        Ok(self.namespace_names.get(&namespace_id).map(|namespace| (namespace, service)))
+        Ok(self.caches.namespace_names.get(&namespace_id).map(|namespace| (namespace, service)))
     }
 }
 

@@ -6,7 +6,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use shared::aws::{AwsError, QueryApi, optional};
 use shared::record::ClusterArn;
 
-use super::{Ecs, NO_CLUSTER, Task};
+use super::client::{Client, NO_CLUSTER};
+use crate::cache::Cache;
 
 const DESCRIBE_INSTANCES: &str = "ec2:DescribeInstances";
 
@@ -18,27 +19,36 @@ pub struct Addresses {
     pub ipv6: Option<Ipv6Addr>,
 }
 
-impl Ecs {
-    /// The addresses of the task's host, if [`Self::load_hosts`] has found them.
-    pub fn host(&self, task: &Task) -> Option<Addresses> {
-        self.hosts.get(task.container_instance_arn.as_ref()?)
+/// By container instance ARN.
+#[derive(Default)]
+pub(super) struct Hosts(Cache<String, Addresses>);
+
+impl Hosts {
+    pub fn get(&self, arn: &str) -> Option<Addresses> {
+        self.0.get(arn)
     }
 
-    /// Reads the addresses of at most 100 container instances.
-    pub async fn load_hosts(&self, cluster: &ClusterArn, arns: &[&str]) -> Result<(), AwsError> {
-        self.task_calls.turn().await;
-        let request = self.client.describe_container_instances().cluster(cluster.as_str());
-        let sent =
-            request.set_container_instances(Some(arns.iter().map(ToString::to_string).collect()));
-        let reply = sent.send().await.map_err(AwsError::from_sdk("ecs:DescribeContainerInstances"));
-        let described = optional(reply, &NO_CLUSTER)?.and_then(|it| it.container_instances);
+    pub async fn load(
+        &self,
+        client: &Client,
+        cluster: &ClusterArn,
+        arns: &[&str],
+    ) -> Result<(), AwsError> {
+        const ACTION: &str = "ecs:DescribeContainerInstances";
+        let (subject, all) = (arns.concat(), arns.iter().map(ToString::to_string).collect());
+        let call = client.call(ACTION, &subject, async {
+            let request = client.ecs.describe_container_instances().cluster(cluster.as_str());
+            let sent = request.set_container_instances(Some(all)).send().await;
+            optional(sent.map_err(AwsError::from_sdk(ACTION)), &NO_CLUSTER)
+        });
+        let described = call.await?.and_then(|it| it.container_instances);
 
         let mut by_ec2_id = Vec::new();
         for host in described.unwrap_or_default() {
             match (host.container_instance_arn, host.ec2_instance_id) {
                 (Some(arn), Some(id)) if id.starts_with("i-") => by_ec2_id.push((id, arn)),
                 // ECS Anywhere: EC2 does not know the machine.
-                (Some(arn), _) => self.hosts.put(arn, Addresses::default()),
+                (Some(arn), _) => self.0.put(arn, Addresses::default()),
                 (None, _) => {}
             }
         }
@@ -54,11 +64,12 @@ impl Ecs {
             .zip(1..)
             .map(|((id, _), n)| (format!("Filter.1.Value.{n}"), id.clone()));
         parameters.extend(values);
-        let xml = QueryApi::EC2.call(&self.config, DESCRIBE_INSTANCES, &parameters).await?;
+        let call = QueryApi::EC2.call(&client.config, DESCRIBE_INSTANCES, &parameters);
+        let xml = client.call(DESCRIBE_INSTANCES, &subject, call).await?;
         let addresses = parse(&xml).map_err(|error| AwsError::other(DESCRIBE_INSTANCES, error))?;
         for (id, arn) in by_ec2_id {
             if let Some(found) = addresses.get(&id).filter(|it| **it != Addresses::default()) {
-                self.hosts.put(arn, *found);
+                self.0.put(arn, *found);
             }
         }
         Ok(())

@@ -1,12 +1,29 @@
-//! A task, as `DescribeTasks` has it.
+//! Tasks, as `ListTasks` and `DescribeTasks` have them.
 
 use aws_sdk_ecs::primitives::DateTime;
-use aws_sdk_ecs::types::{self as sdk, HealthStatus};
-use jiff::Timestamp;
-use shared::record::{ClusterArn, Health, InvalidId, Labels, Port, PortMapping, TaskId};
+use aws_sdk_ecs::types::{self as sdk, HealthStatus, TaskField};
+use jiff::{SignedDuration, Timestamp};
+use shared::aws::{AwsError, optional};
+use shared::record::{ClusterArn, Health, InvalidId, Labels, Owner, Port, PortMapping, TaskId};
 
-use super::Addresses;
+use super::client::{Client, NO_CLUSTER};
 use super::definition::{first_and_last, port_mapping, protocol};
+use super::host::Addresses;
+
+/// The most that `DescribeTasks` and `DescribeContainerInstances` take, and `ListTasks` gives.
+pub const TASKS_PER_CALL: usize = 100;
+
+/// ECS's reads are eventually consistent: what is younger than this may be MISSING and yet exist.
+pub(crate) const YOUTH: SignedDuration = SignedDuration::from_mins(5);
+
+/// One page of a cluster's running tasks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TaskPage {
+    /// The tasks, each with its cluster's ARN.
+    pub tasks: Vec<(ClusterArn, TaskId)>,
+    /// The token for the next page.
+    pub next: Option<String>,
+}
 
 /// Where a task is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +73,56 @@ pub struct ContainerState {
     pub bindings: Vec<PortMapping>,
 }
 
+pub(super) async fn list(
+    client: &Client,
+    cluster: &str,
+    service: Option<&str>,
+    token: Option<String>,
+) -> Result<Option<TaskPage>, AwsError> {
+    const ACTION: &str = "ecs:ListTasks";
+    let request = client.ecs.list_tasks().cluster(cluster).set_next_token(token);
+    let call = client.call(ACTION, cluster, async {
+        let sent = request.set_service_name(service.map(str::to_owned)).send().await;
+        optional(
+            sent.map_err(AwsError::from_sdk(ACTION)),
+            &[NO_CLUSTER[0], "ServiceNotFoundException"],
+        )
+    });
+    let Some(page) = call.await? else { return Ok(None) };
+    let name = cluster.rsplit('/').next().unwrap_or(cluster);
+    let tasks = page.task_arns().iter().map(|arn| {
+        let prefix = arn.split_once(":task/").unwrap_or_default().0;
+        Ok((format!("{prefix}:cluster/{name}").parse()?, TaskId::from_arn(arn)?))
+    });
+    let tasks = tasks.collect::<Result<_, InvalidId>>();
+    let tasks = tasks.map_err(|error| AwsError::other(ACTION, error))?;
+    Ok(Some(TaskPage { tasks, next: page.next_token }))
+}
+
+pub(super) async fn describe(
+    client: &Client,
+    cluster: &str,
+    tasks: &[&TaskId],
+    with_tags: bool,
+) -> Result<Vec<Task>, AwsError> {
+    const ACTION: &str = "ecs:DescribeTasks";
+    let request = client.ecs.describe_tasks().cluster(cluster);
+    let request = request.set_tasks(Some(tasks.iter().map(ToString::to_string).collect()));
+    let call = client.call(ACTION, cluster, async {
+        let sent = request.set_include(with_tags.then(|| vec![TaskField::Tags])).send().await;
+        optional(sent.map_err(AwsError::from_sdk(ACTION)), &NO_CLUSTER)
+    });
+    let Some(reply) = call.await? else { return Ok(Vec::new()) };
+    // Absence means removal, so each task must be accounted for.
+    let missing = reply.failures().iter().filter(|it| it.reason() == Some("MISSING")).count();
+    if reply.tasks().len() + missing < tasks.len() {
+        let reasons: Vec<_> = reply.failures().iter().filter_map(|it| it.reason()).collect();
+        return Err(AwsError::other(ACTION, format!("some tasks were not described: {reasons:?}")));
+    }
+    let described = reply.tasks().iter().map(Task::from_sdk);
+    described.collect::<Result<_, _>>().map_err(|error| AwsError::other(ACTION, error))
+}
+
 pub(crate) fn is_before_running(last_status: &str) -> bool {
     matches!(last_status, "PROVISIONING" | "PENDING" | "ACTIVATING")
 }
@@ -63,10 +130,10 @@ pub(crate) fn is_before_running(last_status: &str) -> bool {
 impl Task {
     /// The ECS service that runs the task.
     pub fn service(&self) -> Option<&str> {
-        self.group.strip_prefix("service:")
+        Owner::service_in(&self.group)
     }
 
-    pub(super) fn from_sdk(task: &sdk::Task) -> Result<Self, InvalidId> {
+    fn from_sdk(task: &sdk::Task) -> Result<Self, InvalidId> {
         let tags = task.tags().iter().filter_map(|tag| {
             Some((tag.key()?.to_owned(), tag.value().unwrap_or_default().to_owned()))
         });

@@ -1,119 +1,155 @@
-//! The end of a sweep: unreadable instances go, and the marker is written and seen.
+//! The end of a sweep: unreadable instances go, and the marker is written, or withheld with a reason.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use shared::placement::{Scope, Site};
-use shared::{Entry, Layout, Marker, Reason};
+use shared::placement::Scope;
+use shared::{Coverage, Entry, Marker, Problem, Reason};
 
-use super::step::{MAX_ATTEMPTS, Next, OPERATION, Step};
-use super::{Sweep, SweepMode, SweepReport};
-use crate::follow_up::backoff;
-use crate::{Annotator, Error};
+use super::pass::{MAX_ATTEMPTS, Pass};
+use super::report::{SweepMode, SweepReport};
+use super::state::Sweep;
+use crate::error::Error;
+use crate::failure::{Failure, Kind};
+use crate::marker::not_shown;
+use crate::queue::backoff;
+use crate::reconcile::Reconciler;
 
-impl Step<'_> {
-    pub(super) async fn finish(&mut self) -> Result<Next, Error> {
-        let Annotator { store, clock, .. } = self.annotator;
-        let (mut recorded, mut catalog_instances) = (BTreeSet::new(), 0);
-        for entry in store.read(Scope::Everything).await? {
-            let own = matches!(entry.site, Site::Shard(_));
-            catalog_instances += u32::from(own);
-            match entry.record() {
-                Some(Ok(record)) if store.settings().watches(&record.cluster) => {
-                    recorded.insert(record.id);
-                }
-                // Had its task been running, the listing would have led us to rewrite it.
-                Some(Err(_))
-                    if own && self.mode == SweepMode::Repair && !self.has_failed(&entry.id) =>
-                {
-                    self.remove_unreadable(entry).await?;
-                }
-                _ => {}
+pub(super) enum Ending {
+    /// There is more to do, after this pause.
+    NotYet(Duration),
+    Finished(SweepReport),
+    /// It wrote no marker, and this is why.
+    Withheld(SweepReport, Failure),
+}
+
+pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
+    let (reconciler, repairs) = (pass.reconciler, pass.mode == SweepMode::Repair);
+    let (store, writer) = (&reconciler.store, reconciler.marker());
+    let entries = store.read(Scope::Everything).await?;
+    let (mut recorded, mut clusters) = (BTreeSet::new(), BTreeSet::new());
+    for entry in &entries {
+        match entry.record() {
+            Some(Ok(record)) if store.settings().watches(&record.cluster) => {
+                clusters.insert(record.cluster.name().to_owned());
+                recorded.insert(record.id);
             }
-        }
-        let summary = &mut self.state.summary;
-        (summary.recorded, summary.finished_at) = (recorded.len() as u32, clock.now());
-
-        if self.mode == SweepMode::Repair {
-            self.vouch().await?;
-        }
-        if self.mode == SweepMode::Repair && !self.write_marker().await? {
-            self.state.attempts += 1;
-            if self.state.attempts >= MAX_ATTEMPTS {
-                return Err(Error::Unfinished(
-                    "Cloud Map accepts the marker, and does not show it".to_owned(),
-                ));
+            // Had its task been running, the listing would have led us to rewrite it.
+            Some(Err(_)) if repairs && entry.is_in_catalog() && !has_failed(&pass.state, entry) => {
+                remove_unreadable(reconciler, entry).await?;
             }
-            return Ok(Next::After(backoff(self.state.attempts)));
+            _ => {}
         }
-        let (summary, changes) = (self.state.summary.clone(), std::mem::take(&mut self.changes));
-        Ok(Next::Finished(SweepReport { summary, changes, catalog_instances }))
+    }
+    let state = &mut pass.state;
+    (state.summary.recorded, state.summary.finished_at) =
+        (recorded.len() as u32, reconciler.clock.now());
+    let catalog_instances = entries.iter().filter(|entry| entry.is_in_catalog()).count() as u32;
+    let report = SweepReport {
+        summary: state.summary.clone(),
+        changes: pass.changes.clone(),
+        catalog_instances,
+    };
+    if !repairs {
+        return Ok(match why_useless(state) {
+            Some(obstacle) => Ending::Withheld(report, obstacle),
+            None => Ending::Finished(report),
+        });
     }
 
-    /// The bulk read may be stale, and show a record from before its repair.
-    async fn remove_unreadable(&self, entry: Entry) -> Result<(), Error> {
-        let Annotator { store, writes, .. } = self.annotator;
-        writes.turn().await;
-        if store
-            .instance(&entry.site, &entry.id)
-            .await?
-            .is_some_and(|now| now.attributes == entry.instance.attributes)
-        {
-            store.deregister(&entry.site, &entry.id).await?;
-            tracing::warn!(instance = entry.id, site = %entry.site, "removed an unreadable instance");
-        }
-        Ok(())
+    let stored = store.marker_with_coverage().await?;
+    if stored.as_ref().is_some_and(|(marker, _)| marker.layout != writer.layout()) {
+        let obstacle =
+            Failure::transient("The stack's placement or shards changed during the sweep.");
+        return Ok(Ending::Withheld(report, obstacle));
+    }
+    // Either read may be stale.
+    let in_bulk = entries.iter().find(|it| it.is_marker()).and_then(|it| it.marker().ok());
+    let serving = stored
+        .into_iter()
+        .chain(in_bulk)
+        .find(|(it, _)| it.layout == writer.layout() && it.sweep.is_some());
+    let obstacle =
+        why_useless(state).or_else(|| why_no_first_marker(state).filter(|_| serving.is_none()));
+    if let Some(obstacle) = obstacle {
+        let obstacles = [obstacle.problem()].into_iter().chain(state.summary.failures.clone());
+        writer.report(obstacles.collect()).await?;
+        return Ok(Ending::Withheld(report, obstacle));
     }
 
-    /// The first marker starts the answers. If a denied permission or an outage has kept most tasks
-    /// out of Cloud Map, they would be a wrong 200.
-    async fn vouch(&self) -> Result<(), Error> {
-        let (store, Sweep { unanswered, summary, layout, .. }) =
-            (&self.annotator.store, &self.state);
-        let is_serving = |marker: Marker| Some(marker.layout) == *layout && marker.sweep.is_some();
-        if *unanswered <= summary.recorded || store.marker().await?.is_some_and(is_serving) {
-            return Ok(());
-        }
-        let cause = summary.failures.iter().rfind(|it| it.reason == Reason::RecordFailed);
-        Err(Error::Unfinished(format!(
-            "The first sweep recorded {} tasks and failed on {unanswered}, so polls still get 503. {}",
-            summary.recorded,
-            cause.map(|it| it.message.as_str()).unwrap_or_default()
-        )))
+    let mut coverage = Coverage::default();
+    coverage.unswept.clone_from(&state.failed_clusters);
+    if let Some((_, before)) = serving {
+        // A cluster that fails for the first time has been swept before, unless it is new.
+        coverage.unswept.retain(|name| before.unswept.contains(name) || !clusters.contains(name));
     }
+    let marker = Marker { layout: writer.layout(), sweep: Some(state.summary.clone()) };
+    if writer.write(&marker, &coverage).await? {
+        return Ok(Ending::Finished(report));
+    }
+    state.attempts += 1;
+    if state.attempts >= MAX_ATTEMPTS {
+        return Err(not_shown().into());
+    }
+    Ok(Ending::NotYet(backoff(state.attempts)))
+}
 
-    fn has_failed(&self, id: &str) -> bool {
-        self.state
-            .summary
-            .failures
-            .iter()
-            .any(|it| it.task.as_ref().is_some_and(|task| task.as_str() == id))
-    }
+/// A sweep that could see no cluster must not renew the marker, whose age raises the alarm.
+fn why_useless(state: &Sweep) -> Option<Failure> {
+    let failed_all = !state.has_swept_a_cluster && !state.failed_clusters.is_empty();
+    let cause = state
+        .no_cluster_list
+        .as_ref()
+        .or(main_failure(state).filter(|_| failed_all).map(|it| &it.message))?;
+    Some(Failure::transient(format!("The sweep failed: {cause}")))
+}
 
-    /// Whether Cloud Map shows this sweep's marker, or a later sweep's.
-    async fn write_marker(&self) -> Result<bool, Error> {
-        let store = &self.annotator.store;
-        let (layout, summary) = (Layout::of(store.settings()), &self.state.summary);
-        match store
-            .write_marker(&Marker { layout: layout.clone(), sweep: Some(summary.clone()) })
-            .await
-        {
-            Err(shared::Error::Aws(error)) if error.is("DuplicateRequest") => return Ok(false),
-            written => written?,
-        }
-        let mut pause = Duration::from_millis(50);
-        while pause < OPERATION {
-            tokio::time::sleep(pause).await;
-            pause *= 2;
-            let shown = store
-                .marker()
-                .await?
-                .filter(|marker| marker.layout == layout)
-                .and_then(|it| it.sweep);
-            if shown.is_some_and(|shown| shown.started_at >= summary.started_at) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+/// The first marker starts the answers, and one that lacked these tasks would be a wrong 200.
+fn why_no_first_marker(state: &Sweep) -> Option<Failure> {
+    let (recorded, left_out) = (state.summary.recorded, state.left_out.max(state.unanswered));
+    let (cause, message) = if let Some(awaited) = &state.awaited {
+        let owner: Vec<_> = awaited.cluster.iter().chain(&awaited.service).cloned().collect();
+        (awaited, format!("The first sweep waits for {}.", owner.join("/")))
+    } else if left_out > recorded || (recorded == 0 && !state.failed_clusters.is_empty()) {
+        (
+            main_failure(state)?,
+            format!("The first sweep recorded {recorded} tasks and failed on {left_out}."),
+        )
+    } else {
+        return None;
+    };
+    let may_pass = state.unanswered > 0 || state.was_denied;
+    Some(Failure {
+        reason: cause.reason,
+        kind: if may_pass { Kind::Transient } else { Kind::Permanent },
+        ..Failure::transient(format!("{message} {}", cause.message))
+    })
+}
+
+/// A cluster's failure if there is one, else a task's.
+fn main_failure(state: &Sweep) -> Option<&Problem> {
+    let costs_tasks = |it: &&Problem| {
+        it.task.is_some() || (it.service.is_none() && it.reason == Reason::RecordFailed)
+    };
+    state.summary.failures.iter().find(costs_tasks).or(state.summary.failures.first())
+}
+
+fn has_failed(state: &Sweep, entry: &Entry) -> bool {
+    state
+        .summary
+        .failures
+        .iter()
+        .filter_map(|it| it.task.as_ref())
+        .any(|task| task.as_str() == entry.id)
+}
+
+/// The bulk read may be stale, and show a record from before its repair.
+async fn remove_unreadable(reconciler: &Reconciler, entry: &Entry) -> Result<(), Error> {
+    reconciler.removal_pacer().turn().await;
+    let now = reconciler.store.entry(&entry.site, &entry.id).await?;
+    if now.is_some_and(|now| now.digest() == entry.digest()) {
+        reconciler.store.deregister(&entry.site, &entry.id).await?;
+        tracing::warn!(instance = entry.id, site = %entry.site, "removed an unreadable instance");
     }
+    Ok(())
 }

@@ -1,26 +1,31 @@
-//! Rule 7: the sweep repairs whatever sent no event, and then writes the marker.
+//! The *sweep* rule: it repairs whatever sent no event, and then writes the marker.
 //!
 //! It first looks at every recorded task, which finds the removals without trusting a listing,
-//! and then at every listed task that has no record. It makes its changes itself: ten thousand
-//! queued looks would stand in front of every stop, and could not report back to the marker.
+//! and then at every listed task that has no record. It waits for its looks itself: ten thousand
+//! queued ones would stand in front of every stop, and could not report back to the marker.
 
 mod finish;
+mod pass;
+mod report;
 mod state;
-mod step;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use shared::SweepSummary;
-use shared::placement::Site;
-use shared::record::TaskId;
-use tokio::time::Instant;
+use shared::aws::causes;
+use shared::{Problem, SweepSummary};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
 
+pub use report::{Change, SweepMode, SweepProgress, SweepReport};
 pub use state::Sweep;
-use step::{Next, Step};
 
-use crate::{Annotator, Error, Message};
+use self::finish::{Ending, finish};
+use self::pass::Pass;
+use crate::error::Error;
+use crate::failure::{Failure, Kind};
+use crate::queue::backoff;
+use crate::reconcile::Reconciler;
 
 /// How long an invocation's sweeps start new pages before other messages get their worker.
 pub(crate) const STINT: Duration = Duration::from_secs(10);
@@ -31,118 +36,133 @@ const PAGE: Duration = Duration::from_secs(30);
 const LONG: SignedDuration = SignedDuration::from_mins(1);
 /// How soon a sweep that is under way comes back to one of the two workers, as a rule.
 const BETWEEN_STINTS: Duration = Duration::from_secs(30);
+/// With their backoff these last four minutes, and then the schedule takes over.
+const MAX_RESTARTS: u8 = 5;
 
-/// Whether a sweep changes anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SweepMode {
-    /// It repairs, and writes the marker.
-    Repair,
-    /// It only reports what it would change.
-    DryRun,
-}
-
-/// One difference between ECS and Cloud Map.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
-pub struct Change {
-    /// `add`, `update` or `remove`.
-    pub action: &'static str,
-    /// `<cluster>/<service>`.
-    pub owner: String,
-    /// The task.
-    pub task: TaskId,
-    /// The Cloud Map service.
-    pub site: Site,
-}
-
-/// How far a sweep is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SweepProgress {
-    /// The tasks looked at so far.
-    pub done: u32,
-    /// The tasks known so far. It grows while ECS's listing is read.
-    pub total: u32,
-}
-
-/// What a finished sweep found.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SweepReport {
-    /// What the marker says.
-    pub summary: SweepSummary,
-    /// The changes made, or in a dry run those needed.
-    pub changes: Vec<Change>,
-    /// How many instances the stack's namespace holds.
-    pub catalog_instances: u32,
-}
-
-/// When this worker last handed on a long sweep. Sweeps that take longer than their interval would
-/// otherwise pile up, and each would slow the others.
-#[derive(Debug, Default)]
-pub(crate) struct LongSweep(Mutex<Option<Instant>>);
-
-impl LongSweep {
-    fn handed_on(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn is_under_way(&self) -> bool {
-        self.handed_on().is_some_and(|at| at.elapsed() < BETWEEN_STINTS)
-    }
-}
-
-impl Annotator {
-    /// Runs a whole sweep here and now, however long it takes.
-    pub async fn sweep(
-        &self,
-        mode: SweepMode,
-        mut on_progress: impl FnMut(SweepProgress),
-    ) -> Result<SweepReport, Error> {
-        self.store.verify().await?;
-        let mut step = Box::pin(Step::resume(self, Sweep::default(), mode)).await?;
-        loop {
-            match Box::pin(step.advance()).await? {
-                Next::Finished(report) => return Ok(report),
-                Next::After(pause) => tokio::time::sleep(pause).await,
+/// Runs a sweep to its end, however long that takes.
+pub(crate) async fn run_whole(
+    reconciler: &Reconciler,
+    mode: SweepMode,
+    mut on_progress: impl FnMut(SweepProgress),
+) -> Result<SweepReport, Error> {
+    reconciler.store.verify().await?;
+    let mut pass = Pass::resume(reconciler, Sweep::default(), mode).await?;
+    loop {
+        match advance(&mut pass, Instant::now() + 10 * PAGE).await? {
+            Ending::Finished(report) => return Ok(report),
+            Ending::Withheld(report, obstacle) if obstacle.kind == Kind::Permanent => {
+                return Ok(report);
             }
-            on_progress(step.progress());
+            Ending::Withheld(_, obstacle) => return Err(obstacle.into()),
+            Ending::NotYet(pause) => sleep(pause).await,
         }
+        on_progress(pass.progress);
     }
+}
 
-    /// Takes a sweep further, and queues its continuation unless it finishes.
-    pub(crate) async fn continue_sweep(
+async fn advance(pass: &mut Pass<'_>, deadline: Instant) -> Result<Ending, Error> {
+    match Box::pin(pass.advance(deadline)).await {
+        Some(pause) => Ok(Ending::NotYet(pause)),
+        None => Box::pin(finish(pass)).await,
+    }
+}
+
+/// Runs sweeps a few seconds at a time, through the queue.
+#[derive(Debug, Default)]
+pub(crate) struct Stints {
+    /// When this worker last handed on a long sweep. Sweeps that take longer than their interval
+    /// would otherwise pile up, and each would slow the others.
+    handed_on: Mutex<Option<Instant>>,
+}
+
+impl Stints {
+    /// Takes a sweep further, and queues its continuation unless it ends.
+    pub async fn run(
         &self,
+        reconciler: &Reconciler,
         sweep: Sweep,
         stint_end: Instant,
         deadline: Instant,
     ) -> Result<(), Error> {
-        if sweep == Sweep::default() && self.long_sweep.is_under_way() {
+        let (is_new, restarts) = (sweep.layout.is_none(), sweep.restarts);
+        let handed_on = *self.handed_on.lock().await;
+        if is_new && handed_on.is_some_and(|at| at.elapsed() < BETWEEN_STINTS) {
             tracing::info!("started no sweep, because one is under way");
             return Ok(());
         }
         if Instant::now() > stint_end {
-            return Ok(self.queue.send(&Message::Sweep(Box::new(sweep)), Duration::ZERO).await?);
+            return Ok(reconciler.queue.send_sweep(&sweep, Duration::ZERO).await?);
         }
-        let mut step = Step::resume(self, sweep, SweepMode::Repair).await?;
+        let (report, obstacle) = match self.stint(reconciler, sweep, stint_end, deadline).await {
+            Ok(Ending::NotYet(_)) => return Ok(()),
+            Ok(Ending::Finished(report)) => (report, None),
+            Ok(Ending::Withheld(report, obstacle)) => (report, Some(obstacle)),
+            Err(error) => {
+                report_error(reconciler, &error).await;
+                return Err(error);
+            }
+        };
+        *self.handed_on.lock().await = None;
+        count(reconciler, &report, obstacle.is_none());
+        let Some(obstacle) = obstacle else { return Ok(()) };
+        tracing::error!(error = obstacle.message, "the sweep wrote no marker");
+        match obstacle.kind {
+            Kind::Permanent => Ok(()),
+            _ if is_new && restarts == 0 => Err(obstacle.into()),
+            // This message holds the failures so far, so delivering it again would cure nothing.
+            _ if restarts < MAX_RESTARTS => {
+                let again = Sweep { restarts: restarts + 1, ..Sweep::default() };
+                Ok(reconciler.queue.send_sweep(&again, backoff(3 + restarts)).await?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn stint(
+        &self,
+        reconciler: &Reconciler,
+        sweep: Sweep,
+        stint_end: Instant,
+        deadline: Instant,
+    ) -> Result<Ending, Error> {
+        let mut pass = Pass::resume(reconciler, sweep, SweepMode::Repair).await?;
         loop {
-            let pause = match step.advance().await? {
-                Next::After(pause) => pause,
-                Next::Finished(report) => {
-                    let SweepSummary { listed, recorded, failed, .. } = report.summary;
-                    tracing::info!(listed, recorded, failed, "finished a sweep");
-                    *self.long_sweep.handed_on() = None;
-                    self.count(|tally| tally.sweep = Some(report));
-                    return Ok(());
-                }
+            let pause = match advance(&mut pass, deadline - Duration::from_secs(2)).await? {
+                Ending::NotYet(pause) => pause,
+                ending => return Ok(ending),
             };
             let resume_at = Instant::now() + pause;
             if resume_at > stint_end || resume_at + PAGE > deadline {
-                let age = self.clock.now().duration_since(step.state.summary.started_at);
+                let age = reconciler.clock.now().duration_since(pass.state.summary.started_at);
                 // One that only waits to try some tasks again is in nobody's way.
-                let is_long = age >= LONG && step.state.attempts == 0;
-                self.queue.send(&Message::Sweep(Box::new(step.state)), pause).await?;
-                *self.long_sweep.handed_on() = is_long.then(Instant::now);
-                return Ok(());
+                let is_long = age >= LONG && pass.state.attempts == 0;
+                reconciler.queue.send_sweep(&pass.state, pause).await?;
+                *self.handed_on.lock().await = is_long.then(Instant::now);
+                return Ok(Ending::NotYet(pause));
             }
-            tokio::time::sleep(pause).await;
+            sleep(pause).await;
         }
+    }
+}
+
+/// The call that failed the sweep may keep the marker from being written too.
+async fn report_error(reconciler: &Reconciler, error: &Error) {
+    let failure = match error {
+        Error::Store(error) => Failure::from(error),
+        other => Failure::transient(causes(other)),
+    };
+    let message = format!("The sweep failed: {}", failure.message);
+    let _ = reconciler.marker().report(vec![Problem::new(failure.reason, message)]).await;
+}
+
+fn count(Reconciler { metrics, store, .. }: &Reconciler, report: &SweepReport, has_finished: bool) {
+    let SweepSummary { listed, recorded, failed, .. } = report.summary;
+    let used = f64::from(report.catalog_instances) / f64::from(store.settings().capacity());
+    metrics.set("Tasks", recorded.into());
+    metrics.set("FailedTasks", failed.into());
+    metrics.set("CatalogUsePercent", 100.0 * used);
+    if has_finished {
+        tracing::info!(listed, recorded, failed, "finished a sweep");
+        metrics.count("SweepsFinished");
     }
 }

@@ -1,33 +1,60 @@
 //! All that a sweep carries from one invocation to the next.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use shared::record::{ClusterArn, TaskId};
-use shared::{Layout, Problem, SweepSummary};
+use shared::{Layout, PreviousLayout, Problem, Reason, SweepSummary};
 
-use crate::failure::Failure;
-use crate::look::Look;
+use crate::failure::{Failure, Kind, Source};
+use crate::reconcile::Request;
 
 /// The marker has room for about this many, and the count says how many more there are.
 const MAX_FAILURES_KEPT: usize = 50;
 
 /// A sweep under way. The default one has not started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Sweep {
     /// The layout that it started under.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) layout: Option<Layout>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) phase: Phase,
     /// Tasks that are not yet seen to be right, and have not yet failed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) unsettled: Vec<Look>,
-    /// How many tasks it gave up on although their calls may yet succeed.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) unanswered: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) unsettled: Vec<Request>,
     /// How often the unsettled tasks have been tried again, or the marker has been written.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) attempts: u8,
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// How often in a row the current page has failed as a whole.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) page_failures: u8,
+    /// How many sweeps before it ended without a marker.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) restarts: u8,
+    /// How many tasks it gave up on although trying again may cure them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) unanswered: u32,
+    /// How many running tasks it failed to record, for whatever reason.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) left_out: u32,
+    /// Whether IAM refused one of its calls.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) was_denied: bool,
+    /// The names of the clusters that it gave up on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) failed_clusters: BTreeSet<String>,
+    /// Whether it has listed a cluster to the end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) has_swept_a_cluster: bool,
+    /// Why the account's clusters could not be listed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) no_cluster_list: Option<String>,
+    /// The first failure that a layout's first marker must wait for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) awaited: Option<Problem>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) summary: SweepSummary,
 }
 
@@ -53,20 +80,71 @@ impl Default for Phase {
 }
 
 impl Sweep {
+    /// Adds a problem to the marker. Clusters come first, and then one problem of each owner, so
+    /// that one large service cannot crowd out the others.
     pub(super) fn report(&mut self, problem: Problem) {
         let task = problem.task.as_ref().map(TaskId::as_str);
         tracing::warn!(task, reason = %problem.reason, error = problem.message, "the sweep left something out");
         self.summary.failed += 1;
-        if self.summary.failures.len() < MAX_FAILURES_KEPT {
-            self.summary.failures.push(problem);
+        let failures = &mut self.summary.failures;
+        let is_repeat = failures
+            .iter()
+            .any(|it| (&it.cluster, &it.service) == (&problem.cluster, &problem.service));
+        let after_clusters = failures.iter().take_while(|it| it.service.is_none()).count();
+        failures.insert(if is_repeat { failures.len() } else { after_clusters }, problem);
+        failures.truncate(MAX_FAILURES_KEPT);
+    }
+
+    /// Gives up on a task. `previous` is the layout that this one replaces.
+    pub(super) fn fail_task(
+        &mut self,
+        request: &Request,
+        failure: &Failure,
+        previous: Option<&PreviousLayout>,
+    ) {
+        let owner = request.owner();
+        let problem = Problem { task: Some(request.task.clone()), ..failure.problem() };
+        let was_served = previous.is_some_and(|previous| {
+            let is_excused = failure.reason == Reason::NotRegistered
+                || (failure.reason == Reason::CatalogFull && previous.was_full)
+                || previous.unserved.contains(&owner.to_string())
+                || previous.unserved.contains(owner.cluster.name());
+            request.created_at < previous.until && !is_excused
+        });
+        self.left_out += 1;
+        self.fail(problem.of_owner(&owner.cluster, &owner.group), failure, was_served);
+    }
+
+    /// Gives up on a cluster, by its name or ARN. Its records stay.
+    pub(super) fn fail_cluster(
+        &mut self,
+        cluster: &str,
+        failure: &Failure,
+        previous: Option<&PreviousLayout>,
+    ) {
+        let name = name_of(cluster);
+        if self.failed_clusters.insert(name.to_owned()) {
+            let message = format!("The cluster {name} is not swept: {}", failure.message);
+            let problem =
+                Problem { cluster: Some(name.to_owned()), ..Problem::new(failure.reason, message) };
+            self.fail(problem, failure, previous.is_some_and(|it| !it.unserved.contains(name)));
         }
     }
 
-    pub(super) fn fail(&mut self, look: &Look, Failure { reason, mut message, lasting }: Failure) {
-        self.unanswered += u32::from(!lasting);
-        // AWS's messages have no length limit, and this one must fit in the marker.
-        message.truncate(message.floor_char_boundary(600));
-        let problem = Problem { task: Some(look.task.clone()), ..Problem::new(reason, message) };
-        self.report(problem.of_owner(&look.cluster, look.group.as_deref().unwrap_or_default()));
+    pub(super) fn has_failed_cluster(&self, cluster: &str) -> bool {
+        self.failed_clusters.contains(name_of(cluster))
     }
+
+    fn fail(&mut self, problem: Problem, failure: &Failure, was_served: bool) {
+        self.unanswered += u32::from(failure.kind == Kind::Transient);
+        self.was_denied |= failure.kind == Kind::Denied;
+        if was_served || failure.kind == Kind::Transient || failure.source == Source::Store {
+            self.awaited.get_or_insert_with(|| problem.clone());
+        }
+        self.report(problem);
+    }
+}
+
+fn name_of(cluster: &str) -> &str {
+    cluster.rsplit('/').next().unwrap_or(cluster)
 }

@@ -1,11 +1,18 @@
-//! A task and its definition make a record. No I/O.
+//! The record that a task should have, from what ECS says and what is stored. No I/O.
 
+use std::sync::Arc;
+
+use jiff::Timestamp;
 use shared::AllowList;
-use shared::record::{Container, LeftOut, NetworkMode, PortMapping, Registration, TaskRecord};
+use shared::record::{
+    Container, Health, LeftOut, NetworkMode, PortMapping, Registration, TaskRecord,
+};
 
-use crate::ecs::{Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Task};
+use crate::ecs::{
+    Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Task, YOUTH,
+};
 
-/// The record of a running task; `None` if it has nothing to copy.
+/// The record of a running task; `None` if no container has a label to copy.
 pub fn compose(
     task: &Task,
     definition: &Definition,
@@ -25,8 +32,8 @@ pub fn compose(
             labels,
         })
     });
-    let (containers, tags) = (containers.collect::<Vec<_>>(), allow_list.tags(&task.tags));
-    if containers.is_empty() && tags.is_empty() {
+    let containers: Vec<_> = containers.collect();
+    if containers.is_empty() {
         return None;
     }
     // The mode decides, not the attachments: a bridge task has one for Service Connect or EBS.
@@ -54,7 +61,7 @@ pub fn compose(
         ipv6: addresses.ipv6,
         health: task.health,
         containers,
-        tags,
+        tags: allow_list.tags(&task.tags),
         registrations: registrations.map(|it| locate(it, definition)).collect(),
         allow_list: allow_list.digest(),
         left_out: LeftOut::default(),
@@ -63,7 +70,7 @@ pub fn compose(
 
 /// Brings a stored record up to date without its definition, if only what sends no event can have
 /// changed. It spares a cold worker one call for each revision in the fleet.
-pub(crate) fn refresh(
+pub(super) fn refresh(
     stored: &TaskRecord,
     task: &Task,
     allow_list: &AllowList,
@@ -71,8 +78,7 @@ pub(crate) fn refresh(
     let current = stored.version == task.version
         && stored.allow_list == allow_list.digest()
         && stored.left_out == LeftOut::default()
-        && !stored.containers.is_empty()
-        && is_complete(stored);
+        && !stored.containers.is_empty();
     current.then(|| {
         let mut record =
             TaskRecord { health: task.health, tags: allow_list.tags(&task.tags), ..stored.clone() };
@@ -84,12 +90,65 @@ pub(crate) fn refresh(
     })
 }
 
+/// The *no step back* rule: `observed`, but for what it has merely failed to see. `None` if `stored`
+/// is the newer one.
+pub fn supersede(
+    observed: &TaskRecord,
+    stored: Option<&TaskRecord>,
+    now: Timestamp,
+) -> Option<TaskRecord> {
+    let mut record = observed.clone();
+    let Some(stored) = stored else { return Some(record) };
+    if stored.version > record.version {
+        return None;
+    }
+    let known = |new: Health, old: Health| if new == Health::Unknown { old } else { new };
+    record.health = known(record.health, stored.health);
+    for container in &mut record.containers {
+        let old = stored.containers.iter().find(|it| it.name == container.name);
+        container.health = known(container.health, old.map(|it| it.health).unwrap_or_default());
+    }
+    if record.address().is_none() {
+        (record.ipv4, record.ipv6) = (stored.ipv4, stored.ipv6);
+    }
+    if !has_deployment(&record) && (has_deployment(stored) || record.deployed_at.is_none()) {
+        copy_deployment(&mut record, stored);
+    }
+    // A new task's tags come and go between replies.
+    if now.duration_since(record.created_at) < YOUTH && record.tags.is_empty() {
+        record.tags.clone_from(&stored.tags);
+    }
+    Some(record)
+}
+
+/// Fills in an unreadable deployment from the service's other records: all of it from a task of the
+/// same deployment, else the service's age, which decides who keeps a contested name.
+pub(super) fn borrow_deployment(record: &mut TaskRecord, siblings: &[Arc<TaskRecord>]) {
+    match siblings.iter().find(|it| has_deployment(it) && it.started_by == record.started_by) {
+        Some(sibling) => copy_deployment(record, sibling),
+        None => record.service_created_at = siblings.iter().find_map(|it| it.service_created_at),
+    }
+}
+
+fn copy_deployment(record: &mut TaskRecord, from: &TaskRecord) {
+    record.deployed_at = from.deployed_at;
+    // The stand-in for an unknown deployment is recognised by its lack of the service's age.
+    let borrowed = record.service_created_at.filter(|_| from.deployed_at.is_none());
+    record.service_created_at = from.service_created_at.or(borrowed);
+    record.registrations.clone_from(&from.registrations);
+}
+
+/// Whether it has ECS's own deployment, and not [`Deployment::unknown`].
+fn has_deployment(record: &TaskRecord) -> bool {
+    record.deployed_at.is_some() && record.service_created_at.is_some()
+}
+
 /// Whether the look-ups beside the task found their answers. They are eventually consistent too.
-pub(crate) fn is_complete(record: &TaskRecord) -> bool {
+pub(super) fn is_complete(record: &TaskRecord) -> bool {
     let has_no_address = record.network_mode == NetworkMode::None
         || record.launch_type.as_deref() == Some("EXTERNAL");
     (has_no_address || record.address().is_some())
-        && (record.service().is_none() || record.deployed_at.is_some())
+        && (record.service().is_none() || has_deployment(record))
 }
 
 fn bind(
@@ -133,5 +192,49 @@ fn locate(registration: &Registration, definition: &Definition) -> Registration 
             ..registration.clone()
         },
         None => registration.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const YOUNG: Timestamp = Timestamp::UNIX_EPOCH;
+    const OLD: Timestamp = Timestamp::MAX;
+
+    fn record(version: u64, health: Health) -> TaskRecord {
+        let containers = vec![Container { health, ..Container::default() }];
+        TaskRecord {
+            version,
+            health,
+            containers,
+            ..TaskRecord::example("api", "a".parse().unwrap())
+        }
+    }
+
+    #[test]
+    fn a_lower_version_is_never_written() {
+        assert_eq!(
+            supersede(&record(2, Health::Healthy), Some(&record(3, Health::Unknown)), YOUNG),
+            None
+        );
+    }
+
+    #[test]
+    fn only_a_known_health_replaces_a_known_health() {
+        let stored = record(3, Health::Healthy);
+        let after = |health| supersede(&record(4, health), Some(&stored), OLD);
+        assert_eq!(after(Health::Unknown), Some(record(4, Health::Healthy)));
+        assert_eq!(after(Health::Unhealthy), Some(record(4, Health::Unhealthy)));
+    }
+
+    #[test]
+    fn a_look_up_that_found_nothing_erases_nothing() {
+        let mut stored = record(3, Health::Unknown);
+        stored.deployed_at = Some(Timestamp::UNIX_EPOCH);
+        stored.tags.insert("team".into(), "shop".into());
+        let blind = TaskRecord { ipv4: None, ..record(3, Health::Unknown) };
+        assert_eq!(supersede(&blind, Some(&stored), YOUNG), Some(stored.clone()));
+        assert!(supersede(&blind, Some(&stored), OLD).unwrap().tags.is_empty());
     }
 }

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shared::record::{ClusterArn, TaskId};
 
-use crate::Sweep;
-use crate::look::Look;
+use crate::error::MessageError;
+use crate::reconcile::{Origin, PATIENCE, Request};
+use crate::sweep::Sweep;
 
 /// The fields of an ECS Task State Change event that say which task to look at, and how urgently.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +28,22 @@ pub struct TaskEvent {
     pub starting: bool,
 }
 
+impl TaskEvent {
+    /// The look that the event asks for.
+    pub(super) fn request(&self, now: Timestamp, copies_tags: bool) -> Request {
+        // A creation time in the future would keep a MISSING task young.
+        let created_at = self.created_at.map_or(now, |time| time.min(now));
+        Request {
+            group: self.group.clone(),
+            version: self.version,
+            stopped: self.stopped,
+            wait_until: now.checked_add(PATIENCE).ok().filter(|_| !self.stopped),
+            tags_due: copies_tags && !self.stopped,
+            ..Request::new(self.cluster.clone(), self.task.clone(), created_at, Origin::Event)
+        }
+    }
+}
+
 /// One piece of work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,24 +54,7 @@ pub enum Message {
     /// `{"sweep": {}}` starts one. A continuation has its state inside.
     Sweep(Box<Sweep>),
     /// Later looks, from an earlier invocation.
-    Looks(Vec<Look>),
-}
-
-/// Input that is no message. It quotes nothing but ids: events carry environment overrides.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "{fault}{}; send an ECS Task State Change event or {{\"sweep\": {{}}}}",
-    .id.as_ref().map(|id| format!(" (event {id:?})")).unwrap_or_default()
-)]
-pub struct MessageError {
-    id: Option<String>,
-    fault: String,
-}
-
-impl MessageError {
-    pub(crate) fn new(fault: impl Into<String>) -> Self {
-        Self { id: None, fault: fault.into() }
-    }
+    Looks(Vec<Request>),
 }
 
 impl Message {
@@ -78,7 +78,7 @@ impl Message {
             }
             None => Err("the input has no detail-type".to_owned()),
         };
-        message.map_err(|fault| MessageError { id, fault })
+        message.map_err(|fault| MessageError::new(fault).of_event(id))
     }
 }
 

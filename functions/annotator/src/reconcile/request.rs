@@ -2,43 +2,44 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use shared::placement::Site;
-use shared::record::{ClusterArn, TaskId, TaskRecord};
+use shared::record::{ClusterArn, Owner, TaskId, TaskRecord};
 
-use crate::TaskEvent;
+use crate::ecs::YOUTH;
 
-/// How long a chain of looks waits for a health check or for ECS's own instance (rule 5).
+/// How long a chain of looks waits for a health check, for ECS's own instance, or for room.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10 * 60);
 
-/// `DescribeTasks` is eventually consistent: a younger task may be MISSING and yet exist (rule 3).
-pub(crate) const YOUTH: SignedDuration = SignedDuration::from_mins(5);
+/// Names a request within a batch. A stop is kept apart from other requests for its task: it needs
+/// no ECS call, and they may.
+pub(crate) type RequestKey = (TaskId, bool);
 
 /// A reason to look at one task. Messages outlive a release, so new fields need defaults.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Look {
+pub struct Request {
     pub(crate) cluster: ClusterArn,
     pub(crate) task: TaskId,
     /// When ECS created the task, or else when we first heard of it.
     pub(crate) created_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) group: Option<String>,
-    /// A reply with a lower version is stale (rule 1).
+    /// A reply with a lower version is stale.
     #[serde(default)]
     pub(crate) version: u64,
-    /// A stop is final, so this look needs no ECS call (rule 1).
+    /// A stop is final, so this look needs no ECS call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) stopped: bool,
-    /// Until when this look's successors wait for the task to become ready (rule 5).
+    /// Until when this look's successors wait for the task to become ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) wait_until: Option<Timestamp>,
-    /// Whether the one late look for tags is still owed (rule 5).
+    /// Whether the one late look for tags is still owed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) tags_due: bool,
     /// The instances that this look is to check, having been queued before a change to them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) follows: Vec<Announced>,
+    pub(crate) follows: Vec<Followed>,
     #[serde(default)]
     pub(crate) spent: Spent,
     #[serde(skip)]
@@ -47,9 +48,9 @@ pub struct Look {
 
 /// A change that was about to be made when the look was queued.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Announced {
+pub(crate) struct Followed {
     pub site: Site,
-    /// The digest of the attributes to be written, until they are seen. None for a removal.
+    /// The digest of the write, until it is seen. None for a removal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<u32>,
 }
@@ -64,7 +65,7 @@ pub(crate) struct Spent {
     pub rechecks: u8,
     /// Stale replies from ECS.
     pub stale: u8,
-    /// Quick retries after `DuplicateRequest`.
+    /// Quick retries of a refused write.
     pub retries: u8,
 }
 
@@ -78,11 +79,11 @@ pub(crate) enum Origin {
     Queue,
     /// The sweep, which tries again by itself.
     Sweep,
-    /// An event for another task of the service (rule 6). Nothing depends on it.
+    /// An event for another task of the service. Nothing depends on it.
     Sibling,
 }
 
-impl Look {
+impl Request {
     pub(crate) fn new(
         cluster: ClusterArn,
         task: TaskId,
@@ -104,20 +105,7 @@ impl Look {
         }
     }
 
-    pub(crate) fn at_event(event: TaskEvent, now: Timestamp, copies_tags: bool) -> Self {
-        // A creation time in the future would keep a MISSING task young.
-        let created_at = event.created_at.map_or(now, |time| time.min(now));
-        Self {
-            group: event.group,
-            version: event.version,
-            stopped: event.stopped,
-            wait_until: now.checked_add(PATIENCE).ok().filter(|_| !event.stopped),
-            tags_due: copies_tags && !event.stopped,
-            ..Self::new(event.cluster, event.task, created_at, Origin::Event)
-        }
-    }
-
-    pub(crate) fn at_record(record: &TaskRecord, origin: Origin) -> Self {
+    pub(crate) fn for_record(record: &TaskRecord, origin: Origin) -> Self {
         Self {
             group: Some(record.group.clone()),
             version: record.version,
@@ -125,15 +113,24 @@ impl Look {
         }
     }
 
-    pub(crate) fn service(&self) -> Option<(&ClusterArn, &str)> {
-        Some((&self.cluster, self.group.as_deref()?.strip_prefix("service:")?))
+    pub(crate) fn key(&self) -> RequestKey {
+        (self.task.clone(), self.stopped)
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        Owner::new(&self.cluster, self.group.as_deref().unwrap_or_default())
+    }
+
+    /// Its owner, if that is known to be a service.
+    pub(crate) fn service(&self) -> Option<Owner> {
+        Some(self.owner()).filter(|owner| owner.service().is_some())
     }
 
     pub(crate) fn is_young(&self, now: Timestamp) -> bool {
         now.duration_since(self.created_at) < YOUTH
     }
 
-    /// Takes on the duties of another look at the same task, so that one look does for both.
+    /// Takes on the duties of another request for the same task, so that one look does for both.
     pub(crate) fn absorb(&mut self, other: Self) {
         self.created_at = self.created_at.min(other.created_at);
         self.group = self.group.take().or(other.group);
@@ -142,9 +139,9 @@ impl Look {
         self.tags_due |= other.tags_due;
         self.spent = self.spent.min(other.spent);
         self.origin = self.origin.min(other.origin);
-        for announced in other.follows {
-            if !self.follows.contains(&announced) {
-                self.follows.push(announced);
+        for followed in other.follows {
+            if !self.follows.contains(&followed) {
+                self.follows.push(followed);
             }
         }
     }

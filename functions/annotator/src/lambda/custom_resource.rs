@@ -16,13 +16,13 @@ use shared::aws::cloud_map::CloudMap;
 use shared::aws::{AwsError, Pacer, causes};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::error::{Error, MessageError};
 use crate::queue::Queue;
-use crate::{Error, Message, MessageError};
 
 /// Kept back from the function's time-out, to answer.
 const RESERVE: Duration = Duration::from_secs(8);
-/// Twice the usual pace, as nothing else of ours is writing: about 2,500 instances in one minute.
-const REMOVALS_PER_SECOND: u32 = 50;
+/// Half of the account's limit, as nothing else of ours is writing: 1,300 instances in one Delete.
+const REMOVALS_PER_SECOND: u32 = 25;
 
 /// Only what an answer needs is required, so that any other fault can be answered.
 #[derive(Deserialize)]
@@ -81,9 +81,7 @@ async fn act(config: &SdkConfig, request: &Request) -> Result<(), String> {
             let services = properties["Services"].as_array().into_iter().flatten();
             empty(&CloudMap::new(config), services.filter_map(Value::as_str).collect()).await
         }
-        (_, Some(url)) => {
-            Queue::at(config, url).send(&Message::Sweep(Box::default()), Duration::ZERO).await
-        }
+        (_, Some(url)) => Queue::at(config, url).start_sweep().await,
         (_, None) => Ok(()),
     };
     done.map_err(|error| causes(&error))

@@ -1,4 +1,4 @@
-//! A bounded memory for answers that do not change.
+//! A bounded cache that concurrent looks can share.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -12,13 +12,15 @@ const CAPACITY: NonZeroUsize = NonZeroUsize::new(5000).expect("not zero");
 
 pub(crate) struct Cache<K, V>(Mutex<LruCache<K, V>>);
 
-impl<K: Hash + Eq, V: Clone> Cache<K, V> {
-    pub fn new() -> Self {
+impl<K: Hash + Eq, V> Default for Cache<K, V> {
+    fn default() -> Self {
         let mut cache = LruCache::unbounded();
         cache.resize(CAPACITY);
         Self(Mutex::new(cache))
     }
+}
 
+impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
@@ -28,5 +30,9 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
 
     pub fn put(&self, key: K, value: V) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).put(key, value);
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 }

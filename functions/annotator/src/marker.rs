@@ -1,0 +1,160 @@
+//! Writes the marker, which says whether Cloud Map holds the whole fleet.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use shared::aws::Clock;
+use shared::placement::Scope;
+use shared::{Coverage, Layout, Marker, PreviousLayout, Problem, Reason, Store};
+use tokio::sync::OnceCell;
+use tokio::time::sleep;
+
+use crate::failure::{Failure, Source};
+use crate::queue::Queue;
+
+/// How long to wait for an accepted change to show.
+pub(crate) const OPERATION: Duration = Duration::from_secs(4);
+
+/// A sweep that fails is tried again within seconds, so it is no news while the last good one is
+/// younger than the shortest `SweepMinutes`.
+const RECENT: SignedDuration = SignedDuration::from_mins(2);
+
+pub(crate) struct MarkerWriter<'a> {
+    pub store: &'a Store,
+    pub queue: &'a Queue,
+    pub clock: &'a Clock,
+    /// Set once no marker of another layout can be serving what this worker writes.
+    pub claimed: &'a OnceCell<()>,
+}
+
+impl MarkerWriter<'_> {
+    pub fn layout(&self) -> Layout {
+        Layout::of(self.store.settings())
+    }
+
+    /// Replaces a marker of another layout, and starts the sweep that will finish ours. A worker
+    /// does this once, and writes no record until it has.
+    pub async fn claim_once(&self) -> Result<(), Failure> {
+        let claim = async || match self.store.marker_with_coverage().await? {
+            Some((marker, coverage)) if marker.layout != self.layout() => {
+                self.queue.start_sweep().await.map_err(shared::Error::from)?;
+                self.replace(&marker, coverage).await.map(drop)
+            }
+            _ => Ok(()),
+        };
+        self.claimed.get_or_try_init(claim).await.copied()
+    }
+
+    /// Ends the answers of another layout before its records move. The two functions are not
+    /// updated together, and the old discovery function would answer 200 without them.
+    pub async fn replace(&self, old: &Marker, old_coverage: Coverage) -> Result<Coverage, Failure> {
+        let mut coverage = Coverage::default();
+        coverage.previous = old.sweep.as_ref().map_or(old_coverage.previous, |sweep| {
+            let unrecorded = sweep.failures.iter().filter(|it| it.task.is_some());
+            let owners = unrecorded.filter_map(|it| {
+                Some(format!("{}/{}", it.cluster.as_ref()?, it.service.as_ref()?))
+            });
+            let mut previous = PreviousLayout::default();
+            previous.until = self.clock.now();
+            previous.unserved = owners.chain(old_coverage.unswept).collect();
+            previous.was_full = sweep.failures.iter().any(|it| it.reason == Reason::CatalogFull);
+            Some(previous)
+        });
+        let unfinished = Marker { layout: self.layout(), sweep: None };
+        match self.write(&unfinished, &coverage).await? {
+            true => Ok(coverage),
+            false => Err(not_shown()),
+        }
+    }
+
+    /// Puts into `/status`, and into the 503 before a first marker, why sweeps do not finish.
+    pub async fn report(&self, obstacles: Vec<Problem>) -> Result<(), shared::Error> {
+        let unfinished = || (Marker { layout: self.layout(), sweep: None }, Coverage::default());
+        let (marker, mut coverage) =
+            self.store.marker_with_coverage().await?.unwrap_or_else(unfinished);
+        let age = marker.sweep.as_ref().map(|it| self.clock.now().duration_since(it.finished_at));
+        if marker.layout == self.layout()
+            && age.is_none_or(|age| age > RECENT)
+            && coverage.obstacles != obstacles
+        {
+            coverage.obstacles = obstacles;
+            self.write(&marker, &coverage).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether Cloud Map comes to show this marker, or one that supersedes it.
+    pub async fn write(&self, marker: &Marker, coverage: &Coverage) -> Result<bool, shared::Error> {
+        let started_at = |it: &Marker| it.sweep.as_ref().map(|sweep| sweep.started_at);
+        let is_shown = async || {
+            Ok::<_, shared::Error>(self.store.marker_with_coverage().await?.is_some_and(
+                |(shown, beside)| {
+                    let is_later = started_at(&shown) > started_at(marker);
+                    let is_same = started_at(&shown) == started_at(marker)
+                        && beside.obstacles.first() == coverage.obstacles.first();
+                    shown.layout == marker.layout && (is_later || is_same)
+                },
+            ))
+        };
+        // An operation that is under way may be another worker's, and do as well.
+        let mut pause = Duration::from_millis(50);
+        while !self.start_write(marker, coverage).await? {
+            sleep(pause).await;
+            pause *= 2;
+            let is_shown = is_shown().await?;
+            if is_shown || pause > OPERATION {
+                return Ok(is_shown);
+            }
+        }
+        await_shown(is_shown).await
+    }
+
+    /// False if another operation on the marker is under way.
+    async fn start_write(
+        &self,
+        marker: &Marker,
+        coverage: &Coverage,
+    ) -> Result<bool, shared::Error> {
+        let mut written = self.store.write_marker_with(marker, coverage).await;
+        if written.as_ref().is_err_and(|error| error.is("ResourceLimitExceeded")) {
+            self.make_room().await?;
+            written = self.store.write_marker_with(marker, coverage).await;
+        }
+        match written {
+            Err(error) if error.is("DuplicateRequest") => Ok(false),
+            written => written.map(|()| true),
+        }
+    }
+
+    /// A lost marker's place may have gone to a task. Without the marker no task is served, so one
+    /// gives its place back.
+    async fn make_room(&self) -> Result<(), shared::Error> {
+        let entries = self.store.read(Scope::Everything).await?;
+        let Some(entry) = self.store.place_for_marker(&entries) else { return Ok(()) };
+        self.store.deregister(&entry.site, &entry.id).await?;
+        tracing::warn!(task = entry.id, site = %entry.site, "removed a record to make room for the marker");
+        await_shown(async || Ok(self.store.entry(&entry.site, &entry.id).await?.is_none()))
+            .await
+            .map(drop)
+    }
+}
+
+async fn await_shown<Check: Future<Output = Result<bool, shared::Error>>>(
+    is_shown: impl Fn() -> Check,
+) -> Result<bool, shared::Error> {
+    let mut pause = Duration::from_millis(50);
+    while pause < OPERATION {
+        sleep(pause).await;
+        if is_shown().await? {
+            return Ok(true);
+        }
+        pause *= 2;
+    }
+    Ok(false)
+}
+
+pub(crate) fn not_shown() -> Failure {
+    let message = "Cloud Map accepts the marker, and does not show it: see `aws servicediscovery \
+                   list-operations` for the cause.";
+    Failure { source: Source::Store, ..Failure::transient(message) }
+}

@@ -1,0 +1,195 @@
+//! Carries plans out: queues their next looks, and only then writes (the *look again* rule).
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::StreamExt;
+use shared::Store;
+use shared::aws::{Clock, Pacer};
+use shared::placement::{Site, Step};
+use shared::record::TaskId;
+use tokio::time::{Instant, sleep};
+
+use super::full_sites::FullSites;
+use super::index::CONCURRENT_CALLS;
+use super::plan::Plan;
+use super::requeue::{self, Requeue};
+use crate::failure::{Failure, Kind};
+use crate::marker::MarkerWriter;
+use crate::metrics::Metrics;
+use crate::queue::Queue;
+
+/// Cloud Map is reported to allow an account 50 registrations and 50 deregistrations a second, and
+/// ECS's own count too. Two workers at this rate leave it half.
+const WRITES_PER_SECOND: u32 = 12;
+
+/// One worker's pace of each kind of write.
+pub(super) struct Pacers {
+    registrations: Pacer,
+    pub removals: Pacer,
+}
+
+impl Default for Pacers {
+    fn default() -> Self {
+        let pacer = || Pacer::new(WRITES_PER_SECOND, WRITES_PER_SECOND);
+        Self { registrations: pacer(), removals: pacer() }
+    }
+}
+
+pub(super) struct Writer<'a> {
+    pub store: &'a Store,
+    pub queue: &'a Queue,
+    pub marker: MarkerWriter<'a>,
+    pub pacers: &'a Pacers,
+    pub full_sites: &'a FullSites,
+    pub metrics: &'a Metrics,
+    pub clock: &'a Clock,
+}
+
+impl Writer<'_> {
+    /// Returns the tasks for which it failed.
+    pub async fn write(&self, plans: &[&Plan]) -> BTreeMap<TaskId, Failure> {
+        let (now, mut failed) = (self.clock.now(), BTreeMap::new());
+        self.requeue(plans.iter().flat_map(|it| requeue::before_writing(it, now)), &mut failed)
+            .await;
+
+        // A write without its later look could outlive its task. A removal is safe without one.
+        let mut changes: Vec<_> =
+            plans.iter().flat_map(|plan| plan.changes().map(move |it| (*plan, it))).collect();
+        changes.retain(|(plan, it)| {
+            it.step == Step::Deregister || !failed.contains_key(&plan.request.task)
+        });
+        changes.sort_by_key(|(_, it)| it.step != Step::Deregister);
+        let writes: Vec<_> = changes
+            .into_iter()
+            .map(|(plan, it)| async move {
+                (plan, &it.site, self.change(plan, &it.site, &it.step).await)
+            })
+            .collect();
+        let results: Vec<_> =
+            futures::stream::iter(writes).buffer_unordered(CONCURRENT_CALLS).collect().await;
+
+        let mut retries = BTreeMap::new();
+        for (plan, site, result) in results {
+            let task = &plan.request.task;
+            match result {
+                Ok(()) => {}
+                Err(Refusal::Busy) => {
+                    drop(retries.insert(task, requeue::after_refused_write(&plan.request)))
+                }
+                Err(Refusal::Full) => {
+                    self.full_sites.insert(site);
+                    retries.insert(task, requeue::after_full_site(plan, now));
+                    failed.insert(task.clone(), self.store.no_room(site).into());
+                }
+                Err(Refusal::Failed(failure)) => {
+                    // Its later look is queued. If its message came back too, each try would queue
+                    // another, and their number would grow with every generation.
+                    if failure.kind != Kind::Permanent && plan.request.follows.is_empty() {
+                        retries.insert(task, requeue::after_refused_write(&plan.request));
+                    }
+                    failed.entry(task.clone()).or_insert(Failure { is_requeued: true, ..failure });
+                }
+            }
+        }
+        self.requeue(retries.into_values().flatten(), &mut failed).await;
+        failed
+    }
+
+    async fn requeue(
+        &self,
+        requeues: impl Iterator<Item = Requeue>,
+        failed: &mut BTreeMap<TaskId, Failure>,
+    ) {
+        let mut by_delay = BTreeMap::<Duration, Vec<_>>::new();
+        for Requeue { delay, request } in requeues {
+            by_delay.entry(delay).or_default().push(request);
+        }
+        let sends =
+            by_delay.iter().map(|(delay, requests)| self.queue.send_looks(requests, *delay));
+        for (sent, requests) in
+            futures::future::join_all(sends).await.into_iter().zip(by_delay.values())
+        {
+            let Err(error) = sent else { continue };
+            let failure = Failure::from(shared::Error::from(error));
+            failed.extend(requests.iter().map(|request| (request.task.clone(), failure.clone())));
+        }
+    }
+
+    /// Reads the instance again and plans afresh: the wait for a turn can be seconds, in which
+    /// another worker may write it or ECS remove it.
+    async fn change(&self, plan: &Plan, site: &Site, planned: &Step) -> Result<(), Refusal> {
+        let (task, version) = (&plan.request.task, plan.request.version);
+        if plan.running().is_some() {
+            self.marker.claim_once().await.map_err(Refusal::Failed)?;
+        }
+        let removes = *planned == Step::Deregister;
+        if removes { &self.pacers.removals } else { &self.pacers.registrations }.turn().await;
+        let step = self.step_now(plan, site).await?;
+        if !step.is_change() {
+            return Ok(());
+        }
+        self.store.apply(site, task, step).await?;
+        if removes {
+            self.full_sites.clear();
+            tracing::info!(%task, %site, "removed the instance");
+        } else {
+            tracing::info!(%task, %site, version, "wrote the record");
+        }
+        self.metrics.count(if removes { "Removals" } else { "Writes" });
+        Ok(())
+    }
+
+    async fn step_now(&self, plan: &Plan, site: &Site) -> Result<Step, shared::Error> {
+        let entry = self.store.entry(site, plan.request.task.as_str()).await?;
+        Ok(plan.step(self.store, site, entry.as_ref(), self.clock.now()))
+    }
+
+    /// Waits until Cloud Map shows the changes of `plans`, for `patience` at most. Returns the
+    /// plans that it does not show.
+    pub async fn await_shown<'a>(
+        &self,
+        mut plans: Vec<&'a Plan>,
+        patience: Duration,
+    ) -> Vec<&'a Plan> {
+        let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(50));
+        plans.retain(|plan| plan.has_changes());
+        while !plans.is_empty() && Instant::now() < deadline {
+            sleep(pause).await;
+            pause = (pause * 2).min(patience / 8);
+            let checks: Vec<_> = plans.iter().map(|plan| self.is_shown(plan)).collect();
+            let shown: Vec<bool> =
+                futures::stream::iter(checks).buffered(CONCURRENT_CALLS).collect().await;
+            plans =
+                plans.into_iter().zip(shown).filter(|(_, shown)| !shown).map(|it| it.0).collect();
+        }
+        plans
+    }
+
+    async fn is_shown(&self, plan: &Plan) -> bool {
+        for change in plan.changes() {
+            if !self.step_now(plan, &change.site).await.is_ok_and(|step| !step.is_change()) {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+/// Why Cloud Map did not accept a change.
+enum Refusal {
+    /// Another operation on the instance is under way.
+    Busy,
+    Full,
+    Failed(Failure),
+}
+
+impl From<shared::Error> for Refusal {
+    fn from(error: shared::Error) -> Self {
+        match () {
+            () if error.is("DuplicateRequest") || error.is("ResourceInUse") => Self::Busy,
+            () if error.is("ResourceLimitExceeded") => Self::Full,
+            () => Self::Failed(error.into()),
+        }
+    }
+}

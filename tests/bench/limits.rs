@@ -1,0 +1,84 @@
+//! What Cloud Map's rate limits allow, on the virtual clock: the size of `in-place`, and a mass stop.
+
+use std::time::Duration;
+
+use cloudmap_sd_tests::Stack;
+use futures::future::join_all;
+use shared::settings::PlacementKind::{Catalog, InPlace};
+use shared::settings::Variable;
+use simulator::{Conditions, Simulator};
+use tokio::time::sleep;
+
+use crate::fleet::{Fleet, Workers, virtual_time, with_workers};
+use crate::table::Table;
+
+const POLLED_FOR: Duration = Duration::from_secs(240);
+
+pub fn measure(table: &mut Table) {
+    for (namespaces, services) in [(1, 1000), (1, 2000), (4, 300), (4, 500), (4, 1000)] {
+        let (first, refused, polls) = virtual_time().block_on(poll_in_place(namespaces, services));
+        let first =
+            first.map_or("no 200".to_owned(), |it| format!("first 200 within {} s", it.as_secs()));
+        let measure =
+            format!("`in-place`, {services} Cloud Map services in {namespaces} namespaces");
+        table.note(&measure, &format!("{first}; then {refused} of {polls} polls refused"));
+    }
+    for stopped in [100, 1000] {
+        let time = virtual_time().block_on(stop_at_once(stopped));
+        table.note(
+            &format!("{stopped} tasks stop at once, until the last is out of the answer"),
+            &format!("{} s", time.as_secs()),
+        );
+    }
+}
+
+/// Two Traefiks every 5 s and a Prometheus every 60 s, each with a cold function of its own.
+/// Returns when the last had its first 200, and how many of the later polls were refused.
+async fn poll_in_place(namespaces: usize, services: usize) -> (Option<Duration>, usize, usize) {
+    let (aws, names) = (Simulator::new(Conditions::assumed(), 1), ["a", "b", "c", "d"]);
+    (0..services)
+        .for_each(|n| drop(aws.cloud_map_service(names[n % namespaces], &format!("s-{n}"))));
+    let settings =
+        [(Variable::Namespaces, &*names[..namespaces].join(",")), (Variable::CacheSeconds, "")];
+    Stack::deploy(aws.clone(), InPlace, &settings).sweep().await;
+    aws.limit_cloud_map_rates();
+
+    let started = aws.elapsed();
+    let consumer = async |(offset, interval): (u64, u64)| {
+        let (stack, mut polls) = (Stack::deploy(aws.clone(), InPlace, &settings), Vec::new());
+        sleep(Duration::from_secs(offset)).await;
+        while aws.elapsed() < started + POLLED_FOR {
+            let (answer, ()) =
+                futures::join!(stack.get("/traefik"), sleep(Duration::from_secs(interval)));
+            polls.push(answer.status == 200);
+        }
+        let first = polls.iter().position(|is_ok| *is_ok);
+        let time = first.map(|n| Duration::from_secs(n as u64 * interval + 3));
+        (time, polls.split_off(first.unwrap_or_default()))
+    };
+    let consumers = join_all([(0, 5), (2, 5), (20, 60)].map(consumer)).await;
+    let firsts: Option<Vec<_>> = consumers.iter().map(|(first, _)| *first).collect();
+    let polls = || consumers.iter().flat_map(|(_, polls)| polls);
+    (
+        firsts.and_then(|it| it.into_iter().max()),
+        polls().filter(|is_ok| !**is_ok).count(),
+        polls().count(),
+    )
+}
+
+async fn stop_at_once(stopped: usize) -> Duration {
+    let stack = Fleet::new(1000, Catalog).await.stack;
+    let (aws, mut tasks) = (&stack.aws, stack.aws.tasks());
+    tasks.sort_by(|a, b| a.group.cmp(&b.group));
+    let story = async {
+        let started = aws.elapsed();
+        tasks[..stopped].iter().for_each(|task| aws.stop_task(&task.id));
+        while stack.discovery.snapshot().await.expect("a read").records.len()
+            > tasks.len() - stopped
+        {
+            sleep(Duration::from_millis(500)).await;
+        }
+        aws.elapsed() - started
+    };
+    with_workers(&stack, Workers::Warm, story).await.0
+}

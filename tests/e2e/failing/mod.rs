@@ -1,0 +1,39 @@
+//! Calls that keep failing cost only what needs them.
+
+mod clusters;
+mod deployments;
+mod each_call;
+mod first_marker;
+mod load;
+mod reader;
+mod room;
+
+use std::time::Duration;
+
+use cloudmap_sd_tests::{SWEEP, Stack};
+use simulator::{Aim, Interference, Outage};
+use strum::IntoEnumIterator;
+
+const SECOND: Duration = Duration::from_secs(1);
+const DENIED: Interference = Interference::Fail("AccessDeniedException");
+const THROTTLED: Interference = Interference::Fail("ThrottlingException");
+
+/// Fails the annotator's calls from now on.
+fn fail(stack: &Stack, action: &'static str, aim: Aim, effect: Interference) {
+    let mut outage = Outage::new(action, aim, effect);
+    outage.callers = "annotator";
+    stack.aws.add_outage(outage);
+}
+
+/// A sweep as the schedule starts it, with the time to give up on what fails.
+async fn scheduled_sweep(stack: &Stack) {
+    stack.aws.send_message(SWEEP);
+    stack.run_for(120 * SECOND).await;
+}
+
+/// The same stack with cold functions.
+fn cold(stack: &Stack) -> Stack {
+    let settings =
+        shared::settings::Variable::iter().filter_map(|it| Some((it, stack.variables.get(it)?)));
+    Stack::deploy(stack.aws.clone(), stack.settings().placement, &Vec::from_iter(settings))
+}
