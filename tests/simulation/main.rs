@@ -54,10 +54,6 @@ fn every_schedule_keeps_the_guarantees() {
             match verdict {
                 Ok(findings) => report.add(&schedule, &history, findings),
                 Err(violation) => {
-                    if std::env::var_os("KEEP").is_some() {
-                        println!("FAIL seed {seed}: {violation:.400}");
-                        continue;
-                    } // TEMP
                     next.store(seeds.end, Ordering::Relaxed);
                     panic!("seed {seed}: {violation}\nreplay it with `make simulate SEEDS={seed}`");
                 }

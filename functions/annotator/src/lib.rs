@@ -18,6 +18,7 @@ mod sweep;
 use std::time::Duration;
 
 use aws_types::SdkConfig;
+use futures::future::BoxFuture;
 use serde_json::Value;
 use shared::{SettingError, Settings, Store, Variables};
 
@@ -47,8 +48,12 @@ impl Annotator {
 
     /// Handles a task event, a sweep or an SQS batch of messages, within `time_left`.
     pub async fn handle(&self, payload: Value, time_left: Duration) -> Handled {
-        // Boxed, or the SDK's deep futures count against each caller's stack and recursion limit.
-        Box::pin(self.handler.handle(&self.reconciler, payload, time_left)).await
+        self.handle_boxed(payload, time_left).await
+    }
+
+    /// Hides the SDK's deep futures, which would count against each caller's recursion limit.
+    fn handle_boxed(&self, payload: Value, time_left: Duration) -> BoxFuture<'_, Handled> {
+        Box::pin(self.handler.handle(&self.reconciler, payload, time_left))
     }
 
     /// Runs a whole sweep here and now, however long it takes.
