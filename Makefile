@@ -8,7 +8,7 @@ SHELL := /usr/bin/env bash
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 COMMAND := cloudmap-sd-$(VERSION)-x86_64-linux
 
-.PHONY: test test-deploy lint tools audit dist fuzz bench simulate
+.PHONY: test test-deploy lint tools audit dist fuzz bench simulate yardstick
 
 # Every check that needs no release build.
 test: lint
@@ -74,3 +74,10 @@ SIMULATION_SECONDS ?= 1200
 simulate:
 	SEEDS=$(SEEDS) SIMULATION_SECONDS=$(SIMULATION_SECONDS) cargo test --workspace --locked \
 		--profile measure --test simulation -- --nocapture every_schedule
+
+# One team's labels against the others', through real Traefik. `make test` runs 48 fleets.
+FLEETS ?= 2000
+yardstick:
+	@scripts/install-tools traefik-3.7.1
+	TRAEFIK_FLEETS=$(FLEETS) cargo test --workspace --locked --profile measure --test traefik -- \
+		--nocapture yardstick

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use annotator::compose;
 use annotator::ecs::{Addresses, ContainerState, Deployment, Lifecycle, Task};
 use anyhow::ensure;
-use discovery::status::Status;
+use discovery::status::Report;
 use jiff::Timestamp;
 use serde_json::json;
 use shared::record::{
@@ -19,7 +19,7 @@ use shared::{AllowList, Settings, Snapshot, Variables};
 use crate::Exit;
 use crate::definition::STANDARD_INPUT;
 use crate::files::{CLUSTER, Files, Named};
-use crate::terminal::{self, Text};
+use crate::terminal::{self, Text, Tone};
 use crate::traefik_flags::TraefikFlags;
 
 const EXAMPLES: &str = "\
@@ -28,7 +28,8 @@ Examples:
   cloudmap-sd check --traefik-version 3.7 deploy/*.json
   aws ecs describe-task-definition --task-definition api | cloudmap-sd check
 
-Exit status: 0 if the labels are clean, 1 if they have problems, 2 if a file cannot be read.";
+Exit status: 0 if the labels are clean, 1 if they have problems (with --strict, or warnings),
+2 if a file cannot be read.";
 
 /// It stands for the address that the task will get. RFC 5737 reserves it for examples.
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -45,6 +46,9 @@ pub struct Check {
     /// The stack's LabelPrefixes, separated by commas
     #[arg(long, value_name = "PREFIXES", env = "CLOUDMAP_SD_LABEL_PREFIXES")]
     label_prefixes: Option<String>,
+    /// Exit with 1 on warnings too
+    #[arg(long)]
+    strict: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -62,27 +66,33 @@ impl Check {
         variables.set(Variable::Catalog, "ns-unused");
         variables.set(Variable::LabelPrefixes, self.label_prefixes.unwrap_or_default());
         let settings = Settings::read(&variables)?;
-        let query = self.traefik.query(&settings.allow_list)?;
+        let query = self.traefik.query(&settings)?;
 
         let files = Files::read(&self.files);
-        let snapshot = snapshot(&files, &settings.allow_list)?;
-        let problems = Status::of(&snapshot, &settings, &query).problems;
-        let outcomes = files.outcomes(&snapshot.records, &problems, &query, &settings.allow_list);
+        let contents = snapshot(&files, &settings.allow_list)?.into();
+        let notices = Report::of(&contents, &settings, &query, None).notices;
+        let general: Vec<_> =
+            notices.warnings.distinct().filter(|it| it.service.is_none()).collect();
+        let outcomes = files.outcomes(&contents, &notices, &query, &settings.allow_list);
 
         files.complain();
         if self.json {
             terminal::print_json(
-                &json!({ "definitions": outcomes, "unreadable": files.unreadable }),
+                &json!({ "definitions": outcomes, "warnings": general, "unreadable": files.unreadable }),
             )?;
         } else if !outcomes.is_empty() {
             let mut text = Text::default();
+            general.iter().for_each(|it| text.row(Tone::Doubtful, "warning", &it.message));
             files.write(&outcomes, &mut text);
             text.print()?;
         }
         if !files.unreadable.is_empty() {
             return Ok(Exit::Failed);
         }
-        Ok(Exit::clean_if(outcomes.iter().all(|it| it.service.problems.is_empty())))
+        let fails_on_warning = self.strict && notices.warnings.distinct().next().is_some();
+        Ok(Exit::clean_if(
+            !fails_on_warning && outcomes.iter().all(|it| it.service.problems.is_empty()),
+        ))
     }
 }
 

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 
 use annotator::ecs::Definition;
 use discovery::Query;
+use discovery::notices::Notices;
 use serde::Serialize;
-use shared::record::{NetworkMode, TaskRecord};
-use shared::{AllowList, Problem};
+use shared::record::NetworkMode;
+use shared::{AllowList, Contents};
 
 use crate::definition::{self, STANDARD_INPUT, Unreadable};
 use crate::findings::{self, Service};
@@ -73,15 +73,16 @@ impl Files {
         self.unreadable.iter().for_each(|it| terminal::error(&it.cause.in_file(&it.file)));
     }
 
-    /// Each definition's part of `records` and `problems`, with what only the definition shows.
+    /// Each definition's part of `contents` and `notices`, with what only the definition shows.
     pub fn outcomes(
         &self,
-        records: &[Arc<TaskRecord>],
-        problems: &[Problem],
+        contents: &Contents,
+        notices: &Notices,
         query: &Query,
         allow_list: &AllowList,
     ) -> Vec<Outcome> {
-        let mut services = findings::by_service(records, query, problems);
+        let mut services = findings::by_service(contents, query, notices);
+        let records = contents.snapshot().records;
         let outcomes = self.definitions.iter().map(|Named { file, service: name, definition }| {
             let mut service = match services.iter().position(|it| it.name == *name) {
                 Some(index) => services.swap_remove(index),

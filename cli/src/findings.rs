@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
-use std::sync::Arc;
 
+use discovery::notices::Notices;
 use discovery::prometheus::{self, TargetGroup};
 use discovery::traefik::{self, Route};
 use discovery::{Filter, Query};
 use serde::Serialize;
-use shared::Problem;
 use shared::record::{Health, TaskId, TaskRecord};
+use shared::{Contents, Notice, Problem, Warning};
 
 use crate::terminal::{Text, Tone, count};
 
@@ -26,6 +26,7 @@ pub struct Service {
     pub targets: Vec<Target>,
     pub routes: Vec<Route>,
     pub problems: Vec<Problem>,
+    pub warnings: Vec<Warning>,
     /// Why something is in no answer, where that is no problem.
     pub notes: Vec<String>,
 }
@@ -49,15 +50,11 @@ pub struct Target {
     pub labels: BTreeMap<String, String>,
 }
 
-/// Every service that has a record or one of `problems`, by cluster and name. A problem that
-/// belongs to no service is left out.
-pub fn by_service(
-    records: &[Arc<TaskRecord>],
-    query: &Query,
-    problems: &[Problem],
-) -> Vec<Service> {
-    let records: Vec<_> =
-        records.iter().map(Arc::as_ref).filter(|it| query.filter.keeps_record(it)).collect();
+/// Every service that has a record or a problem, by cluster and name. A notice that belongs to no
+/// service is left out.
+pub fn by_service(contents: &Contents, query: &Query, notices: &Notices) -> Vec<Service> {
+    let snapshot = contents.snapshot();
+    let records: Vec<_> = snapshot.tasks().filter(|it| query.filter.keeps_record(it)).collect();
     let mut services = Services::default();
     for record in &records {
         let service = services.entry(record.cluster.name(), name_of(&record.group));
@@ -69,12 +66,17 @@ pub fn by_service(
         });
         service.targets.extend(targets(record, &query.filter));
     }
-    for route in traefik::render(&records, &query.filter, &query.traefik).document.routes() {
+    for route in traefik::review(contents, &query.filter, &query.traefik).0.routes() {
         services.entry(&route.cluster, name_of(&route.group)).routes.push(route.clone());
     }
-    for problem in problems {
+    for problem in notices.problems.examples() {
         if let (Some(cluster), Some(name)) = (&problem.cluster, &problem.service) {
             services.entry(cluster, name).problems.push(problem.clone());
+        }
+    }
+    for warning in notices.warnings.examples() {
+        if let (Some(cluster), Some(name)) = (&warning.cluster, &warning.service) {
+            services.entry(cluster, name).warnings.push(warning.clone());
         }
     }
     services.0.into_values().collect()
@@ -164,8 +166,8 @@ pub fn distinct(problems: &[Problem]) -> BTreeSet<Problem> {
 }
 
 /// A problem's sentence, for a reader who knows its service.
-pub fn within_service(problem: &Problem) -> String {
-    Problem { service: None, ..problem.clone() }.to_string()
+pub fn within_service<R: Clone>(notice: &Notice<R>) -> String {
+    Notice { service: None, ..notice.clone() }.to_string()
 }
 
 impl Service {
@@ -189,6 +191,10 @@ impl Service {
             let row = format!("{} [{}]", within_service(&problem), problem.reason);
             text.row(Tone::Bad, "problem", &row);
         }
+        for warning in &self.warnings {
+            let row = format!("{} [{}]", within_service(warning), warning.reason);
+            text.row(Tone::Doubtful, "warning", &row);
+        }
         self.notes.iter().for_each(|note| text.row(Tone::Plain, "note", note));
     }
 }
@@ -201,5 +207,7 @@ pub fn totals<'a>(services: impl Iterator<Item = &'a Service> + Clone) -> String
         total("route", |it| it.routes.len()),
         total("problem", |it| distinct(&it.problems).len()),
     ];
-    totals.join(", ")
+    let has_warnings = services.clone().any(|it| !it.warnings.is_empty());
+    let warnings = has_warnings.then(|| total("warning", |it| it.warnings.len()));
+    Vec::from_iter(totals.into_iter().chain(warnings)).join(", ")
 }

@@ -33,7 +33,7 @@ pub fn misspelt_prefixes(definition: &Definition, allow_list: &AllowList) -> Vec
 
 /// Each prefix, with the number of edits that still leave no doubt: `traffic.` is two from
 /// `traefik.`, and somebody else's.
-const PREFIXES: [(&str, usize); 9] = [
+const PREFIXES: [(&str, usize); 10] = [
     ("traefik.enable", 2),
     ("traefik.http.", 2),
     ("traefik.", 1),
@@ -41,6 +41,7 @@ const PREFIXES: [(&str, usize); 9] = [
     ("prometheus.endpoints.", 2),
     ("prometheus.labels.", 2),
     ("PROMETHEUS_EXPORTER_", 2),
+    ("PROMETHEUS_DYNAMIC_EXPORT", 2),
     ("ECS_PROMETHEUS_", 2),
     ("cloudmap.", 1),
 ];

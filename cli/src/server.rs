@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
-use discovery::status::Status;
+use discovery::status::Report;
 use discovery::{Discovery, Query, Refusal, Route};
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
@@ -72,13 +72,13 @@ async fn show_page(State(discovery): State<Arc<Discovery>>, request: Parts) -> R
 async fn render_page(discovery: &Discovery, request: &Parts) -> Result<String, Refusal> {
     let (settings, parameters) = (discovery.settings(), request.uri.query().unwrap_or_default());
     discovery.authorize(Route::Status, &request.headers).await?;
-    let query = Query::parse(Route::Status, parameters, &settings.allow_list)
+    let query = Query::for_stack(Route::Status, parameters, settings)
         .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))?;
-    let snapshot = discovery.snapshot().await.map_err(|error| {
+    let contents = discovery.contents().await.map_err(|error| {
         let message = format!("Cloud Map could not be read: {}", causes(&error));
         Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
     })?;
-    let status = Status::of(&snapshot, settings, &query);
-    let services = findings::by_service(&snapshot.records, &query, &status.problems);
-    Ok(page::render(&status, &services).into_string())
+    let report = Report::of(&contents, settings, &query, None);
+    let services = findings::by_service(&contents, &query, &report.notices);
+    Ok(page::render(&report, &services).into_string())
 }

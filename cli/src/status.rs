@@ -1,8 +1,11 @@
 //! `status`: the document at `/status`, read with the caller's own credentials.
 
-use discovery::status::{self, LastSweep};
+use std::fmt::Display;
+
+use discovery::function_url::MAX_BODY;
+use discovery::status::{self, LastSweep, Report};
 use shared::aws::Clock;
-use shared::{Problem, Settings, Store};
+use shared::{Notice, Problem, Settings, Store};
 
 use crate::account::AccountFlags;
 use crate::terminal::{self, Text, Tone, count};
@@ -14,7 +17,7 @@ Examples:
   cloudmap-sd status --stack cloudmap-sd
   cloudmap-sd status --stack cloudmap-sd --traefik-version 3.7 --json | jq .problems";
 
-/// Show the last sweep, the counts, the use of capacity, and the problems
+/// Show the last sweep, the counts, the use of capacity, the problems and the warnings
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Status {
@@ -31,14 +34,14 @@ impl Status {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let (config, variables) = self.account.load().await?;
         let store = Store::new(&config, Settings::read(&variables)?);
-        let query = self.traefik.query(&store.settings().allow_list)?;
-        let status = status::Status::of(&store.snapshot().await?, store.settings(), &query);
+        let query = self.traefik.query(store.settings())?;
+        let report = Report::of(&store.contents().await?, store.settings(), &query, Some(MAX_BODY));
         if self.json {
-            terminal::print_json(&status)?;
+            terminal::print_json(&report)?;
         } else {
-            write(&status, Clock::of(&config).now()).print()?;
+            write(&report, Clock::of(&config).now()).print()?;
         }
-        Ok(Exit::clean_if(status.ready && status.problems.is_empty()))
+        Ok(Exit::clean_if(report.status.ready && report.status.counts.problems == 0))
     }
 }
 
@@ -50,7 +53,7 @@ pub fn no_sweep(placement: &str, shards: u16) -> String {
     )
 }
 
-fn write(status: &status::Status, now: jiff::Timestamp) -> Text {
+fn write(Report { status, notices, .. }: &Report, now: jiff::Timestamp) -> Text {
     let status::Status { counts, catalog, placement, shards, .. } = status;
     let mut text = Text::default();
     text.heading(&format!("Placement {placement}, {}", count(usize::from(*shards), "shard")));
@@ -73,15 +76,22 @@ fn write(status: &status::Status, now: jiff::Timestamp) -> Text {
     let used =
         format!("{} of {} instances ({}%)", catalog.instances, catalog.capacity, catalog.percent);
     text.row(Tone::Plain, "capacity", &used);
-    write_problems(&status.problems, &mut text);
+    write_notices("problem", notices.problems.distinct().cloned().collect(), &mut text);
+    let warnings: Vec<_> = notices.warnings.distinct().cloned().collect();
+    if !warnings.is_empty() {
+        write_notices("warning", warnings, &mut text);
+    }
     text
 }
 
 /// A table with each problem once, however many tasks have it.
 pub fn write_problems(problems: &[Problem], text: &mut Text) {
-    let problems = findings::distinct(problems);
-    text.heading(&count(problems.len(), "problem"));
-    let rows = problems.into_iter().map(|problem| {
+    write_notices("problem", findings::distinct(problems).into_iter().collect(), text);
+}
+
+fn write_notices<R: Display>(noun: &str, notices: Vec<Notice<R>>, text: &mut Text) {
+    text.heading(&count(notices.len(), noun));
+    let rows = notices.into_iter().map(|problem| {
         let owner: Vec<_> = problem.cluster.into_iter().chain(problem.service).collect();
         let container = problem.container.unwrap_or_default();
         [owner.join("/"), container, problem.reason.to_string(), problem.message]

@@ -13,6 +13,7 @@ use serde::Serialize;
 #[derive(Clone, Copy)]
 pub enum Tone {
     Good,
+    Doubtful,
     Bad,
     Plain,
 }
@@ -21,6 +22,7 @@ impl Tone {
     fn style(self) -> Style {
         match self {
             Self::Good => AnsiColor::Green.on_default(),
+            Self::Doubtful => AnsiColor::Yellow.on_default(),
             Self::Bad => AnsiColor::Red.on_default().bold(),
             Self::Plain => Style::new().dimmed(),
         }

@@ -1,7 +1,7 @@
 //! The flags that stand for the parameters of `/traefik`.
 
 use discovery::{Query, QueryError, Route};
-use shared::AllowList;
+use shared::Settings;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Traefik (as in the URL that it polls)")]
@@ -18,6 +18,9 @@ pub struct TraefikFlags {
     /// Route only containers whose labels meet this expression
     #[arg(long, value_name = "EXPRESSION")]
     constraints: Option<String>,
+    /// Share only this service's middlewares and services; repeat it for several
+    #[arg(long, value_name = "CLUSTER/SERVICE")]
+    supplier: Vec<String>,
 }
 
 impl TraefikFlags {
@@ -31,11 +34,12 @@ impl TraefikFlags {
         ];
         form_urlencoded::Serializer::new(String::new())
             .extend_pairs(pairs.into_iter().filter_map(|(name, value)| Some((name, value?))))
+            .extend_pairs(self.supplier.iter().map(|it| ("supplier", it)))
             .finish()
     }
 
     /// Read as discovery reads them, so that both refuse the same mistakes.
-    pub fn query(&self, allow_list: &AllowList) -> Result<Query, QueryError> {
-        Query::parse(Route::Status, &self.parameters(), allow_list)
+    pub fn query(&self, settings: &Settings) -> Result<Query, QueryError> {
+        Query::for_stack(Route::Status, &self.parameters(), settings)
     }
 }

@@ -7,6 +7,10 @@ use crate::record::Labels;
 /// copied and can be reported.
 const BUILT_IN: [&str; 4] = ["traefik.", "prometheus.", "prometheus_exporter_", "ecs_prometheus_"];
 
+/// Built-in prefixes that are no part of the digest, which must keep its value. A sweep brings
+/// them to older records, which it knows by their composer.
+const BUILT_IN_SINCE_COMPOSER_1: [&str; 1] = ["prometheus_dynamic_export"];
+
 /// The prefix of labels that become plain Cloud Map attributes.
 pub const ATTRIBUTE_PREFIX: &str = "cloudmap.";
 
@@ -25,7 +29,7 @@ impl AllowList {
         let built_in = |prefix: &str| {
             key.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
         };
-        BUILT_IN.into_iter().any(built_in)
+        BUILT_IN.into_iter().chain(BUILT_IN_SINCE_COMPOSER_1).any(built_in)
             || key.starts_with(ATTRIBUTE_PREFIX)
             || self.label_prefixes.iter().any(|prefix| key.starts_with(prefix))
     }

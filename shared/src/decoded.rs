@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::aws::cloud_map::Discovered;
 use crate::placement::Site;
-use crate::record::TaskRecord;
 use crate::record::codec::{self, DecodeError};
+use crate::record::{SharedRecord, TaskRecord};
 use crate::{Coverage, Entry, Marker, Problem, Reason};
 
 /// One instance, without its attributes.
@@ -21,18 +21,18 @@ pub(crate) enum Content {
     /// An instance of ECS's, or of somebody else's, with no record.
     Nothing,
     Marker(Box<(Marker, Coverage)>),
-    Record(Arc<TaskRecord>),
+    Record(SharedRecord),
     Corrupt(Box<Problem>),
     NewerFormat(DecodeError),
 }
 
 impl Decoded {
-    pub fn of(entry: &Entry) -> Self {
+    pub fn of(entry: &Entry, share: impl Fn(TaskRecord) -> SharedRecord) -> Self {
         let read = if entry.is_marker() {
             entry.marker().map(|it| Content::Marker(it.into()))
         } else {
             let record = entry.record().transpose();
-            record.map(|it| it.map_or(Content::Nothing, |it| Content::Record(it.into())))
+            record.map(|it| it.map_or(Content::Nothing, |it| Content::Record(share(it))))
         };
         let content = read.unwrap_or_else(|cause| match cause {
             DecodeError::NewerFormat(_) => Content::NewerFormat(cause),
@@ -65,6 +65,8 @@ fn corrupt(entry: &Entry, cause: &DecodeError) -> Problem {
 pub(crate) struct Decoder {
     key: RandomState,
     known: Mutex<HashMap<u64, Arc<Decoded>>>,
+    /// The record that holds the labels for all with one label key.
+    labelled: Mutex<HashMap<u64, Weak<TaskRecord>>>,
 }
 
 impl Decoder {
@@ -72,16 +74,28 @@ impl Decoder {
         // A sum, because the attributes come in no order.
         let attributes = found.attributes().map(|it| self.key.hash_one(it));
         let hash = self.key.hash_one((site, found.id(), attributes.fold(0, u64::wrapping_add)));
-        let decode = || Arc::new(Decoded::of(&Entry::new(site, found)));
-        self.known().entry(hash).or_insert_with(decode).clone()
+        let decode = || Arc::new(Decoded::of(&Entry::new(site, found), |it| self.share(it)));
+        lock(&self.known).entry(hash).or_insert_with(decode).clone()
+    }
+
+    fn share(&self, record: TaskRecord) -> SharedRecord {
+        let mut all = lock(&self.labelled);
+        let labelled = all.entry(self.key.hash_one(record.label_key())).or_default();
+        if let Some(labelled) = labelled.upgrade() {
+            return SharedRecord::new(record, labelled);
+        }
+        let record = Arc::new(record);
+        *labelled = Arc::downgrade(&record);
+        record.into()
     }
 
     /// Forgets every instance that no caller holds.
     pub fn forget_the_rest(&self) {
-        self.known().retain(|_, decoded| Arc::strong_count(decoded) > 1);
+        lock(&self.known).retain(|_, decoded| Arc::strong_count(decoded) > 1);
+        lock(&self.labelled).retain(|_, record| record.strong_count() > 0);
     }
+}
 
-    fn known(&self) -> MutexGuard<'_, HashMap<u64, Arc<Decoded>>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

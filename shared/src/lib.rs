@@ -14,7 +14,7 @@ pub mod telemetry;
 
 pub use allow_list::AllowList;
 pub use marker::{Coverage, Layout, Marker, PreviousLayout, SweepSummary};
-pub use problem::{Problem, Reason, Rendered};
+pub use problem::{Notice, Problem, Reason, Rendered, Warning, WarningReason};
 pub use settings::{SettingError, Settings, Variables};
 pub use snapshot::{Contents, Snapshot};
 pub use store::{Entry, Error, Store};

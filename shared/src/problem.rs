@@ -1,4 +1,4 @@
-//! The one way to say that something was left out, and why.
+//! The one way to say that something was left out, or is probably a mistake, and why.
 
 use std::fmt;
 
@@ -87,9 +87,50 @@ pub enum Reason {
     RecordFailed,
 }
 
+/// Why something that is served is probably a mistake. The codes are stable, and each has a row in
+/// `docs/troubleshooting.md`.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum WarningReason {
+    /// A label has no effect, because another takes precedence or it is Traefik 1's.
+    IgnoredLabel,
+    /// Another owner wants a name, or a router, that this one has.
+    ContestedName,
+    /// Two owners' routers have one rule and priority.
+    TiedRouters,
+    /// A reference is met from a cluster that the URL does not name.
+    CrossClusterReference,
+    /// Traefik, at the `version` in the URL, disables the router for its rule.
+    RejectedRule,
+    /// A value in the URL matches no task, or names two clusters.
+    UnmatchedParameter,
+    /// `/prometheus` is near Lambda's limit on a response, or past it.
+    LargeAnswer,
+}
+
 /// Something that was left out of an answer.
+pub type Problem = Notice<Reason>;
+
+/// Something that is served, and is probably not what its author meant.
+pub type Warning = Notice<WarningReason>;
+
+/// A [`Problem`] or a [`Warning`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Problem {
+pub struct Notice<R> {
     /// The ECS cluster's name.
     pub cluster: Option<String>,
     /// The ECS service, or the family or group of a task that has none.
@@ -101,14 +142,19 @@ pub struct Problem {
     /// The key of the label at fault.
     pub label: Option<String>,
     /// The stable code.
-    pub reason: Reason,
+    pub reason: R,
     /// One sentence that names the fix. It never quotes a value that may be a secret.
     pub message: String,
 }
 
-impl Problem {
-    /// A problem that belongs to no task.
-    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+impl<R> Notice<R> {
+    /// One about a label. `rest` finishes a sentence that starts with the label's key.
+    pub fn about(label: &str, reason: R, rest: impl fmt::Display) -> Self {
+        Self::new(reason, format!("{} {rest}.", label.escape_debug())).at_label(label)
+    }
+
+    /// One that belongs to no task.
+    pub fn new(reason: R, message: impl Into<String>) -> Self {
         let message = message.into();
         Self {
             cluster: None,
@@ -147,7 +193,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl<R> fmt::Display for Notice<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let (Some(cluster), Some(service)) = (&self.cluster, &self.service) {
             write!(f, "{cluster}/{service}: ")?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::AllowList;
 use crate::aws::cloud_map::MAX_INSTANCES_PER_SERVICE;
-use crate::record::ClusterArn;
+use crate::record::{ClusterArn, is_ecs_name};
 
 /// Every variable. `docs/settings.md` says what each one means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
@@ -197,9 +197,8 @@ impl Settings {
 }
 
 fn clusters(variables: &Variables) -> Result<Vec<String>, SettingError> {
-    let is_name = |it: &str| it.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
     let clusters = variables.list(Variable::Clusters);
-    match clusters.iter().find(|it| !is_name(it) && it.parse::<ClusterArn>().is_err()) {
+    match clusters.iter().find(|it| !is_ecs_name(it) && it.parse::<ClusterArn>().is_err()) {
         Some(wrong) => Err(Variable::Clusters
             .error(format!("holds {wrong:?}: use cluster names or ARNs, separated by commas"))),
         None => Ok(clusters),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::decoded::{Content, Decoded};
 use crate::placement::Site;
-use crate::record::{Health, TaskRecord};
+use crate::record::{Health, RecordRef, SharedRecord, TaskRecord};
 use crate::{Coverage, Entry, Error, Layout, Problem, Settings, SweepSummary};
 
 /// One whole read.
@@ -22,67 +22,97 @@ pub struct Snapshot {
     pub catalog_instances: u32,
 }
 
-/// A snapshot, with what it is known to lack.
+/// A [`Snapshot`] that holds each revision's labels once, with what it is known to lack.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the fields without a comment are the snapshot's")]
 pub struct Contents {
-    /// The records.
-    pub snapshot: Arc<Snapshot>,
+    pub records: Vec<SharedRecord>,
+    pub problems: Vec<Problem>,
+    pub sweep: Option<SweepSummary>,
+    pub catalog_instances: u32,
     /// What the sweeps of our own layout have yet to cover.
     pub coverage: Coverage,
+    /// How the ARNs of ECS start in the stack's own account and Region.
+    pub home: Option<String>,
 }
 
 impl Snapshot {
     /// Decodes `entries`.
     pub fn decode(entries: &[Entry], settings: &Settings) -> Result<Self, Error> {
-        Ok(Self::of(entries.iter().map(Decoded::of).collect(), settings)?.0)
+        let decoded = entries.iter().map(|entry| Decoded::of(entry, |it| Arc::new(it).into()));
+        Ok(Contents::of(decoded.collect(), settings)?.snapshot())
     }
 
     /// Borrows each record.
     pub fn tasks(&self) -> impl Iterator<Item = &TaskRecord> {
         self.records.iter().map(Arc::as_ref)
     }
+}
+
+impl From<Snapshot> for Contents {
+    fn from(Snapshot { records, problems, sweep, catalog_instances }: Snapshot) -> Self {
+        let records = records.into_iter().map(Into::into).collect();
+        Self { records, problems, sweep, catalog_instances, ..Self::default() }
+    }
+}
+
+impl Contents {
+    /// Borrows each record.
+    pub fn tasks(&self) -> impl Iterator<Item = RecordRef<'_>> + Clone {
+        self.records.iter().map(SharedRecord::get)
+    }
+
+    /// The same, with labels in every record.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            records: self.records.iter().map(SharedRecord::whole).collect(),
+            problems: self.problems.clone(),
+            sweep: self.sweep.clone(),
+            catalog_instances: self.catalog_instances,
+        }
+    }
 
     pub(crate) fn of(
         mut instances: Vec<impl Borrow<Decoded>>,
         settings: &Settings,
-    ) -> Result<(Self, Coverage), Error> {
+    ) -> Result<Self, Error> {
         // Cloud Map's order is random.
         instances.sort_unstable_by(|a, b| {
             let (a, b) = (a.borrow(), b.borrow());
             (&a.id, &a.site).cmp(&(&b.id, &b.site))
         });
-        let (mut snapshot, mut coverage) = (Self::default(), Coverage::default());
+        let mut contents = Self::default();
         for Decoded { id, site, content } in instances.iter().map(Borrow::borrow) {
-            snapshot.catalog_instances += u32::from(matches!(site, Site::Shard(_)));
+            contents.catalog_instances += u32::from(matches!(site, Site::Shard(_)));
             match content {
                 Content::Marker(marker) if marker.0.layout == Layout::of(settings) => {
-                    snapshot.sweep.clone_from(&marker.0.sweep);
-                    coverage.clone_from(&marker.1);
-                    snapshot.problems.extend_from_slice(&coverage.obstacles);
+                    contents.sweep.clone_from(&marker.0.sweep);
+                    contents.coverage.clone_from(&marker.1);
+                    contents.problems.extend_from_slice(&marker.1.obstacles);
                 }
-                Content::Record(record) if settings.watches(&record.cluster) => {
-                    snapshot.add(record.clone());
+                Content::Record(record) if settings.watches(&record.get().task.cluster) => {
+                    contents.add(record.clone());
                 }
-                Content::Corrupt(problem) => snapshot.problems.push(Problem::clone(problem)),
+                Content::Corrupt(problem) => contents.problems.push(Problem::clone(problem)),
                 Content::NewerFormat(cause) => {
                     return Err(Error::NewerFormat { instance: id.clone(), cause: cause.clone() });
                 }
                 Content::Marker(_) | Content::Record(_) | Content::Nothing => {}
             }
         }
-        Ok((snapshot, coverage))
+        Ok(contents)
     }
 
     /// A task has an instance in each service that lists it, and they are not written together.
-    fn add(&mut self, record: Arc<TaskRecord>) {
+    fn add(&mut self, record: SharedRecord) {
         let rank = |it: &TaskRecord| {
             let reported = it.containers.iter().filter(|it| it.health != Health::Unknown).count();
             (std::cmp::Reverse(it.left_out.labels.len()), it.version, reported, it.tags.len())
         };
         match self.records.last_mut() {
-            Some(other) if other.id == record.id => {
-                if rank(&record) > rank(other) {
+            Some(other) if other.get().task.id == record.get().task.id => {
+                if rank(record.get().task) > rank(other.get().task) {
                     *other = record;
                 }
             }

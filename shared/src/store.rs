@@ -138,18 +138,23 @@ impl Store {
         Ok(self.catalog.namespace().await?.account())
     }
 
-    /// Every record that is served, or an error: never a part.
-    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        Ok(Arc::unwrap_or_clone(self.contents().await?.snapshot))
+    /// How the ARNs of ECS start in the stack's account and Region.
+    pub async fn home(&self) -> Result<String, Error> {
+        Ok(self.catalog.namespace().await?.ecs_arn_prefix())
     }
 
-    /// The same, with what the sweeps have yet to cover.
+    /// Every record that is served, or an error: never a part.
+    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
+        Ok(self.contents().await?.snapshot())
+    }
+
+    /// The same in less memory, and with what the sweeps have yet to cover.
     pub async fn contents(&self) -> Result<Contents, Error> {
         let decode = |site: &Site, found| self.decoder.decode(site, found);
         let instances = self.read_as(Scope::Served, decode).await?;
         self.decoder.forget_the_rest();
-        let (snapshot, coverage) = Snapshot::of(instances, &self.settings)?;
-        Ok(Contents { snapshot: snapshot.into(), coverage })
+        let home = Some(self.home().await?);
+        Ok(Contents { home, ..Contents::of(instances, &self.settings)? })
     }
 
     /// Every instance in `scope`, by id and site, or an error: never a part.

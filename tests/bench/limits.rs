@@ -16,9 +16,12 @@ const POLLED_FOR: Duration = Duration::from_secs(240);
 
 pub fn measure(table: &mut Table) {
     for (namespaces, services) in [(1, 1000), (1, 2000), (4, 300), (4, 500), (4, 1000)] {
-        let (first, refused, polls) = virtual_time().block_on(poll_in_place(namespaces, services));
-        let first =
-            first.map_or("no 200".to_owned(), |it| format!("first 200 within {} s", it.as_secs()));
+        let (firsts, refused, polls) = virtual_time().block_on(poll_in_place(namespaces, services));
+        let [one, other, prometheus] =
+            firsts.map(|first| first.map_or("none".to_owned(), |poll| (poll + 1).to_string()));
+        let first = format!(
+            "the first 200 is poll {one} and {other} of the Traefiks, and {prometheus} of Prometheus"
+        );
         let measure =
             format!("`in-place`, {services} Cloud Map services in {namespaces} namespaces");
         table.note(&measure, &format!("{first}; then {refused} of {polls} polls refused"));
@@ -33,8 +36,8 @@ pub fn measure(table: &mut Table) {
 }
 
 /// Two Traefiks every 5 s and a Prometheus every 60 s, each with a cold function of its own.
-/// Returns when the last had its first 200, and how many of the later polls were refused.
-async fn poll_in_place(namespaces: usize, services: usize) -> (Option<Duration>, usize, usize) {
+/// Returns which poll of each got the first 200, and how many of the later polls were refused.
+async fn poll_in_place(namespaces: usize, services: usize) -> ([Option<usize>; 3], usize, usize) {
     let (aws, names) = (Simulator::new(Conditions::assumed(), 1), ["a", "b", "c", "d"]);
     (0..services)
         .for_each(|n| drop(aws.cloud_map_service(names[n % namespaces], &format!("s-{n}"))));
@@ -53,14 +56,12 @@ async fn poll_in_place(namespaces: usize, services: usize) -> (Option<Duration>,
             polls.push(answer.status == 200);
         }
         let first = polls.iter().position(|is_ok| *is_ok);
-        let time = first.map(|n| Duration::from_secs(n as u64 * interval + 3));
-        (time, polls.split_off(first.unwrap_or_default()))
+        (first, polls.split_off(first.unwrap_or(polls.len())))
     };
     let consumers = join_all([(0, 5), (2, 5), (20, 60)].map(consumer)).await;
-    let firsts: Option<Vec<_>> = consumers.iter().map(|(first, _)| *first).collect();
     let polls = || consumers.iter().flat_map(|(_, polls)| polls);
     (
-        firsts.and_then(|it| it.into_iter().max()),
+        std::array::from_fn(|index| consumers[index].0),
         polls().filter(|is_ok| !**is_ok).count(),
         polls().count(),
     )

@@ -1,11 +1,12 @@
 //! `make bench`: cloudmap-sd beside Traefik's ECS provider, on one simulated fleet. It prints the
 //! tables of `docs/performance.md`, and fails if a target is missed. Linux only: it reads `/proc`.
 //!
-//! Name sections to run only those: `peer`, `polls`, `writes`, `limits`, `starts`, `cost`.
+//! Name sections to run only those: `peer`, `polls`, `labels`, `writes`, `limits`, `starts`, `cost`.
 
 mod cost;
 mod fleet;
 mod function;
+mod labels;
 mod limits;
 mod peer;
 mod polls;
@@ -20,9 +21,10 @@ use table::Table;
 /// A section's name, and what measures it.
 type Section = (&'static str, fn(&mut Table));
 
-const SECTIONS: [Section; 6] = [
+const SECTIONS: [Section; 7] = [
     ("peer", peer::measure),
     ("polls", polls::measure),
+    ("labels", labels::measure),
     ("writes", writes::measure),
     ("limits", limits::measure),
     ("starts", starts::measure),

@@ -13,7 +13,7 @@ use crate::table::{Table, median, ms};
 const ROUNDS: usize = 31;
 
 /// Changes one record, as a fleet that never rests would between any two polls.
-fn disturb(stack: &Stack, round: usize) {
+pub fn disturb(stack: &Stack, round: usize) {
     let ((service, id), mut instance) =
         stack.aws.instances("cloudmap-sd").pop_last().expect("a record");
     instance.attributes.insert("label:app:prometheus.io/path".to_owned(), format!("/{round}"));

@@ -11,3 +11,4 @@ mod serve;
 mod shell;
 mod status;
 mod sweep;
+mod warnings;

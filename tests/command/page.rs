@@ -12,7 +12,7 @@ use simulator::TaskSpec;
 use crate::shell::Shell;
 
 /// The document that Chromium built from `url`, after any script in it has run.
-async fn load(url: &str) -> String {
+pub async fn load(url: &str) -> String {
     let folder = tempfile::tempdir().expect("a folder");
     let mut chromium = Command::new(tool("chromium"));
     chromium.env("PATH", std::env::var_os("PATH").unwrap_or_default());

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use cloudmap_sd_tests::{NAMESPACE, Stack, definition, project_root};
 use serde_json::{Value, json};
-use shared::Reason;
 use shared::settings::{PlacementKind, Variable};
+use shared::{Reason, WarningReason};
 use simulator::{ConnectPort, Interference, ServiceSpec, Simulator, TaskSpec};
 use strum::IntoEnumIterator;
 
@@ -17,7 +17,8 @@ fn the_troubleshooting_page_has_a_row_for_each_reason_and_no_other() {
     let page = std::fs::read_to_string(project_root().join("docs/troubleshooting.md")).unwrap();
     let row = regex::Regex::new(r"(?m)^\| `([a-z0-9_]+)` \| \S.* \| \S.* \|$").unwrap();
     let rows: BTreeSet<_> = row.captures_iter(&page).map(|it| it[1].to_owned()).collect();
-    assert_eq!(rows, Reason::iter().map(|reason| reason.to_string()).collect());
+    let warnings = WarningReason::iter().map(|reason| reason.to_string());
+    assert_eq!(rows, Reason::iter().map(|reason| reason.to_string()).chain(warnings).collect());
 }
 
 #[tokio::test]

@@ -29,10 +29,12 @@ mod consumers;
 mod failing;
 mod in_place;
 mod lifecycle;
+mod other_tools;
 mod prometheus_labels;
 mod queue;
 mod simulator_limits;
 mod sweep;
+mod teams;
 mod warm;
 
 use std::collections::BTreeSet;

@@ -9,7 +9,7 @@ use simulator::{Simulator, TaskSpec};
 use crate::with;
 
 /// Each target as its port and its labels but the meta labels, and the problems.
-async fn outcome_of(definition: Value) -> (Value, Vec<Problem>) {
+pub async fn outcome_of(definition: Value) -> (Value, Vec<Problem>) {
     let stack = Stack::new(Catalog).await;
     stack.run(definition, TaskSpec::default()).await;
     let mut groups = stack.get("/prometheus").await.json();
@@ -22,7 +22,7 @@ async fn outcome_of(definition: Value) -> (Value, Vec<Problem>) {
     (targets.collect(), stack.problems().await)
 }
 
-async fn assert_targets(labels: Value, expected: Value) {
+pub async fn assert_targets(labels: Value, expected: Value) {
     assert_eq!(
         outcome_of(definition("api", "awsvpc", &labels)).await,
         (expected, Vec::new()),

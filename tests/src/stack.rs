@@ -200,6 +200,12 @@ impl Stack {
             .expect("problems")
     }
 
+    /// The warnings in `/status` with these parameters.
+    pub async fn warnings(&self, parameters: &str) -> Vec<shared::Warning> {
+        let mut status = self.get(&format!("/status?{parameters}")).await.json();
+        serde_json::from_value(status["warnings"].take()).expect("warnings")
+    }
+
     /// Serves the routes on loopback, for a real consumer.
     pub async fn serve(&self) -> Server {
         let discovery = self.discovery.clone();

@@ -34,13 +34,19 @@ fn mapped(service: &str, mode: &str, mut labels: Value, ports: &[(u16, &str)]) -
     definition
 }
 
-/// The fields that can stand in one object: a middleware has one type, and a URL excludes a port.
+/// Each of these excludes a sibling, as a URL does a port.
+const EXCLUSIVE: [&str; 4] = ["url", "includedContentTypes", "requestHeaderName", "requestHost"];
+
+/// The fields that can stand in one object. A middleware has one type.
 fn objects() -> Vec<Vec<&'static Field>> {
     let mut objects = BTreeMap::<_, Vec<_>>::new();
     for field in SETTABLE.iter() {
         let depth = if field.key.contains(".middlewares.<name>.") { 4 } else { 3 };
         let object: Vec<_> = field.key.split('.').take(depth).collect();
-        objects.entry((object, field.name == "url")).or_default().push(field);
+        objects
+            .entry((object, EXCLUSIVE.iter().position(|it| *it == field.name)))
+            .or_default()
+            .push(field);
     }
     objects.into_values().collect()
 }
@@ -101,7 +107,7 @@ async fn every_field_loads_alike_in_every_network_mode() {
 async fn defaults_spellings_and_merges_load_alike_in_every_network_mode() {
     let cases = [
         "",
-        "docker.network=ignored\nhttp.routers.NAME=ignored",
+        "docker.network=ignored\nhttp.routers.NAME=",
         "http.services.NAME.loadbalancer.server.port=9090",
         "http.services.NAME1.loadbalancer.server.port=8080
          http.services.NAME2.loadbalancer.server.port=9090",
@@ -119,7 +125,7 @@ async fn defaults_spellings_and_merges_load_alike_in_every_network_mode() {
          http.middlewares.NAME.plugin.demo.rules[0].to[0]=1
          http.middlewares.NAME.plugin.demo.Deep.er[0].still[0]=true
          http.middlewares.NAME.plugin.demo.same.same=flattened
-         http.middlewares.NAME.plugin.bare=true",
+         http.middlewares.NAMEb.plugin.bare=true",
         "tcp.routers.NAME.rule=HostSNI(`NAME`)\ntcp.routers.NAME.tls=true",
         "tcp.middlewares.NAME.inflightconn.amount=1",
         "udp.routers.NAME.service=NAME\nudp.services.NAME.loadbalancer.server.port=5353",

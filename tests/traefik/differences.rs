@@ -140,27 +140,74 @@ async fn a_rule_that_cannot_be_read_is_left_out() {
 }
 
 #[tokio::test]
-async fn a_forbidden_field_holds_the_container_back() {
+async fn a_forbidden_field_fails_closed() {
     let lines =
         format!("{SERVICE}.server.port=8080\nhttp.services.web.weighted.services[0].name=b");
     assert_eq!(answers_with(&lines).await, ["one", "503"]);
 }
 
 #[tokio::test]
-async fn a_v1_label_holds_the_container_back() {
-    assert_eq!(answers_with("frontend.auth.basic=ann:x").await, ["one", "503"]);
+async fn v1_labels_with_no_rule_beside_them_hold_the_container_back() {
+    let scene = Scene::new().await;
+    scene.fleet.run(bridge("api", "frontend.auth.basic=ann:x"), behind(&scene.one));
+    assert_eq!(scene.compare().await.answers("service-api-app").await, ["one", "503"]);
 }
 
 #[tokio::test]
-async fn a_label_that_traefik_discards_holds_the_container_back() {
+async fn a_v1_label_beside_a_rule_is_no_difference() {
+    assert_eq!(answers_with("port=1").await, ["one", "one"]);
+}
+
+#[tokio::test]
+async fn a_bad_label_spares_the_objects_that_do_not_need_it() {
+    assert_eq!(answers_with("http.middlewares.unused.retry.atempts=1").await, ["fallback", "one"]);
+}
+
+#[tokio::test]
+async fn a_value_on_a_name_holds_the_container_back() {
+    assert_eq!(answers_with("http.routers.middlewares=auth").await, ["one", "503"]);
+}
+
+#[tokio::test]
+async fn an_unreadable_enable_fails_closed() {
+    assert_eq!(answers_with("enable=yes").await, ["fallback", "503"]);
+}
+
+#[tokio::test]
+async fn a_container_waits_for_its_tasks_essential_containers() {
+    let scene = Scene::new().await;
+    let mut definition = bridge("api", WEB);
+    let worker = json!({ "name": "worker", "healthCheck": { "command": ["CMD", "true"] } });
+    definition["containerDefinitions"].as_array_mut().unwrap().push(worker);
+    scene.fleet.run(definition, TaskSpec { healthy_after: None, ..behind(&scene.one) });
+    assert_eq!(scene.compare().await.answers("a").await, ["one", "503"]);
+}
+
+#[tokio::test]
+async fn a_harmless_middleware_with_a_younger_guards_name_closes_third_parties() {
+    let scene = Scene::new().await;
+    scene
+        .fleet
+        .run(bridge("old", "http.middlewares.secure.headers.framedeny=true"), behind(&scene.two));
+    scene.fleet.stack.run_for(std::time::Duration::from_secs(1)).await;
+    scene
+        .fleet
+        .run(bridge("new", "http.middlewares.secure.basicauth.users=a:x"), behind(&scene.two));
+    scene.run("http.routers.web.middlewares=secure", |_| {}, |_| {});
+    assert_eq!(scene.compare().await.answers("a").await, ["fallback", "503"]);
+}
+
+#[tokio::test]
+async fn a_label_that_traefik_discards_fails_closed() {
     for lines in ["http.routers.web.middlewares[0]=auth", "htp.routers.web.middlewares=auth"] {
         assert_eq!(answers_with(lines).await, ["one", "503"], "{lines}");
     }
 }
 
 #[tokio::test]
-async fn the_decoders_list_separator_holds_the_container_back() {
-    assert_eq!(answers_with("http.middlewares.m.plugin.demo.option=║x").await, ["one", "503"]);
+async fn the_decoders_list_separator_fails_closed() {
+    let lines = "http.routers.web.middlewares=m\nhttp.middlewares.m.stripprefix.prefixes=║x";
+    assert_eq!(answers_with(lines).await, ["one", "503"]);
 }
 
 #[tokio::test]
@@ -211,7 +258,7 @@ async fn in_bridge_mode_a_health_check_follows_the_server() {
 }
 
 #[tokio::test]
-async fn in_bridge_mode_a_health_check_on_another_dynamic_port_holds_the_container_back() {
+async fn in_bridge_mode_a_health_check_on_another_dynamic_port_fails_closed() {
     let scene = Scene::new().await;
     let inner = scene.two.port();
     let lines = format!(

@@ -59,6 +59,10 @@ impl Field {
             ("status", "list") => "500-599,418",
             ("encodings", _) => "br,gzip",
             ("expression", _) => "NetworkErrorRatio() > 0.5",
+            ("retryExpression", _) => "IsNetworkError() && Attempts() < 2",
+            ("defaultEncoding", _) => "br",
+            ("options", _) => "modern@file",
+            ("rejectStatusCode", _) => "404",
             ("version", _) => "1",
             ("passHostHeader" | "followRedirects" | "forceSlash", _) => "False",
             (_, "bool") => "1",
@@ -79,7 +83,11 @@ impl Field {
     pub fn labels(&self, name: &str, port: u16) -> Labels {
         let required = SETTABLE.iter().filter(|it| {
             let is_required = match it.name {
-                "users" | "sourceRange" | "endpoints" => true,
+                "users" | "sourceRange" | "endpoints" | "attempts" | "expression" => true,
+                "scheme" => it.parent().ends_with("redirectScheme"),
+                "service" => it.parent().ends_with("errors"),
+                "status" => it.parent().ends_with("retry") && self.name.starts_with("disable"),
+                "cert" | "key" => matches!(self.name, "cert" | "key"),
                 "rule" => it.key.starts_with("tcp."),
                 "port" => it.parent().ends_with("server") && self.name == "middlewares",
                 _ => false,

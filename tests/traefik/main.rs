@@ -9,3 +9,7 @@ mod fields;
 mod fleet;
 mod generated;
 mod generator;
+mod proxy;
+mod teams;
+mod verdicts;
+mod yardstick;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use discovery::status::Status;
+use discovery::status::Report;
 use indicatif::ProgressBar;
 use shared::settings::PlacementKind;
 use tokio::net::TcpListener;
@@ -56,7 +56,7 @@ impl Demo {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let stack = Stack::deploy(self.placement)?;
         let settings = stack.discovery.settings();
-        let query = self.traefik.query(&settings.allow_list)?;
+        let query = self.traefik.query(settings)?;
         let files = match &self.task_definitions {
             Some(folder) => Some(own_definitions::start(&stack.aws, folder)?),
             None => shop::start(&stack.aws).await.map(|()| None)?,
@@ -68,24 +68,25 @@ impl Demo {
         spinner.finish_and_clear();
         converged?;
 
-        let snapshot = stack.discovery.snapshot().await?;
-        let status = Status::of(&snapshot, settings, &query);
+        let contents = stack.discovery.contents().await?;
+        let Report { status, notices, .. } = Report::of(&contents, settings, &query, None);
         let mut text = Text::default();
         text.line(&format!(
             "In a simulated AWS account, the annotator recorded {} in Cloud Map (placement {}).",
             count(status.counts.tasks, "task"),
             self.placement
         ));
-        let (records, problems) = (&snapshot.records, &status.problems);
         if let Some(files) = &files {
             files.complain();
             text.line(
                 "Each definition runs as one task on a made-up address, with no app behind it.",
             );
-            files
-                .write(&files.outcomes(records, problems, &query, &settings.allow_list), &mut text);
+            files.write(
+                &files.outcomes(&contents, &notices, &query, &settings.allow_list),
+                &mut text,
+            );
         } else {
-            shop::write(&findings::by_service(records, &query, problems), &mut text);
+            shop::write(&findings::by_service(&contents, &query, &notices), &mut text);
         }
         if self.once {
             text.print()?;

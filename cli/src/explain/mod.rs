@@ -6,7 +6,7 @@ mod trace;
 use discovery::traefik;
 use serde_json::json;
 use shared::placement::Scope;
-use shared::{Settings, Snapshot, Store};
+use shared::{Contents, Settings, Snapshot, Store};
 
 use self::subject::Subject;
 use self::trace::{Context, Outcome, Trace};
@@ -43,13 +43,14 @@ impl Explain {
         let store = Store::new(&config, Settings::read(&variables)?);
         let ecs = annotator::ecs::Ecs::new(&config, store.cloud_map().clone());
         let settings = store.settings();
-        let query = self.traefik.query(&settings.allow_list)?;
+        let query = self.traefik.query(settings)?;
 
         let entries = store.read(Scope::Served).await?;
         let snapshot = Snapshot::decode(&entries, settings)?;
         let found = self.subject.find(&ecs, &snapshot.records, &store).await?;
-        let records: Vec<_> = snapshot.tasks().collect();
-        let traefik = traefik::render(&records, &query.filter, &query.traefik);
+        let mut contents = Contents::from(snapshot.clone());
+        contents.home = Some(store.home().await?);
+        let traefik = traefik::review(&contents, &query.filter, &query.traefik);
         let now = shared::aws::Clock::of(&config).now();
         let context = Context { now, store: &store, entries, snapshot: &snapshot, query, traefik };
         let traces: Vec<_> = found.iter().map(|task| context.trace(task)).collect();
@@ -93,9 +94,11 @@ fn write(problems: &[String], traces: &[Trace]) -> Text {
             let (tone, outcome) = match step.outcome {
                 Outcome::Ok => (Tone::Good, "ok"),
                 Outcome::Note => (Tone::Plain, "note"),
+                Outcome::Warning => (Tone::Doubtful, "warning"),
                 Outcome::Problem => (Tone::Bad, "problem"),
             };
-            let reason = step.reason.map(|reason| format!(" [{reason}]")).unwrap_or_default();
+            let reason =
+                step.reason.as_ref().map(|reason| format!(" [{reason}]")).unwrap_or_default();
             text.row(tone, outcome, &format!("{:11} {}{reason}", step.stage, step.message));
         }
     }

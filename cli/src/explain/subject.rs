@@ -5,8 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use annotator::compose;
 use annotator::ecs::{Definition, Deployment, Ecs, Lifecycle, TASKS_PER_CALL, Task};
+use annotator::{compose, wanted_record};
 use anyhow::ensure;
 use shared::aws::AwsError;
 use shared::record::{NetworkMode, TaskId, TaskRecord};
@@ -144,7 +144,8 @@ async fn look_up(ecs: &Ecs, task: Task, settings: &Settings) -> Result<Found<'st
     if task.lifecycle != Lifecycle::Running || !settings.watches(&task.cluster) {
         return Ok(Found::PassedOver(Box::new(task)));
     }
-    let definition = ecs.definition(&task.definition_arn).await?;
+    let revision = ecs.revision(&task.definition_arn).await?;
+    let definition = revision.definition.clone();
     if compose(&task, &definition, None, None, &settings.allow_list).is_none() {
         return Ok(Found::Running(Box::new(Running { task, definition, wanted: None })));
     }
@@ -158,6 +159,6 @@ async fn look_up(ecs: &Ecs, task: Task, settings: &Settings) -> Result<Found<'st
     }
     let deployment = ecs.deployment(&task).unwrap_or_else(|| Deployment::unknown(&task).into());
     let wanted =
-        compose(&task, &definition, Some(&deployment), ecs.host(&task), &settings.allow_list);
+        wanted_record(&task, &revision, Some(&deployment), ecs.host(&task), &settings.allow_list);
     Ok(Found::Running(Box::new(Running { task, definition, wanted })))
 }

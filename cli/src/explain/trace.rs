@@ -1,13 +1,14 @@
 //! One task's steps: ECS, labels, ports, record, and the two answers. No I/O.
 
 use annotator::ecs::{Definition, Lifecycle, Task};
+use discovery::notices::Notices;
 use discovery::status::record_problems;
 use discovery::traefik::{self, Configuration, Exposure};
 use discovery::{Query, prometheus};
 use serde::Serialize;
 use shared::placement::{self, Goal, Site, Standing};
 use shared::record::{ClusterArn, PortMapping, TaskId, TaskRecord};
-use shared::{Entry, Problem, Reason, Rendered, Snapshot, Store};
+use shared::{Entry, Problem, Snapshot, Store};
 
 use super::subject::{Found, Running};
 use crate::findings::{self, Target};
@@ -23,7 +24,7 @@ pub struct Context<'a> {
     pub snapshot: &'a Snapshot,
     pub query: Query,
     pub now: jiff::Timestamp,
-    pub traefik: Rendered<Configuration>,
+    pub traefik: (Configuration, Notices),
 }
 
 #[derive(Serialize)]
@@ -41,7 +42,7 @@ pub struct Trace {
 pub struct Step {
     pub stage: Stage,
     pub outcome: Outcome,
-    pub reason: Option<Reason>,
+    pub reason: Option<String>,
     pub message: String,
 }
 
@@ -63,6 +64,7 @@ pub enum Outcome {
     Ok,
     /// Something is left out, as its owner may well have meant.
     Note,
+    Warning,
     Problem,
 }
 
@@ -96,8 +98,20 @@ impl Trace {
     }
 
     fn report(&mut self, stage: Stage, problem: &Problem) {
-        let (reason, message) = (Some(problem.reason), findings::within_service(problem));
+        let (reason, message) =
+            (Some(problem.reason.to_string()), findings::within_service(problem));
         self.steps.push(Step { stage, outcome: Outcome::Problem, reason, message });
+    }
+
+    /// The task's own problems and warnings.
+    fn report_own(&mut self, stage: Stage, notices: &Notices) {
+        let task = self.task.clone();
+        notices.problems.of_task(&task).for_each(|problem| self.report(stage, problem));
+        for warning in notices.warnings.of_task(&task) {
+            let (reason, message) =
+                (Some(warning.reason.to_string()), findings::within_service(warning));
+            self.steps.push(Step { stage, outcome: Outcome::Warning, reason, message });
+        }
     }
 }
 
@@ -248,15 +262,14 @@ impl Context<'_> {
     }
 
     fn prometheus(&self, record: &TaskRecord, trace: &mut Trace) {
-        let Rendered { document, problems } =
-            prometheus::target_groups(&[record], &self.query.filter);
+        let (document, notices) = prometheus::review(&[record], &self.query.filter);
         let targets: Vec<_> = document.iter().map(Target::of).collect();
         targets.iter().for_each(|it| trace.add(Stage::Prometheus, Outcome::Ok, it.to_string()));
-        problems.iter().for_each(|problem| trace.report(Stage::Prometheus, problem));
+        trace.report_own(Stage::Prometheus, &notices);
         for container in &record.containers {
             let name = &container.name;
             if !targets.iter().any(|it| it.container == *name)
-                && !problems.iter().any(|it| it.container.as_ref() == Some(name))
+                && !notices.problems.distinct().any(|it| it.container.as_ref() == Some(name))
             {
                 trace.add(Stage::Prometheus, Outcome::Note, notes::no_target(record, container));
             }
@@ -273,14 +286,13 @@ impl Context<'_> {
                 trace.add(Stage::Traefik, Outcome::Note, notes::no_route(container, exposure));
             }
         }
-        for route in self.traefik.document.routes().iter().filter(|_| is_exposed) {
+        for route in self.traefik.0.routes().iter().filter(|_| is_exposed) {
             if route.cluster == record.cluster.name() && route.group == record.group {
                 let outcome = if route.fails_closed { Outcome::Problem } else { Outcome::Ok };
                 trace.add(Stage::Traefik, outcome, findings::describe_route(route));
             }
         }
-        let own = self.traefik.problems.iter().filter(|it| it.task.as_ref() == Some(&record.id));
-        own.for_each(|problem| trace.report(Stage::Traefik, problem));
+        trace.report_own(Stage::Traefik, &self.traefik.1);
     }
 }
 

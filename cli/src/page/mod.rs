@@ -1,8 +1,10 @@
 //! The page at `/`. It has no script and loads nothing, and `maud` escapes all that it shows.
 
-use discovery::status::Status;
+use std::fmt::Display;
+
+use discovery::notices::Grouped;
+use discovery::status::{Report, Status};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use shared::Problem;
 
 use crate::findings::{self, Service};
 use crate::terminal::count;
@@ -10,7 +12,7 @@ use crate::terminal::count;
 /// Up to this many services, each is shown unfolded.
 const UNFOLDED: usize = 8;
 
-pub fn render(status: &Status, services: &[Service]) -> Markup {
+pub fn render(Report { status, notices, .. }: &Report, services: &[Service]) -> Markup {
     let mut services: Vec<_> = services.iter().collect();
     services.sort_by_key(|service| service.problems.is_empty());
     html! {
@@ -25,7 +27,16 @@ pub fn render(status: &Status, services: &[Service]) -> Markup {
             }
             body {
                 (header(status))
-                (problems(&status.problems))
+                h2 { "Problems" }
+                @if status.counts.problems == 0 {
+                    p.quiet { "Nothing is held back." }
+                } @else {
+                    (table("problems", "bad", &notices.problems))
+                }
+                @if notices.warnings.distinct().next().is_some() {
+                    h2 { "Warnings" }
+                    (table("warnings", "doubtful", &notices.warnings))
+                }
                 h2 { "Services" }
                 @if services.is_empty() {
                     p.quiet { "No running task has a record." }
@@ -59,25 +70,20 @@ fn header(status: &Status) -> Markup {
     }
 }
 
-fn problems(problems: &[Problem]) -> Markup {
+fn table<R: Copy + Ord + Display>(id: &str, tone: &str, notices: &Grouped<R>) -> Markup {
     html! {
-        h2 { "Problems" }
-        @if problems.is_empty() {
-            p.quiet { "Nothing is held back." }
-        } @else {
-            table #problems {
-                tr { th { "Service" } th { "Container" } th { "Reason" } th { "What to change" } }
-                @for problem in findings::distinct(problems) {
-                    tr {
-                        td {
-                            @if let (Some(cluster), Some(name)) = (&problem.cluster, &problem.service) {
-                                a href={ "#" (cluster) "/" (name) } { (cluster) "/" (name) }
-                            }
+        table id=(id) {
+            tr { th { "Service" } th { "Container" } th { "Reason" } th { "What to change" } }
+            @for notice in notices.distinct() {
+                tr {
+                    td {
+                        @if let (Some(cluster), Some(name)) = (&notice.cluster, &notice.service) {
+                            a href={ "#" (cluster) "/" (name) } { (cluster) "/" (name) }
                         }
-                        td { (problem.container.unwrap_or_default()) }
-                        td.reason { code.bad { (problem.reason) } }
-                        td.wide { (problem.message) }
                     }
+                    td { (notice.container.as_deref().unwrap_or_default()) }
+                    td.reason { code class=(tone) { (notice.reason) } }
+                    td.wide { (notice.message) }
                 }
             }
         }
@@ -102,6 +108,13 @@ fn service(service: &Service, unfolded: bool) -> Markup {
                         th.bad { "Problem" }
                         td { (problem.container.unwrap_or_default()) }
                         td { (problem.message) }
+                    }
+                }
+                @for warning in &service.warnings {
+                    tr {
+                        th.doubtful { "Warning" }
+                        td { (warning.container.as_deref().unwrap_or_default()) }
+                        td { (warning.message) }
                     }
                 }
                 @for route in &service.routes {

@@ -18,13 +18,13 @@ mod sweep;
 use std::time::Duration;
 
 use aws_types::SdkConfig;
-use futures::future::BoxFuture;
+use futures::future::LocalBoxFuture;
 use serde_json::Value;
 use shared::{SettingError, Settings, Store, Variables};
 
 pub use error::{Error, MessageError};
 pub use lambda::{Handled, Message, TaskEvent, custom_resource as cleanup};
-pub use reconcile::{compose, supersede};
+pub use reconcile::{compose, supersede, wanted_record};
 pub use sweep::{Change, Sweep, SweepMode, SweepProgress, SweepReport};
 
 use crate::ecs::Ecs;
@@ -52,7 +52,7 @@ impl Annotator {
     }
 
     /// Hides the SDK's deep futures, which would count against each caller's recursion limit.
-    fn handle_boxed(&self, payload: Value, time_left: Duration) -> BoxFuture<'_, Handled> {
+    fn handle_boxed(&self, payload: Value, time_left: Duration) -> LocalBoxFuture<'_, Handled> {
         Box::pin(self.handler.handle(&self.reconciler, payload, time_left))
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use shared::Snapshot;
+use shared::Contents;
 
 use crate::Route;
 
@@ -19,6 +19,7 @@ pub(crate) struct Question {
     pub route: Route,
     pub query: String,
     pub gzip: bool,
+    pub limit: Option<usize>,
 }
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ pub(crate) struct Answers(Mutex<Kept>);
 
 #[derive(Default)]
 struct Kept {
-    snapshot: Arc<Snapshot>,
+    snapshot: Arc<Contents>,
     bodies: HashMap<Question, Bytes>,
     bytes: usize,
 }
@@ -36,7 +37,7 @@ impl Answers {
     pub fn get_or_render(
         &self,
         question: Question,
-        snapshot: &Arc<Snapshot>,
+        snapshot: &Arc<Contents>,
         render: impl FnOnce() -> Bytes,
     ) -> Bytes {
         if let Some(body) = self.kept_for(snapshot).bodies.get(&question) {
@@ -51,7 +52,7 @@ impl Answers {
         body
     }
 
-    fn kept_for(&self, snapshot: &Arc<Snapshot>) -> MutexGuard<'_, Kept> {
+    fn kept_for(&self, snapshot: &Arc<Contents>) -> MutexGuard<'_, Kept> {
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // Quick: records that did not change are the same allocations.
         if kept.snapshot != *snapshot {
@@ -63,11 +64,15 @@ impl Answers {
 
 #[cfg(test)]
 mod tests {
+    use shared::Snapshot;
+
     use super::*;
 
     fn ask(answers: &Answers, query: &str, instances: u32, body: Bytes) -> Bytes {
-        let question = Question { route: Route::Status, query: query.to_owned(), gzip: false };
-        let snapshot = Arc::new(Snapshot { catalog_instances: instances, ..Snapshot::default() });
+        let question =
+            Question { route: Route::Status, query: query.to_owned(), gzip: false, limit: None };
+        let snapshot =
+            Arc::new(Snapshot { catalog_instances: instances, ..Snapshot::default() }.into());
         answers.get_or_render(question, &snapshot, || body)
     }
 

@@ -9,10 +9,11 @@ use http::header::CONTENT_ENCODING;
 use http::{Request, Response, StatusCode};
 use serde::Serialize;
 
+use crate::routes::SizeLimit;
 use crate::{Discovery, Refusal, Route, SweepAge};
 
 /// Lambda's limit on a response, less room for the headers and the JSON around the body.
-const MAX_BODY: usize = 6 * 1024 * 1024 - 1024;
+pub const MAX_BODY: usize = 6 * 1024 * 1024 - 1024;
 
 /// A response in payload format 2.0.
 #[derive(Debug, Serialize)]
@@ -66,6 +67,7 @@ fn request(event: LambdaFunctionUrlRequest) -> Result<Request<()>, http::Error> 
     let mut request =
         Request::builder().method(method.as_str()).uri(format!("{path}?{query}")).body(())?;
     *request.headers_mut() = event.headers;
+    request.extensions_mut().insert(SizeLimit(MAX_BODY));
     Ok(request)
 }
 

@@ -16,7 +16,7 @@ pub(crate) fn gap(query: &Query, contents: &Contents, settings: &Settings) -> Op
 
 fn no_sweep(contents: &Contents, settings: &Settings) -> Option<String> {
     let obstacle = contents.coverage.obstacles.first();
-    contents.snapshot.sweep.is_none().then(|| {
+    contents.sweep.is_none().then(|| {
         format!(
             "No sweep has finished for the placement {} with {} shards, so Cloud Map may hold only \
              a part of the fleet. {}",
@@ -30,7 +30,7 @@ fn no_sweep(contents: &Contents, settings: &Settings) -> Option<String> {
 fn unswept_cluster(filter: &Filter, contents: &Contents) -> Option<String> {
     let mut names = filter.clusters.iter().filter_map(|it| it.rsplit('/').next());
     let name = names.find(|name| contents.coverage.unswept.contains(*name))?;
-    let mut failures = contents.snapshot.sweep.iter().flat_map(|sweep| &sweep.failures);
+    let mut failures = contents.sweep.iter().flat_map(|sweep| &sweep.failures);
     let cause = failures.find(|it| it.cluster.as_deref() == Some(name) && it.service.is_none());
     Some(format!(
         "The URL names the cluster {name:?}, which no sweep has read yet. {}",
@@ -43,8 +43,8 @@ fn unread_namespace(filter: &Filter, contents: &Contents) -> Option<String> {
         return None;
     }
     let otherwise = Filter { namespaces: Vec::new(), ..filter.clone() };
-    let mut records = contents.snapshot.tasks();
-    let record = records.find(|it| it.awaits_deployment() && otherwise.keeps_record(it))?;
+    let mut records = contents.tasks();
+    let record = records.find(|it| it.task.awaits_deployment() && otherwise.keeps(*it))?.task;
     Some(format!(
         "The URL names a namespace, and it is not yet known where ECS publishes the task {} of {}, \
          because ecs:DescribeServices or servicediscovery:GetService is failing. /status has the \
@@ -56,7 +56,7 @@ fn unread_namespace(filter: &Filter, contents: &Contents) -> Option<String> {
 
 fn uncopied_label(query: &Query, contents: &Contents, settings: &Settings) -> Option<String> {
     let added = query.label_keys().find(|key| !AllowList::default().allows_label(key))?;
-    let (digest, mut records) = (settings.allow_list.digest(), contents.snapshot.tasks());
+    let (digest, mut records) = (settings.allow_list.digest(), contents.tasks().map(|it| it.task));
     let behind = records.find(|it| it.allow_list != digest && query.filter.keeps_task(it))?;
     Some(format!(
         "The URL names the label {added:?}, and the task {} was recorded under other \

@@ -6,6 +6,7 @@ mod filter;
 pub mod function_url;
 mod gaps;
 mod metrics;
+pub mod notices;
 pub mod prometheus;
 mod query;
 mod reader;

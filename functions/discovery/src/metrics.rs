@@ -1,14 +1,16 @@
 //! `/metrics`: the counts of `/status`, in Prometheus's text format.
 
-use shared::Reason;
+use std::fmt::Display;
+
 use strum::IntoEnumIterator;
 
-use crate::status::Status;
+use crate::notices::Grouped;
+use crate::status::{Report, Status};
 
 pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// All are gauges of Cloud Map's content: a counter would differ between a function's instances.
-pub(crate) fn render(status: &Status) -> String {
+pub(crate) fn render(Report { status, notices, .. }: &Report) -> String {
     let Status { counts, catalog, last_sweep, .. } = status;
     let mut gauges = vec![
         (
@@ -41,15 +43,25 @@ pub(crate) fn render(status: &Status) -> String {
             ),
         ]);
     }
-    let header = |name: &str, help: &str| {
-        format!("# HELP cloudmap_sd_{name} {help}\n# TYPE cloudmap_sd_{name} gauge\n")
-    };
     let gauges = gauges
         .iter()
         .map(|(name, help, value)| format!("{}cloudmap_sd_{name} {value}\n", header(name, help)));
-    let problems = Reason::iter().map(|reason| {
-        let count = status.problems.iter().filter(|problem| problem.reason == reason).count();
-        format!("cloudmap_sd_problems{{reason=\"{reason}\"}} {count}\n")
+    let problems = by_reason("problems", "Problems in /status, by reason.", &notices.problems);
+    let warnings = by_reason("warnings", "Warnings in /status, by reason.", &notices.warnings);
+    gauges.chain([problems, warnings]).collect()
+}
+
+fn header(name: &str, help: &str) -> String {
+    format!("# HELP cloudmap_sd_{name} {help}\n# TYPE cloudmap_sd_{name} gauge\n")
+}
+
+fn by_reason<R>(name: &str, help: &str, notices: &Grouped<R>) -> String
+where
+    R: Copy + Ord + Display + IntoEnumIterator,
+{
+    let series = R::iter().map(|reason| {
+        let count = notices.count(|it| it == reason);
+        format!("cloudmap_sd_{name}{{reason=\"{reason}\"}} {count}\n")
     });
-    gauges.chain([header("problems", "Problems in /status, by reason.")]).chain(problems).collect()
+    std::iter::once(header(name, help)).chain(series).collect()
 }

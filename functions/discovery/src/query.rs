@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use shared::AllowList;
+use shared::record::{ClusterArn, is_ecs_name};
+use shared::{AllowList, Settings};
 
 use crate::prometheus::Shard;
 use crate::{Filter, Route, traefik};
@@ -37,8 +38,8 @@ impl Query {
                 text.len()
             )));
         }
-        let own: &[&str] =
-            if route == Route::Prometheus { &["shard"] } else { &traefik::Options::PARAMETERS };
+        let own =
+            if route == Route::Prometheus { vec!["shard"] } else { traefik::Options::names() };
         let (mut query, mut seen) = (Self::default(), BTreeSet::new());
         for (name, value) in form_urlencoded::parse(text.as_bytes()) {
             let set = if FILTERS.contains(&&*name) {
@@ -46,9 +47,9 @@ impl Query {
             } else if !own.contains(&&*name) {
                 Err(format!(
                     "/{route} has no parameter {name:?}: use {}.",
-                    [own, &FILTERS].concat().join(", ")
+                    [&own[..], &FILTERS].concat().join(", ")
                 ))
-            } else if !seen.insert(name.clone()) {
+            } else if name != traefik::Options::SUPPLIER && !seen.insert(name.clone()) {
                 Err(format!("The parameter {name} is given twice: give it once."))
             } else if name == "shard" {
                 value.parse().map(|shard| query.shard = shard)
@@ -58,6 +59,7 @@ impl Query {
             set.map_err(QueryError)?;
         }
 
+        query.check_names().map_err(QueryError)?;
         let unseen = query.label_keys().find(|key| !allow_list.allows_label(key));
         if let Some(key) = unseen {
             return Err(QueryError(format!(
@@ -66,6 +68,45 @@ impl Query {
             )));
         }
         Ok(query)
+    }
+
+    /// Like [`Self::parse`], and also refuses a URL that names only clusters that the stack ignores.
+    pub fn for_stack(route: Route, text: &str, settings: &Settings) -> Result<Self, QueryError> {
+        let query = Self::parse(route, text, &settings.allow_list)?;
+        let may_be_one = |a: &String, b: &String| {
+            let names = |arn: &str, name| arn.parse::<ClusterArn>().is_ok_and(|it| it.is(name));
+            a == b || names(a, b) || names(b, a)
+        };
+        let (named, watched) = (&query.filter.clusters, &settings.clusters);
+        let is_watched = |name| watched.iter().any(|it| may_be_one(it, name));
+        if named.is_empty() || watched.is_empty() || named.iter().any(is_watched) {
+            return Ok(query);
+        }
+        Err(QueryError(format!(
+            "The parameter cluster is {:?}, which the stack ignores: use one of {watched:?}, or \
+             add it to CLOUDMAP_SD_CLUSTERS.",
+            named[0]
+        )))
+    }
+
+    /// A filter none of whose values AWS allows as a name would give an empty fleet for ever.
+    fn check_names(&self) -> Result<(), String> {
+        let check = |parameter, values: &[String], is_possible: fn(&str) -> bool, form| match values
+            .first()
+            .filter(|_| !values.iter().any(|it| is_possible(it)))
+        {
+            Some(value) => Err(format!(
+                "The parameter {parameter} is {value:?}, which no {parameter} can be called: \
+                     use {form}."
+            )),
+            None => Ok(()),
+        };
+        let Filter { clusters, services, namespaces, .. } = &self.filter;
+        let is_cluster = |it: &str| is_ecs_name(it) || it.parse::<ClusterArn>().is_ok();
+        let is_namespace = |it: &str| it.len() <= 1024 && it.bytes().all(|b| b.is_ascii_graphic());
+        check("cluster", clusters, is_cluster, "its ARN or its name, with no quotes or brackets")?;
+        check("service", services, is_ecs_name, "its name alone, with no quotes or brackets")?;
+        check("namespace", namespaces, is_namespace, "its name, in ASCII with no spaces")
     }
 
     /// The label keys that it tests.

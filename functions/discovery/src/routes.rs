@@ -14,14 +14,14 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 use shared::aws::{Clock, causes};
-use shared::{SettingError, Settings, Snapshot, Store, Variables};
+use shared::{Contents, SettingError, Settings, Snapshot, Store, Variables};
 use strum::IntoEnumIterator;
 
 use crate::answers::{Answers, Question};
 use crate::auth::Auth;
 use crate::gaps::gap;
 use crate::reader::{DEADLINE, ReadError, Reader};
-use crate::status::Status;
+use crate::status::Report;
 use crate::{Query, metrics, prometheus, traefik};
 
 const JSON: &str = "application/json";
@@ -52,6 +52,10 @@ impl Route {
 /// How long ago the last sweep finished. It is an extension of each response that read the marker.
 #[derive(Clone, Copy, Debug)]
 pub struct SweepAge(pub Duration);
+
+/// The most bytes that the server can send as a JSON string. It is an extension of a request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SizeLimit(pub usize);
 
 /// Any answer but a 200. Both consumers keep their last state when they get one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -127,7 +131,12 @@ impl Discovery {
 
     /// All that Cloud Map holds, from a read that is recent enough.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
-        Ok(self.reader.contents().await?.snapshot.clone())
+        Ok(self.contents().await?.snapshot().into())
+    }
+
+    /// The same in less memory.
+    pub async fn contents(&self) -> Result<Arc<Contents>, ReadError> {
+        self.reader.contents().await
     }
 
     /// Answers one request.
@@ -162,7 +171,7 @@ impl Discovery {
         }
         self.authorize(route, request.headers()).await?;
         let parameters = request.uri().query().unwrap_or_default();
-        let query = Query::parse(route, parameters, &self.settings().allow_list)
+        let query = Query::for_stack(route, parameters, self.settings())
             .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))?;
         let contents = self.reader.contents().await.map_err(|error| {
             Refusal::new(
@@ -176,12 +185,14 @@ impl Discovery {
         {
             return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, gap));
         }
-        let snapshot = &contents.snapshot;
 
         let compress = accepts_gzip(request.headers());
-        let question = Question { route, query: parameters.to_owned(), gzip: compress };
-        let body = self.answers.get_or_render(question, snapshot, || {
-            let body = self.render(route, &query, snapshot);
+        let limit = request.extensions().get::<SizeLimit>().map(|limit| limit.0);
+        // Repeated labels compress to nearly nothing.
+        let limit = limit.filter(|_| route != Route::Prometheus || !compress);
+        let question = Question { route, query: parameters.to_owned(), gzip: compress, limit };
+        let body = self.answers.get_or_render(question, &contents, || {
+            let body = self.render(route, &query, &contents, limit);
             if compress { gzip(&body) } else { body }
         });
         let content_type = if route == Route::Metrics { metrics::CONTENT_TYPE } else { JSON };
@@ -189,27 +200,32 @@ impl Discovery {
         if compress {
             response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        if let Some(sweep) = &snapshot.sweep {
+        if let Some(sweep) = &contents.sweep {
             let age = self.clock.now().duration_since(sweep.finished_at);
             response.extensions_mut().insert(SweepAge(age.try_into().unwrap_or_default()));
         }
         Ok(response)
     }
 
-    fn render(&self, route: Route, query: &Query, snapshot: &Snapshot) -> Bytes {
-        let records = snapshot.tasks();
-        let status = || Status::of(snapshot, self.settings(), query);
+    fn render(
+        &self,
+        route: Route,
+        query: &Query,
+        contents: &Contents,
+        limit: Option<usize>,
+    ) -> Bytes {
+        let report = || Report::of(contents, self.settings(), query, limit);
         match route {
             Route::Prometheus => {
-                let records: Vec<_> = records.filter(|it| query.shard.holds(&it.id)).collect();
-                to_json(&prometheus::target_groups(&records, &query.filter).document)
+                let records = contents.tasks().filter(|it| query.shard.holds(&it.task.id));
+                to_json(&prometheus::build(&query.filter.apply(records), limit, None))
             }
             Route::Traefik => {
-                let records: Vec<_> = records.collect();
-                traefik::render(&records, &query.filter, &query.traefik).document.to_bytes().into()
+                let (selection, home) = (query.filter.apply(contents.tasks()), &contents.home);
+                traefik::build(&selection, &query.traefik, home.as_deref(), None).to_bytes().into()
             }
-            Route::Status => to_json(&status()),
-            Route::Metrics => metrics::render(&status()).into(),
+            Route::Status => to_json(&report()),
+            Route::Metrics => metrics::render(&report()).into(),
         }
     }
 }

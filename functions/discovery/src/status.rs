@@ -5,11 +5,41 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::Serialize;
 use shared::record::{TaskRecord, label_attributes};
-use shared::{Problem, Reason, Settings, Snapshot};
+use shared::{Contents, Problem, Reason, Settings, Snapshot, Warning};
 
+use crate::notices::Notices;
 use crate::{Query, prometheus, traefik};
 
+/// The most JSON that the problems may take, and the warnings too. Escaped for Lambda, both
+/// together stay under its 6 MB.
+const MAX_LIST_BYTES: usize = 1024 * 1024;
+
 /// The document at `/status`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// With as many problems as fit.
+    #[serde(flatten)]
+    pub status: Status,
+    /// As many warnings as fit, in the order of the problems.
+    pub warnings: Vec<Warning>,
+    /// How many entries did not fit.
+    pub omitted: Omitted,
+    /// All problems and warnings.
+    #[serde(skip)]
+    pub notices: Notices,
+}
+
+/// How many entries each list lacks.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Omitted {
+    pub problems: usize,
+    pub warnings: usize,
+}
+
+/// The counts, the last sweep and the problems.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Status {
     /// Whether a sweep has finished, so that `/prometheus` and `/traefik` answer.
@@ -64,54 +94,81 @@ pub struct LastSweep {
 impl Status {
     /// Renders both answers, to count them and to learn what they leave out.
     pub fn of(snapshot: &Snapshot, settings: &Settings, query: &Query) -> Self {
-        let filter = &query.filter;
-        let records: Vec<_> = snapshot.tasks().filter(|it| filter.keeps_record(it)).collect();
-        let targets = prometheus::target_groups(&records, filter);
-        let routes = traefik::render(&records, filter, &query.traefik);
+        let report = Report::of(&snapshot.clone().into(), settings, query, None);
+        Self { problems: report.notices.problems.expand(), ..report.status }
+    }
+}
+
+impl Report {
+    /// Renders both answers as a server would that can send `limit` bytes.
+    pub fn of(
+        contents: &Contents,
+        settings: &Settings,
+        query: &Query,
+        limit: Option<usize>,
+    ) -> Self {
+        let (filter, home) = (&query.filter, contents.home.as_deref());
+        let (selection, mut notices) = (filter.apply(contents.tasks()), Notices::default());
+        let targets = prometheus::build(&selection, limit, Some(&mut notices)).len();
+        let routes = traefik::build(&selection, &query.traefik, home, Some(&mut notices));
 
         let unrecorded =
-            snapshot.sweep.iter().flat_map(|sweep| &sweep.failures).chain(&snapshot.problems);
-        let mut problems: BTreeSet<_> =
-            unrecorded.filter(|it| filter.may_keep(it)).cloned().collect();
-        problems.extend(records.iter().flat_map(|record| record_problems(record)));
-        problems.extend(targets.problems.into_iter().chain(routes.problems));
+            contents.sweep.iter().flat_map(|sweep| &sweep.failures).chain(&contents.problems);
+        notices.problems.extend(unrecorded.filter(|it| filter.may_keep(it)).cloned());
+        notices.warnings.extend(filter.unmatched(contents.tasks()));
+        for replicas in &selection.revisions {
+            for problem in label_problems(replicas.labelled) {
+                notices.problems.add(problem, replicas.ids());
+            }
+            notices.problems.extend(replicas.tasks.iter().flat_map(|task| room_problems(task)));
+        }
+        let revisions = || selection.revisions.iter();
+        let owners: BTreeSet<_> = revisions().map(|it| it.labelled.owner()).collect();
 
-        let (instances, capacity) = (snapshot.catalog_instances, settings.capacity());
-        Self {
-            ready: snapshot.sweep.is_some(),
+        let (instances, capacity) = (contents.catalog_instances, settings.capacity());
+        let status = Status {
+            ready: contents.sweep.is_some(),
             placement: settings.placement.to_string(),
             shards: settings.shards,
             counts: Counts {
-                services: records
-                    .iter()
-                    .map(|it| (&it.cluster, &it.group))
-                    .collect::<BTreeSet<_>>()
-                    .len(),
-                tasks: records.len(),
-                targets: targets.document.len(),
-                routers: routes.document.router_count(),
-                problems: problems.len(),
+                services: owners.len(),
+                tasks: revisions().map(|it| it.tasks.len()).sum(),
+                targets,
+                routers: routes.router_count(),
+                problems: notices.problems.count(|_| true),
             },
             catalog: CatalogUse {
                 instances,
                 capacity,
                 percent: f64::from(instances * 1000 / capacity) / 10.0,
             },
-            last_sweep: snapshot.sweep.as_ref().map(|sweep| LastSweep {
+            last_sweep: contents.sweep.as_ref().map(|sweep| LastSweep {
                 started_at: sweep.started_at,
                 finished_at: sweep.finished_at,
                 listed: sweep.listed,
                 recorded: sweep.recorded,
                 failed: sweep.failed,
             }),
-            problems: problems.into_iter().collect(),
-        }
+            problems: notices.problems.expand_within(MAX_LIST_BYTES),
+        };
+        let warnings = notices.warnings.expand_within(MAX_LIST_BYTES);
+        let omitted = Omitted {
+            problems: status.counts.problems - status.problems.len(),
+            warnings: notices.warnings.count(|_| true) - warnings.len(),
+        };
+        Self { status, warnings, omitted, notices }
     }
 }
 
 /// What the record itself had to leave out.
 pub fn record_problems(record: &TaskRecord) -> Vec<Problem> {
-    const LIMITS: &str = "a Cloud Map instance (30 attributes, 5,000 characters)";
+    label_problems(record).into_iter().chain(room_problems(record)).collect()
+}
+
+const LIMITS: &str = "a Cloud Map instance (30 attributes, 5,000 characters)";
+
+/// The part that is equal for the tasks of a revision.
+fn label_problems(record: &TaskRecord) -> Vec<Problem> {
     let mut problems = label_attributes(record).problems;
     for container in record.containers.iter().filter(|it| record.left_out.labels.contains(&it.name))
     {
@@ -122,6 +179,11 @@ pub fn record_problems(record: &TaskRecord) -> Vec<Problem> {
         problems
             .push(Problem::new(Reason::LabelsTooLarge, message).of_container(record, container));
     }
+    problems
+}
+
+fn room_problems(record: &TaskRecord) -> Vec<Problem> {
+    let mut problems = Vec::new();
     if record.left_out.tags {
         let message =
             format!("The task's tags do not fit in {LIMITS}: narrow CLOUDMAP_SD_TAG_PREFIXES.");

@@ -41,6 +41,12 @@ impl Namespace {
         self.arn.split(':').nth(4).unwrap_or_default()
     }
 
+    /// How the ARNs of ECS start in its account and Region.
+    pub(crate) fn ecs_arn_prefix(&self) -> String {
+        let prefix: String = self.arn.split_inclusive(':').take(5).collect();
+        prefix.replace(":servicediscovery:", ":ecs:")
+    }
+
     fn new(
         id: Option<String>,
         arn: Option<String>,

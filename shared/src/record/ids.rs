@@ -76,6 +76,12 @@ identifier!(
     |arn| is_arn(arn, "servicediscovery", "service/")
 );
 
+/// Whether ECS allows `text` as the name of a cluster or a service.
+pub fn is_ecs_name(text: &str) -> bool {
+    (1..=255).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
 fn is_arn(arn: &str, service: &str, resource: &str) -> bool {
     arn.len() <= 400
         && arn.bytes().all(|byte| byte.is_ascii_graphic())

@@ -6,6 +6,7 @@ mod ids;
 mod owner;
 pub(crate) mod packing;
 mod ports;
+mod shared_labels;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -15,9 +16,10 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use attributes::fit as attributes_fit;
 pub use attributes::{Attributes, label_attributes};
-pub use ids::{ClusterArn, InvalidId, ServiceArn, TaskId};
+pub use ids::{ClusterArn, InvalidId, ServiceArn, TaskId, is_ecs_name};
 pub use owner::Owner;
 pub use ports::{Port, PortError, PortMapping, Protocol, ResolvedPort};
+pub use shared_labels::{RecordRef, SharedRecord};
 
 /// Docker labels or task tags, exactly as written.
 pub type Labels = BTreeMap<String, String>;
@@ -77,9 +79,9 @@ pub struct Container {
     pub name: String,
     /// Whether ECS reports it as RUNNING.
     pub running: bool,
-    /// Whether its own definition has a health check.
+    /// Whether it, or another container of its task that is essential, has a health check.
     pub has_health_check: bool,
-    /// The result of that check.
+    /// The worst result of those checks.
     pub health: Health,
     /// Its port mappings, in the order of their definition.
     pub ports: Vec<PortMapping>,
@@ -166,6 +168,11 @@ impl TaskRecord {
     /// Its service, family or group.
     pub fn owner(&self) -> Owner {
         Owner::new(&self.cluster, &self.group)
+    }
+
+    /// Whether both have one owner.
+    pub fn has_owner_of(&self, other: &Self) -> bool {
+        (&self.cluster, &self.group) == (&other.cluster, &other.group)
     }
 
     /// What people call the task's owner: `<cluster>/<service>`, or its family or group.

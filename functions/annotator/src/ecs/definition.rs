@@ -32,34 +32,47 @@ pub struct ContainerDefinition {
     pub labels: Labels,
 }
 
+/// A definition, with what its containers mean for each other.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Revision {
+    /// The definition.
+    pub definition: Arc<Definition>,
+    /// The names of the essential containers that have a health check.
+    pub essential_checks: Vec<String>,
+}
+
 /// By ARN. A revision never changes.
 #[derive(Default)]
-pub(super) struct Definitions(Cache<String, Arc<Definition>>);
+pub(super) struct Definitions(Cache<String, Revision>);
 
 impl Definitions {
-    pub async fn get(&self, client: &Client, arn: &str) -> Result<Arc<Definition>, AwsError> {
+    pub async fn get(&self, client: &Client, arn: &str) -> Result<Revision, AwsError> {
         const ACTION: &str = "ecs:DescribeTaskDefinition";
         if let Some(definition) = self.0.get(arn) {
             return Ok(definition);
         }
         // A Managed Daemon's definition has no labels, and this call refuses its ARN.
         if arn.contains(":daemon-task-definition/") {
-            return Ok(Arc::default());
+            return Ok(Revision::default());
         }
         let call = client.call(ACTION, arn, async {
             let sent = client.ecs.describe_task_definition().task_definition(arn).send().await;
             let described = sent.map_err(AwsError::from_sdk(ACTION))?.task_definition;
             described.ok_or_else(|| AwsError::other(ACTION, "the reply is empty"))
         });
-        let definition = Arc::new(from_sdk(call.await?));
+        let definition = from_sdk(call.await?);
         self.0.put(arn.to_owned(), definition.clone());
         Ok(definition)
     }
 }
 
-fn from_sdk(definition: sdk::TaskDefinition) -> Definition {
+fn from_sdk(definition: sdk::TaskDefinition) -> Revision {
     let containers = definition.container_definitions.unwrap_or_default();
-    Definition {
+    let essential = containers.iter().filter(|it| it.essential != Some(false));
+    let checked = essential.filter(|it| has_health_check(it));
+    let essential_checks = checked.filter_map(|it| it.name.clone()).collect();
+    let definition = Definition {
         family: definition.family.unwrap_or_default(),
         revision: definition.revision.try_into().unwrap_or_default(),
         network_mode: match definition.network_mode {
@@ -69,7 +82,13 @@ fn from_sdk(definition: sdk::TaskDefinition) -> Definition {
             _ => NetworkMode::Bridge,
         },
         containers: containers.into_iter().map(container).collect(),
-    }
+    };
+    Revision { definition: definition.into(), essential_checks }
+}
+
+fn has_health_check(container: &sdk::ContainerDefinition) -> bool {
+    let command = container.health_check().and_then(|check| check.command().first());
+    command.is_some_and(|kind| kind != "NONE")
 }
 
 fn container(container: sdk::ContainerDefinition) -> ContainerDefinition {
@@ -81,10 +100,9 @@ fn container(container: sdk::ContainerDefinition) -> ContainerDefinition {
             protocol(it.protocol()),
         )
     });
-    let command = container.health_check().and_then(|check| check.command().first());
     ContainerDefinition {
         ports: ports.collect(),
-        has_health_check: command.is_some_and(|kind| kind != "NONE"),
+        has_health_check: has_health_check(&container),
         name: container.name.unwrap_or_default(),
         labels: container.docker_labels.unwrap_or_default().into_iter().collect(),
     }

@@ -13,7 +13,7 @@ use shared::aws::AwsError;
 use shared::aws::cloud_map::CloudMap;
 use shared::record::{ClusterArn, TaskId};
 
-pub use definition::{ContainerDefinition, Definition, port_mapping};
+pub use definition::{ContainerDefinition, Definition, Revision, port_mapping};
 pub use deployment::Deployment;
 pub(crate) use deployment::SERVICES_PER_CALL;
 pub use host::Addresses;
@@ -68,6 +68,11 @@ impl Ecs {
 
     /// A task definition, by its full ARN.
     pub async fn definition(&self, arn: &str) -> Result<Arc<Definition>, AwsError> {
+        Ok(self.revision(arn).await?.definition)
+    }
+
+    /// The same, with what its containers mean for each other.
+    pub async fn revision(&self, arn: &str) -> Result<Revision, AwsError> {
         self.definitions.get(&self.client, arn).await
     }
 

@@ -9,10 +9,37 @@ use shared::record::{
 };
 
 use crate::ecs::{
-    Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Task, YOUTH,
+    Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Revision, Task, YOUTH,
 };
 
-/// The record of a running task; `None` if no container has a label to copy.
+/// The record that a running task should have; `None` if no container has a label to copy.
+///
+/// A proxy is up long before the app behind it, so each container also waits for the health checks
+/// of its task's essential containers.
+pub fn wanted_record(
+    task: &Task,
+    Revision { definition, essential_checks }: &Revision,
+    deployment: Option<&Deployment>,
+    host: Option<Addresses>,
+    allow_list: &AllowList,
+) -> Option<TaskRecord> {
+    let mut record = compose(task, definition, deployment, host, allow_list)?;
+    for container in record.containers.iter_mut().filter(|_| !essential_checks.is_empty()) {
+        let own = container.has_health_check.then_some(container.health);
+        let results: Vec<_> =
+            essential_checks.iter().map(|name| health_of(task, name)).chain(own).collect();
+        let worst =
+            [Health::Unhealthy, Health::Unknown].into_iter().find(|it| results.contains(it));
+        (container.has_health_check, container.health) = (true, worst.unwrap_or(Health::Healthy));
+    }
+    Some(record)
+}
+
+fn health_of(task: &Task, container: &str) -> Health {
+    task.containers.iter().find(|it| it.name == container).map(|it| it.health).unwrap_or_default()
+}
+
+/// Like [`wanted_record`], with only its own health check in each container.
 pub fn compose(
     task: &Task,
     definition: &Definition,
@@ -27,7 +54,7 @@ pub fn compose(
             name: defined.name.clone(),
             running: state.is_some_and(|it| it.running),
             has_health_check: defined.has_health_check,
-            health: state.map(|it| it.health).unwrap_or_default(),
+            health: health_of(task, &defined.name),
             ports: bind(defined, state, definition.network_mode),
             labels,
         })
@@ -78,13 +105,18 @@ pub(super) fn refresh(
     let current = stored.version == task.version
         && stored.allow_list == allow_list.digest()
         && stored.left_out == LeftOut::default()
-        && !stored.containers.is_empty();
+        && !stored.containers.is_empty()
+        // Only the definition says whose checks a container waits for.
+        && stored.containers.iter().all(|it| !it.has_health_check || it.health == Health::Healthy);
     current.then(|| {
         let mut record =
             TaskRecord { health: task.health, tags: allow_list.tags(&task.tags), ..stored.clone() };
         for container in &mut record.containers {
-            let state = task.containers.iter().find(|it| it.name == container.name);
-            container.health = state.map(|it| it.health).unwrap_or_default();
+            if container.has_health_check && task.health == Health::Unhealthy
+                || health_of(task, &container.name) == Health::Unhealthy
+            {
+                container.health = Health::Unhealthy;
+            }
         }
         record
     })

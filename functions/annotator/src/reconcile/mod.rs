@@ -23,7 +23,7 @@ use shared::record::{ClusterArn, TaskId};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 
-pub use compose::{compose, supersede};
+pub use compose::{compose, supersede, wanted_record};
 pub(crate) use index::{Index, Indexed};
 pub(crate) use plan::{Plan, never_took_effect};
 pub use request::Request;

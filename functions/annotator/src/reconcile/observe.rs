@@ -9,10 +9,10 @@ use shared::Settings;
 use shared::aws::AwsError;
 use shared::record::{ClusterArn, Health, NetworkMode, TaskRecord};
 
-use super::compose::{compose, is_complete, refresh};
+use super::compose::{is_complete, refresh, wanted_record};
 use super::index::{CONCURRENT_CALLS, Index};
 use super::request::{Origin, Request};
-use crate::ecs::{Definition, Deployment, Ecs, Lifecycle, SERVICES_PER_CALL, TASKS_PER_CALL, Task};
+use crate::ecs::{Deployment, Ecs, Lifecycle, Revision, SERVICES_PER_CALL, TASKS_PER_CALL, Task};
 use crate::failure::Failure;
 
 /// What a look found out about its task.
@@ -110,7 +110,7 @@ impl Observer<'_> {
         let (ecs, allow_list) = (self.ecs, &self.settings.allow_list);
         let definitions = self.definitions(tasks).await;
         let mode_if_copied = |task: &Task| {
-            let definition = definitions[task.definition_arn.as_str()].as_ref().ok()?;
+            let definition = &definitions[task.definition_arn.as_str()].as_ref().ok()?.definition;
             let mut keys = definition.containers.iter().flat_map(|it| it.labels.keys());
             keys.any(|key| allow_list.allows_label(key)).then_some(definition.network_mode)
         };
@@ -133,7 +133,7 @@ impl Observer<'_> {
         );
 
         let observe = |task: &&Task| {
-            let definition = definitions[task.definition_arn.as_str()].clone()?;
+            let revision = definitions[task.definition_arn.as_str()].clone()?;
             let (deployment, failure) =
                 match (ecs.deployment(task), task.service().and_then(|it| failed_services.get(it)))
                 {
@@ -141,14 +141,14 @@ impl Observer<'_> {
                     (found, _) => (found.or_else(|| Some(Deployment::unknown(task).into())), None),
                 };
             let composed =
-                compose(task, &definition, deployment.as_deref(), ecs.host(task), allow_list);
+                wanted_record(task, &revision, deployment.as_deref(), ecs.host(task), allow_list);
             let Some(record) = composed else { return Ok(Observation::NothingToCopy) };
             let host =
                 task.container_instance_arn.as_deref().filter(|_| record.address().is_none());
             if let Some(failure) = host.and_then(|arn| failed_hosts.get(arn)) {
                 return Err(failure.clone());
             }
-            let has_checks = definition.containers.iter().any(|it| it.has_health_check);
+            let has_checks = revision.definition.containers.iter().any(|it| it.has_health_check);
             Ok(running(record, task, has_checks, failure))
         };
         tasks.iter().map(observe).collect()
@@ -157,10 +157,10 @@ impl Observer<'_> {
     async fn definitions<'a>(
         &self,
         tasks: &[&'a Task],
-    ) -> BTreeMap<&'a str, Result<Arc<Definition>, Failure>> {
+    ) -> BTreeMap<&'a str, Result<Revision, Failure>> {
         let arns: BTreeSet<_> = tasks.iter().map(|task| task.definition_arn.as_str()).collect();
         let read =
-            async |arn: &'a str| (arn, self.ecs.definition(arn).await.map_err(|it| (&it).into()));
+            async |arn: &'a str| (arn, self.ecs.revision(arn).await.map_err(|it| (&it).into()));
         let reads: Vec<_> = arns.into_iter().map(read).collect();
         futures::stream::iter(reads).buffer_unordered(CONCURRENT_CALLS).collect().await
     }

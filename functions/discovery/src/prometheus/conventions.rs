@@ -3,52 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use shared::record::Labels;
-use shared::{Problem, Reason};
+use shared::{Problem, Reason, Warning, WarningReason};
 
-const ENDPOINTS: &str = "prometheus.endpoints.";
-const COMMON_LABELS: &str = "prometheus.labels.";
-/// The search for the nearest key takes the square of a key's length, in every team's polls.
-const LONGEST_COMPARED: usize = 200;
-const ENDPOINT_FIELDS: [(&str, Field); 6] = [
-    ("port", Field::Port),
-    ("path", Field::Path),
-    ("scheme", Field::Scheme),
-    ("job", Field::Job),
-    ("interval", Field::Interval),
-    ("timeout", Field::Timeout),
-];
-
-/// The conventions of other tools, which have one endpoint each. The first in use applies.
-const FLAT: [&[(&str, Field)]; 3] = [
-    &[
-        ("prometheus.io/port", Field::Port),
-        ("prometheus.io/scrape", Field::Scrape),
-        ("prometheus.io/path", Field::Path),
-        ("prometheus.io/scheme", Field::Scheme),
-    ],
-    &[
-        ("PROMETHEUS_EXPORTER_PORT", Field::Port),
-        ("PROMETHEUS_EXPORTER_PATH", Field::Path),
-        ("PROMETHEUS_EXPORTER_SCHEME", Field::Scheme),
-        ("PROMETHEUS_EXPORTER_JOB_NAME", Field::Job),
-    ],
-    &[
-        ("ECS_PROMETHEUS_EXPORTER_PORT", Field::Port),
-        ("ECS_PROMETHEUS_METRICS_PATH", Field::Path),
-        ("ECS_PROMETHEUS_JOB_NAME", Field::Job),
-    ],
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Field {
-    Scrape,
-    Port,
-    Path,
-    Scheme,
-    Job,
-    Interval,
-    Timeout,
-}
+use super::keys::{self, COMMON_LABELS, ENDPOINT_FIELDS, ENDPOINTS, FLAT, Field};
 
 /// A label as written.
 #[derive(Clone, Copy, Debug)]
@@ -60,14 +17,25 @@ pub(super) struct Label<'a> {
 impl Label<'_> {
     /// `fault` continues a sentence that starts with the label's key.
     pub fn problem(self, reason: Reason, fault: impl std::fmt::Display) -> Problem {
-        Problem::new(reason, format!("{} {fault}.", self.key)).at_label(self.key)
+        Problem::about(self.key, reason, fault)
+    }
+
+    pub fn boolean(self) -> Result<bool, Problem> {
+        match self.value.trim().to_ascii_lowercase().as_str() {
+            "true" | "1" => Ok(true),
+            "false" | "0" => Ok(false),
+            _ => {
+                let fault = format!("is {:?}: use true or false", self.value);
+                Err(self.problem(Reason::InvalidLabel, fault))
+            }
+        }
     }
 }
 
 /// One endpoint as its labels declare it, not yet checked.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Declared<'a> {
-    /// Only `prometheus.endpoints.*` names its endpoints.
+    /// Its name in `prometheus.endpoints.*`, or the suffix of its port label.
     pub name: Option<&'a str>,
     /// The label that does or would name the port.
     pub port_key: String,
@@ -78,66 +46,140 @@ pub(super) struct Declared<'a> {
     pub common_labels: Vec<(&'a str, Label<'a>)>,
 }
 
+/// A container's labels, sorted by convention.
+#[derive(Default)]
+struct Conventions<'a> {
+    named: BTreeMap<&'a str, Declared<'a>>,
+    flat: [Declared<'a>; 3],
+    /// `ECS_PROMETHEUS_EXPORTER_PORT_<suffix>`.
+    suffixed_ports: Vec<(&'a str, Label<'a>)>,
+    common_labels: Vec<(&'a str, Label<'a>)>,
+    /// Keys that are not set, and that a misspelt one was meant to be.
+    meant: BTreeSet<String>,
+    /// Labels that another of their convention takes precedence over.
+    outranked: Vec<(Field, Label<'a>)>,
+}
+
 /// The endpoints that `labels` declare. One with a misspelt label is reported and left out: it
 /// would be scraped at a port or path that its owner did not mean.
-pub(super) fn declared<'a>(labels: &'a Labels, problems: &mut Vec<Problem>) -> Vec<Declared<'a>> {
-    let mut named = BTreeMap::<&str, Declared>::new();
-    let mut flat: [Declared; 3] = Default::default();
-    let (mut common_labels, mut meant) = (Vec::new(), BTreeSet::new());
-
-    for (key, value) in labels.iter().filter(|(key, _)| is_for_prometheus(key)) {
+pub(super) fn declared<'a>(
+    labels: &'a Labels,
+    problems: &mut Vec<Problem>,
+    warnings: &mut Vec<Warning>,
+) -> Vec<Declared<'a>> {
+    let mut conventions = Conventions::default();
+    for (key, value) in labels.iter().filter(|(key, _)| keys::is_for_prometheus(key)) {
         let label = Label { key, value };
-        let known = if let Some(name) = key.strip_prefix(COMMON_LABELS) {
-            common_labels.push((name, label));
-            true
-        } else if let Some((name, rest)) =
-            key.strip_prefix(ENDPOINTS).and_then(|it| it.split_once('.'))
+        if !conventions.add(label) {
+            let (fault, meant) = keys::refusal(key, labels);
+            problems.push(label.problem(Reason::UnknownLabel, fault));
+            conventions.meant.extend(meant);
+        }
+    }
+    let mut ignored = std::mem::take(&mut conventions.outranked);
+    let mut in_use = conventions.in_use().into_iter();
+    let mut endpoints = in_use.next().unwrap_or_default();
+    ignored.extend(in_use.flatten().flat_map(|endpoint| endpoint.fields));
+    for (field, label) in ignored.into_iter().filter(|(field, _)| *field != Field::Scrape) {
+        // During a migration, two conventions say the same.
+        let mut set = endpoints.iter().filter_map(|endpoint| endpoint.fields.get(&field));
+        if let Some(first) = endpoints.iter().flat_map(|it| it.fields.values()).next()
+            && !set.any(|it| it.value.trim() == label.value.trim())
         {
-            let known = named.entry(name).or_default().set(rest, label);
-            if !known {
-                meant.insert(format!("{ENDPOINTS}{name}.port"));
-            }
-            known
-        } else {
-            FLAT.iter().zip(&mut flat).any(|(keys, declared)| {
-                let field = keys.iter().find(|(known, _)| known == key);
-                field.map(|(_, field)| declared.fields.insert(*field, label)).is_some()
-            })
-        };
-        if !known && key.len() > LONGEST_COMPARED {
-            problems
-                .push(label.problem(Reason::UnknownLabel, "is no label that we read: remove it"));
-        } else if !known {
-            let (nearest, distance) = nearest_key(key);
-            problems.push(label.problem(
-                Reason::UnknownLabel,
-                format!("is no label that we read: the nearest is {nearest}"),
-            ));
-            if distance <= 2 && !labels.contains_key(&nearest) {
-                meant.insert(nearest);
-            }
+            let rest = format!(
+                "has no effect beside {}: remove it, or declare each endpoint as \
+                 {ENDPOINTS}<name>.*",
+                first.key.escape_debug()
+            );
+            warnings.push(Warning::about(label.key, WarningReason::IgnoredLabel, rest));
         }
     }
-
-    let mut endpoints = Vec::new();
-    if named.is_empty() {
-        let in_use = FLAT.iter().zip(flat).find(|(_, declared)| !declared.fields.is_empty());
-        let sound = in_use.filter(|(keys, _)| !keys.iter().any(|(key, _)| meant.contains(*key)));
-        endpoints.extend(
-            sound.map(|(keys, declared)| Declared { port_key: keys[0].0.to_owned(), ..declared }),
-        );
+    endpoints.retain(|endpoint| !conventions.is_misspelt(endpoint));
+    for endpoint in &mut endpoints {
+        endpoint.common_labels.clone_from(&conventions.common_labels);
     }
-    for (name, declared) in named {
-        let prefix = format!("{ENDPOINTS}{name}.");
-        if !meant.iter().any(|key| key.starts_with(&prefix)) {
-            endpoints.push(Declared { name: Some(name), port_key: prefix + "port", ..declared });
-        }
-    }
-    endpoints.iter_mut().for_each(|endpoint| endpoint.common_labels.clone_from(&common_labels));
     endpoints
 }
 
+impl<'a> Conventions<'a> {
+    /// False if the key is unknown.
+    fn add(&mut self, label: Label<'a>) -> bool {
+        let after = |prefix| label.key.strip_prefix(prefix);
+        if let Some(name) = after(COMMON_LABELS) {
+            self.common_labels.push((name, label));
+        } else if let Some((name, rest)) = after(ENDPOINTS).and_then(|it| it.split_once('.')) {
+            if !self.named.entry(name).or_default().set(rest, label) {
+                self.meant.insert(format!("{ENDPOINTS}{name}.port"));
+                return false;
+            }
+        } else if let Some(name) = after(keys::PARAMETER) {
+            self.flat[0].params.push((name, label));
+        } else if let Some(suffix) = after(keys::SUFFIXED_PORT) {
+            self.suffixed_ports.push((suffix, label));
+        } else if let Some((convention, field)) = keys::flat(label.key) {
+            let is_off =
+                matches!(field, Field::Slow | Field::Dynamic) && label.boolean() == Ok(false);
+            if !is_off {
+                // Of two spellings, the usual one comes last in byte order.
+                let earlier = self.flat[convention].fields.insert(field, label);
+                self.outranked.extend(earlier.map(|it| (field, it)));
+            }
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// The endpoints of each convention that has any, by precedence.
+    fn in_use(&self) -> Vec<Vec<Declared<'a>>> {
+        let named = self.named.iter().map(|(name, declared)| Declared {
+            name: Some(name),
+            port_key: format!("{ENDPOINTS}{name}.port"),
+            ..declared.clone()
+        });
+        let [annotated, exporter, agent] = std::array::from_fn(|index| Declared {
+            port_key: FLAT[index][0].0.to_owned(),
+            ..self.flat[index].clone()
+        });
+        let alone = |it: Declared<'a>| Vec::from_iter((!it.fields.is_empty()).then_some(it));
+        let mut all = vec![named.collect(), alone(annotated), alone(exporter), self.by_port(agent)];
+        all.retain(|endpoints| !endpoints.is_empty());
+        all
+    }
+
+    /// An endpoint for each port that a label of the CloudWatch agent's convention names.
+    fn by_port(&self, plain: Declared<'a>) -> Vec<Declared<'a>> {
+        let has_own = plain.fields.contains_key(&Field::Port)
+            || (self.suffixed_ports.is_empty() && !plain.fields.is_empty());
+        let suffixed = self.suffixed_ports.iter().map(|&(suffix, label)| {
+            let mut fields = plain.fields.clone();
+            fields.insert(Field::Port, label);
+            Declared { name: Some(suffix), port_key: label.key.to_owned(), fields, ..plain.clone() }
+        });
+        let mut ports = BTreeSet::new();
+        let all = has_own.then(|| plain.clone()).into_iter().chain(suffixed);
+        all.filter(|it| ports.insert(it.fields.get(&Field::Port).map(|it| it.value.trim())))
+            .collect()
+    }
+
+    fn is_misspelt(&self, endpoint: &Declared) -> bool {
+        let convention = |key: &str| keys::flat(key).map(|(convention, _)| convention);
+        match endpoint.port_key.strip_suffix("port").filter(|it| it.starts_with(ENDPOINTS)) {
+            Some(prefix) => self.meant.iter().any(|key| key.starts_with(prefix)),
+            None => {
+                let own = convention(&endpoint.port_key).or(convention(FLAT[2][0].0));
+                self.meant.iter().any(|key| convention(key) == own)
+            }
+        }
+    }
+}
+
 impl<'a> Declared<'a> {
+    /// A label that counts as absent when it is empty, as it does in the other tools.
+    pub fn text(&self, field: Field) -> Option<&Label<'a>> {
+        self.fields.get(&field).filter(|label| !label.value.trim().is_empty())
+    }
+
     /// Takes a label by the part of its key after the endpoint's name; false if that is unknown.
     fn set(&mut self, rest: &'a str, label: Label<'a>) -> bool {
         match (rest.split_once('.'), ENDPOINT_FIELDS.iter().find(|(name, _)| *name == rest)) {
@@ -148,25 +190,4 @@ impl<'a> Declared<'a> {
         }
         true
     }
-}
-
-fn is_for_prometheus(key: &str) -> bool {
-    ["prometheus.", "prometheus_exporter_", "ecs_prometheus_"].iter().any(|prefix| {
-        key.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
-    })
-}
-
-/// The known key that is the fewest edits from `key`, whatever its letter case, and how many.
-fn nearest_key(key: &str) -> (String, usize) {
-    let segments: Vec<_> = key.split('.').collect();
-    let (name, last) = (segments.get(2).unwrap_or(&"<name>"), segments.last().unwrap_or(&"<key>"));
-    let flat = FLAT.iter().flat_map(|keys| keys.iter()).map(|(key, _)| (*key).to_owned());
-    let fields = ENDPOINT_FIELDS.iter().map(|(field, _)| format!("{ENDPOINTS}{name}.{field}"));
-    let maps = ["params", "labels"].map(|map| format!("{ENDPOINTS}{name}.{map}.{last}"));
-    let candidates = flat.chain(fields).chain(maps).chain([format!("{COMMON_LABELS}{last}")]);
-    let measured = candidates.map(|it| {
-        let distance = strsim::osa_distance(&it.to_lowercase(), &key.to_lowercase());
-        (it, distance)
-    });
-    measured.min_by_key(|(_, distance)| *distance).unwrap_or_default()
 }

@@ -5,95 +5,103 @@ use std::time::Duration;
 use shared::record::{Container, PortError, Protocol, ResolvedPort, TaskRecord};
 use shared::{Problem, Reason};
 
-use super::conventions::{Declared, Field, Label};
+use super::conventions::{Declared, Label};
 use super::duration;
+use super::keys::Field;
 use super::labels::{self, TargetLabels};
 
 /// Prometheus's default. It drops a target whose interval is shorter than its timeout.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The interval and timeout of the Helm chart's job for `prometheus.io/scrape-slow`.
+const SLOW: [(&str, &str); 2] = [("__scrape_interval__", "5m"), ("__scrape_timeout__", "30s")];
+
+/// What an endpoint is in every task of a revision.
 pub(super) struct Endpoint<'a> {
     pub name: Option<&'a str>,
-    pub port: ResolvedPort<'a>,
+    port_key: String,
+    port: Option<&'a str>,
     pub labels: TargetLabels,
 }
 
-/// Whether the endpoint is to be scraped: only `prometheus.io/scrape` can say no.
-pub(super) fn is_wanted(declared: &Declared) -> Result<bool, Problem> {
-    let Some(label) = declared.fields.get(&Field::Scrape) else { return Ok(true) };
-    match label.value.trim().to_ascii_lowercase().as_str() {
-        "true" | "1" => Ok(true),
-        "false" | "0" => Ok(false),
-        _ => {
-            Err(label
-                .problem(Reason::InvalidLabel, format!("is {:?}: use true or false", label.value)))
+impl<'a> Endpoint<'a> {
+    /// `None` if it opts out. An error holds it back. What goes into `problems` does not.
+    pub fn check(
+        declared: Declared<'a>,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Option<Self>, Problem> {
+        let switch = |field| declared.fields.get(&field).map(|label| label.boolean()).transpose();
+        let is_slow = switch(Field::Slow)?.is_some();
+        if switch(Field::Scrape)? == Some(false) && !is_slow {
+            return Ok(None);
         }
-    }
-}
-
-/// An error holds the endpoint back. What goes into `problems` does not.
-pub(super) fn resolve<'a>(
-    declared: &Declared<'a>,
-    record: &TaskRecord,
-    container: &'a Container,
-    problems: &mut Vec<Problem>,
-) -> Result<Endpoint<'a>, Problem> {
-    let port = port(declared, record, container)?;
-    let mut labels = labels::of_user(&declared.common_labels, problems)?;
-    labels.extend(labels::of_user(&declared.labels, problems)?);
-    set_url(declared, &mut labels)?;
-    set_timing(declared, &mut labels)?;
-    if let Some(job) = declared.fields.get(&Field::Job) {
-        labels.insert("job".into(), job.value.trim().to_owned());
+        switch(Field::Dynamic)?;
+        let mut labels = labels::of_user(&declared.common_labels, problems)?;
+        labels.extend(labels::of_user(&declared.labels, problems)?);
+        set_url(&declared, &mut labels)?;
+        set_timing(&declared, &mut labels)?;
+        if is_slow {
+            labels.extend(SLOW.map(|(name, value)| (name.into(), value.to_owned())));
+        }
+        if let Some(job) = declared.text(Field::Job) {
+            labels.insert("job".into(), job.value.trim().to_owned());
+        }
+        let port = declared.fields.get(&Field::Port).map(|label| label.value);
+        Ok(Some(Self { name: declared.name, port_key: declared.port_key, port, labels }))
     }
 
-    let behind_tls = record.publication(container, port.container_port).is_some_and(|it| it.tls);
-    if behind_tls && labels.get("__scheme__").is_none_or(|scheme| scheme != "https") {
-        let message = format!(
-            "Service Connect answers on the port {} with TLS, so a scrape in the clear fails: serve \
-             the metrics on a port that it does not publish, or set its ingressPortOverride.",
-            port.container_port
-        );
-        problems
-            .push(Problem::new(Reason::ServiceConnectTls, message).at_label(&declared.port_key));
+    /// The problem of a scrape in the clear at a port where Service Connect answers with TLS.
+    pub fn behind_tls(&self, port: ResolvedPort) -> Option<Problem> {
+        self.labels.get("__scheme__").is_none_or(|scheme| scheme != "https").then(|| {
+            let message = format!(
+                "Service Connect answers on the port {} with TLS, so a scrape in the clear fails: \
+                 serve the metrics on a port that it does not publish, or set its \
+                 ingressPortOverride.",
+                port.container_port
+            );
+            Problem::new(Reason::ServiceConnectTls, message).at_label(&self.port_key)
+        })
     }
-    Ok(Endpoint { name: declared.name, port, labels })
-}
 
-fn port<'a>(
-    declared: &Declared,
-    record: &TaskRecord,
-    container: &'a Container,
-) -> Result<ResolvedPort<'a>, Problem> {
-    let label = Label { key: &declared.port_key, value: "" };
-    let refuse = |error: PortError| label.problem(error.reason(), &error);
-    let mappings = || container.mappings(Protocol::Tcp);
-    let own_name =
-        declared.name.filter(|name| mappings().any(|it| it.name.as_deref() == Some(name)));
-    if let Some(text) = declared.fields.get(&Field::Port).map(|it| it.value).or(own_name) {
-        return container.resolve_port(record.network_mode, text, Protocol::Tcp).map_err(refuse);
+    /// Its port in one task.
+    pub fn port<'c>(
+        &self,
+        record: &TaskRecord,
+        container: &'c Container,
+    ) -> Result<ResolvedPort<'c>, Problem> {
+        let label = Label { key: &self.port_key, value: "" };
+        let refuse = |error: PortError| label.problem(error.reason(), &error);
+        let mappings = || container.mappings(Protocol::Tcp);
+        let own_name =
+            self.name.filter(|name| mappings().any(|it| it.name.as_deref() == Some(name)));
+        if let Some(text) = self.port.or(own_name) {
+            return container
+                .resolve_port(record.network_mode, text, Protocol::Tcp)
+                .map_err(refuse);
+        }
+        let Some(first) = mappings().next() else {
+            return Err(label.problem(
+                Reason::NoPort,
+                "is not set, and the container has no TCP port mapping: set it",
+            ));
+        };
+        if mappings().any(|it| it.container_port != first.container_port || it.range_end.is_some())
+        {
+            let ports: Vec<_> = mappings().map(|it| it.container_port.to_string()).collect();
+            let fault = format!(
+                "is not set, and the container maps several TCP ports ({}): set it",
+                ports.join(", ")
+            );
+            return Err(label.problem(Reason::AmbiguousPort, fault));
+        }
+        container
+            .resolve_port(record.network_mode, &first.container_port.to_string(), Protocol::Tcp)
+            .map_err(refuse)
     }
-    let Some(first) = mappings().next() else {
-        return Err(label.problem(
-            Reason::NoPort,
-            "is not set, and the container has no TCP port mapping: set it",
-        ));
-    };
-    if mappings().any(|it| it.container_port != first.container_port || it.range_end.is_some()) {
-        let ports: Vec<_> = mappings().map(|it| it.container_port.to_string()).collect();
-        let fault = format!(
-            "is not set, and the container maps several TCP ports ({}): set it",
-            ports.join(", ")
-        );
-        return Err(label.problem(Reason::AmbiguousPort, fault));
-    }
-    container
-        .resolve_port(record.network_mode, &first.container_port.to_string(), Protocol::Tcp)
-        .map_err(refuse)
 }
 
 fn set_url(declared: &Declared, labels: &mut TargetLabels) -> Result<(), Problem> {
-    if let Some(label) = declared.fields.get(&Field::Scheme) {
+    if let Some(label) = declared.text(Field::Scheme) {
         let scheme = label.value.trim().to_ascii_lowercase();
         if scheme != "http" && scheme != "https" {
             return Err(label.problem(
@@ -103,8 +111,7 @@ fn set_url(declared: &Declared, labels: &mut TargetLabels) -> Result<(), Problem
         }
         labels.insert("__scheme__".into(), scheme);
     }
-    if let Some(label) = declared.fields.get(&Field::Path).filter(|it| !it.value.trim().is_empty())
-    {
+    if let Some(label) = declared.text(Field::Path) {
         // Prometheus would escape the question mark.
         let (path, query) = label.value.trim().split_once('?').unwrap_or((label.value.trim(), ""));
         if path.contains("://") {

@@ -3,13 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use shared::record::{Container, Labels, TaskRecord};
+use shared::record::{Container, Labels, ResolvedPort, TaskRecord};
 use shared::{Problem, Reason};
 
 use super::conventions::Label;
-use super::endpoint::Endpoint;
-
-const CONTAINER_LABEL: &str = "__meta_ecs_container_label_";
 
 /// Label names and values, in a stable order.
 pub type TargetLabels = BTreeMap<Cow<'static, str>, String>;
@@ -18,11 +15,11 @@ pub type TargetLabels = BTreeMap<Cow<'static, str>, String>;
 pub(super) fn meta(
     record: &TaskRecord,
     container: &Container,
-    endpoint: &Endpoint,
-    problems: &mut Vec<Problem>,
+    endpoint: Option<&str>,
+    port: ResolvedPort,
 ) -> TargetLabels {
     let text = |value: &str| Some(value.to_owned());
-    let publication = record.publication(container, endpoint.port.container_port);
+    let publication = record.publication(container, port.container_port);
     let fixed = [
         ("__meta_ecs_cluster", text(record.cluster.name())),
         ("__meta_ecs_cluster_arn", text(record.cluster.as_str())),
@@ -39,23 +36,27 @@ pub(super) fn meta(
         ("__meta_ecs_desired_status", text("RUNNING")),
         ("__meta_ecs_last_status", text("RUNNING")),
         ("__meta_ecs_container_name", text(&container.name)),
-        ("__meta_ecs_port_name", endpoint.port.name.and_then(text)),
-        ("__meta_ecs_endpoint_name", endpoint.name.and_then(text)),
+        ("__meta_ecs_port_name", port.name.and_then(text)),
+        ("__meta_ecs_endpoint_name", endpoint.and_then(text)),
         ("__meta_cloudmap_namespace_name", publication.map(|it| it.namespace.clone())),
         ("__meta_cloudmap_service_name", publication.map(|it| it.service.clone())),
     ];
-    let mut labels: TargetLabels =
-        fixed.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
-
-    labels.extend(named(CONTAINER_LABEL, shown(container), problems));
-    labels.extend(named("__meta_ecs_tag_task_", keyed(&record.tags), problems));
-    labels
+    fixed.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
 }
 
-/// About how many bytes the container's labels and the task's tags add to each target.
-pub(super) fn size(record: &TaskRecord, container: &Container) -> usize {
-    let all = shown(container).chain(keyed(&record.tags));
-    all.map(|(key, label)| CONTAINER_LABEL.len() + key.len() + label.value.len()).sum()
+/// The meta labels of a container's Docker labels.
+pub(super) fn of_container(container: &Container, problems: &mut Vec<Problem>) -> TargetLabels {
+    named("__meta_ecs_container_label_", shown(container), problems)
+}
+
+/// The meta labels of a task's tags.
+pub(super) fn of_tags(record: &TaskRecord, problems: &mut Vec<Problem>) -> TargetLabels {
+    named("__meta_ecs_tag_task_", keyed(&record.tags), problems)
+}
+
+/// The bytes that `labels` add to each target, without JSON's own.
+pub(super) fn size(labels: &TargetLabels) -> usize {
+    labels.iter().map(|(name, value)| name.len() + value.len()).sum()
 }
 
 /// Traefik's labels hold password hashes.

@@ -6,101 +6,77 @@
 mod conventions;
 mod duration;
 mod endpoint;
+mod keys;
 mod labels;
+mod scrape;
 mod shard;
+mod size;
 
-use std::net::SocketAddr;
+use shared::Rendered;
+use shared::record::TaskRecord;
 
-use serde::Serialize;
-use shared::record::{Container, TaskRecord};
-use shared::{Problem, Reason, Rendered};
-
-pub use labels::TargetLabels;
-pub use shard::Shard;
-
+pub use self::labels::TargetLabels;
+use self::scrape::Scrape;
+pub use self::scrape::TargetGroup;
+pub use self::shard::Shard;
+use self::size::OwnerTargets;
 use crate::Filter;
-
-/// Every endpoint repeats all of its container's labels, so a few hundred of them, which compress
-/// into one record, would take everybody's answer past Lambda's 6 MB.
-const MAX_BYTES_PER_CONTAINER: usize = 256 * 1024;
-
-/// One target with its labels.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct TargetGroup {
-    /// `address:port`.
-    pub targets: [String; 1],
-    /// Meta labels, scrape settings and the user's own labels.
-    pub labels: TargetLabels,
-}
+use crate::filter::{Replicas, Selection};
+use crate::notices::Notices;
 
 /// Target groups for the live containers, and what had to be left out.
 pub fn target_groups(records: &[&TaskRecord], filter: &Filter) -> Rendered<Vec<TargetGroup>> {
-    let mut rendered = Rendered::<Vec<TargetGroup>>::default();
-    for (record, container) in filter.select(records.iter().copied()) {
-        if record.is_live(container) {
-            let mut problems = Vec::new();
-            rendered.document.extend(of_container(record, container, &mut problems));
-            // A label that all endpoints share is one problem.
-            problems.sort();
-            problems.dedup();
-            rendered
-                .problems
-                .extend(problems.into_iter().map(|it| it.of_container(record, container)));
-        }
-    }
-    rendered
+    let (document, notices) = review(records, filter);
+    Rendered { document, problems: notices.problems.expand() }
 }
 
-fn of_container(
-    record: &TaskRecord,
-    container: &Container,
-    problems: &mut Vec<Problem>,
+/// The same, with the warnings.
+pub fn review(records: &[&TaskRecord], filter: &Filter) -> (Vec<TargetGroup>, Notices) {
+    let mut notices = Notices::default();
+    (build(&filter.apply(records.iter().copied()), None, Some(&mut notices)), notices)
+}
+
+/// The target groups by task, for a server that can send `limit` bytes.
+pub(crate) fn build(
+    selection: &Selection,
+    limit: Option<usize>,
+    mut notices: Option<&mut Notices>,
 ) -> Vec<TargetGroup> {
-    let endpoints = conventions::declared(&container.labels, problems);
-    if endpoints.len() * labels::size(record, container) > MAX_BYTES_PER_CONTAINER {
-        problems.push(too_many(endpoints.len()));
-        return Vec::new();
+    let by_owner = selection.revisions.chunk_by(|a, b| a.labelled.has_owner_of(b.labelled));
+    let mut owners: Vec<_> =
+        by_owner.map(|revisions| of_owner(revisions, limit, notices.as_deref_mut())).collect();
+    if let Some(limit) = limit {
+        size::fit(&mut owners, limit, notices);
     }
-    let mut groups = Vec::new();
-    for declared in endpoints {
-        match of_endpoint(&declared, record, container, problems) {
-            Ok(group) => groups.extend(group),
-            Err(problem) => problems.push(problem),
+    let mut groups: Vec<_> = owners.into_iter().flat_map(|owner| owner.groups).collect();
+    groups.sort_by_key(|(task, _)| *task);
+    groups.into_iter().map(|(_, group)| group).collect()
+}
+
+fn of_owner<'a>(
+    revisions: &'a [Replicas<'a>],
+    limit: Option<usize>,
+    mut notices: Option<&mut Notices>,
+) -> OwnerTargets<'a> {
+    let mut owner = OwnerTargets::new(revisions, limit);
+    for replicas in revisions {
+        for &index in &replicas.containers {
+            let scrape = Scrape::of(&replicas.labelled.containers[index]);
+            if let Some(notices) = &mut notices {
+                scrape.report(replicas, index, notices);
+            }
+            for (task, container) in replicas.live(index) {
+                if owner.can_never_fit() {
+                    break;
+                }
+                let Rendered { document, problems } = scrape.targets(task, container);
+                owner.add(&task.id, document);
+                if let Some(notices) = &mut notices {
+                    let own = problems.into_iter().map(|it| it.of_container(task, container));
+                    notices.problems.extend(own);
+                }
+            }
         }
     }
-    groups
-}
-
-fn of_endpoint(
-    declared: &conventions::Declared,
-    record: &TaskRecord,
-    container: &Container,
-    problems: &mut Vec<Problem>,
-) -> Result<Option<TargetGroup>, Problem> {
-    if !endpoint::is_wanted(declared)? {
-        return Ok(None);
-    }
-    let address = record.address().ok_or_else(|| no_address(record))?;
-    let endpoint = endpoint::resolve(declared, record, container, problems)?;
-    let target = SocketAddr::new(address, endpoint.port.dial.get()).to_string();
-    let mut labels = labels::meta(record, container, &endpoint, problems);
-    labels.extend(endpoint.labels);
-    Ok(Some(TargetGroup { targets: [target], labels }))
-}
-
-fn no_address(record: &TaskRecord) -> Problem {
-    let message = format!(
-        "The task has no address in the network mode {}: use awsvpc, or bridge or host on EC2.",
-        record.network_mode
-    );
-    Problem::new(Reason::NoAddress, message)
-}
-
-fn too_many(endpoints: usize) -> Problem {
-    let message = format!(
-        "Each of its {endpoints} endpoints repeats its labels, and together they pass {} KiB, so it \
-         has no target: declare fewer endpoints, or shorten the labels.",
-        MAX_BYTES_PER_CONTAINER / 1024
-    );
-    Problem::new(Reason::LabelsTooLarge, message)
+    owner
 }

@@ -1,13 +1,12 @@
-//! From settled claims to the document: what is served, what fails closed, and what is reported.
+//! From settled claims to the document: what is served, and what fails closed.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Map, Value, json};
-use shared::{Problem, Reason};
 
-use super::claims::{Candidate, Claims, Group};
+use super::claim::Candidate;
+use super::claims::{Claims, Group};
 use super::document::{Configuration, Route};
-use super::fault::Fault;
 use super::object::{Kind, Object, Protocol, Section};
 use super::revision::Standing;
 
@@ -17,46 +16,50 @@ const UNAVAILABLE: &str = "cloudmap-sd.unavailable";
 /// The fields of a router that decide which requests it gets.
 const MATCHING: [&str; 5] = ["rule", "ruleSyntax", "entryPoints", "priority", "tls"];
 
-pub(super) fn assemble(
-    claims: &Claims,
-    merge_clusters: bool,
-    problems: &mut Vec<Problem>,
-) -> Configuration {
-    let mut assembly = Assembly {
-        claims,
-        merge_clusters,
-        problems,
-        configuration: Configuration::default(),
-        servers: HashMap::new(),
-    };
-    assembly.report_missing_references();
-    let (routers, others): (Vec<_>, Vec<_>) = (claims.groups.iter().enumerate())
-        .partition(|(_, group)| claims.speaker(group).object.kind.section == Section::Routers);
-    for (index, group) in others.into_iter().filter(|(_, group)| group.is_usable) {
-        assembly.add_object(index, group);
-    }
-    let routers = routers.into_iter().map(|(_, group)| Router::of(claims, group)).collect();
-    let routers = assembly.without_duplicates(routers);
-    for router in without_shadows(&routers) {
-        assembly.add_router(router);
-    }
-    assembly.configuration
-}
-
-struct Assembly<'a> {
+/// The document, and what became of the routers.
+pub(super) struct Assembly<'a> {
     claims: &'a Claims<'a>,
-    merge_clusters: bool,
-    problems: &'a mut Vec<Problem>,
-    configuration: Configuration,
+    pub configuration: Configuration,
+    /// The routers in the document.
+    pub routers: Vec<Router<'a>>,
+    /// Each router that is left out for an older one of its name and rule, with that one.
+    pub duplicates: Vec<(&'a Group, &'a Group)>,
     /// The addresses in each service's group.
     servers: HashMap<usize, Vec<String>>,
 }
 
-struct Router<'a> {
-    group: &'a Group,
-    speaker: &'a Candidate<'a>,
+pub(super) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
+    let mut assembly = Assembly {
+        claims,
+        configuration: Configuration::default(),
+        routers: Vec::new(),
+        duplicates: Vec::new(),
+        servers: HashMap::new(),
+    };
+    let (routers, others): (Vec<_>, Vec<_>) = (claims.groups.iter().enumerate())
+        .partition(|(_, group)| claims.speaker(group).object.kind.section == Section::Routers);
+    let usable = claims.groups.iter().filter(|group| group.is_usable);
+    let references = usable.flat_map(|group| claims.references(claims.speaker(group)));
+    let needed: BTreeSet<_> = references.filter_map(|(_, group)| group).collect();
+    for (index, group) in others.into_iter().filter(|(_, group)| group.is_usable) {
+        if needed.contains(&index) || !claims.speaker(group).revision.definition.is_held_back {
+            assembly.add_object(index, group);
+        }
+    }
+    let routers = routers.into_iter().map(|(_, group)| Router::of(claims, group)).collect();
+    let routers = assembly.without_duplicates(routers);
+    for router in without_shadows(&routers).filter(|it| it.is_open || can_close(it)) {
+        assembly.add_router(router);
+    }
+    assembly
+}
+
+#[derive(Clone)]
+pub(super) struct Router<'a> {
+    pub group: &'a Group,
+    pub speaker: &'a Candidate<'a>,
     entry_points: BTreeSet<&'a str>,
-    is_open: bool,
+    pub is_open: bool,
 }
 
 impl<'a> Router<'a> {
@@ -67,15 +70,16 @@ impl<'a> Router<'a> {
     }
 
     /// Routers that agree on this, and share an entry point, tie: Traefik picks one by chance.
-    fn contest(&self) -> (Kind, &'a str, i64, bool) {
+    pub fn contest(&self) -> (Kind, &'a str, i64, bool) {
         let object = self.speaker.object;
-        let priority = object.fields.get("priority").and_then(Value::as_i64).unwrap_or_default();
-        (
-            object.kind,
-            object.text("rule"),
-            priority,
-            object.fields.get("tls").is_some_and(Value::is_object),
-        )
+        let has_tls = object.fields.get("tls").is_some_and(Value::is_object);
+        (object.kind, object.text("rule"), object.priority(), has_tls)
+    }
+
+    pub fn shares_an_entry_point(&self, other: &Self) -> bool {
+        self.entry_points.is_empty()
+            || other.entry_points.is_empty()
+            || !self.entry_points.is_disjoint(&other.entry_points)
     }
 
     /// Whether `other`, which ties with it, should get its requests.
@@ -85,13 +89,11 @@ impl<'a> Router<'a> {
             // A deploy that renames a router.
             self.entry_points == other.entry_points
                 && self.group.members.len() == 1
-                && (mine.owner(), &mine.record.family) == (theirs.owner(), &theirs.record.family)
-                && mine.record.revision != theirs.record.revision
+                && (&mine.owner, &mine.record().family) == (&theirs.owner, &theirs.record().family)
+                && mine.record().revision != theirs.record().revision
                 && mine.newest < theirs.newest
         } else {
-            self.entry_points.is_empty()
-                || other.entry_points.is_empty()
-                || !self.entry_points.is_disjoint(&other.entry_points)
+            self.shares_an_entry_point(other)
         }
     }
 }
@@ -108,55 +110,6 @@ fn without_shadows<'r, 'a>(routers: &'r [Router<'a>]) -> impl Iterator<Item = &'
 }
 
 impl<'a> Assembly<'a> {
-    fn report(&mut self, candidate: &Candidate, field: &str, reason: Reason, rest: &str) {
-        let revision = candidate.revision;
-        if candidate.standing() > Standing::Absent {
-            let label = candidate.object.label(&revision.container.labels, field);
-            self.problems.extend(Fault::at(&label, reason, rest).of_each(&revision.replicas));
-        }
-    }
-
-    fn report_group(&mut self, group: &Group, reason: Reason, rest: &str) {
-        for &member in &group.members {
-            self.report(self.claims.claims[member].best(), "", reason, rest);
-        }
-    }
-
-    fn report_missing_references(&mut self) {
-        let claims = self.claims;
-        for candidate in claims.claims.iter().flat_map(|claim| &claim.candidates) {
-            for (reference, _) in claims.references(candidate).filter(|(_, it)| it.is_none()) {
-                let rest = format!(
-                    "names the {} {:?}, which no running container with valid labels supplies: \
-                     correct the name, or add its provider, as in @file",
-                    reference.kind, reference.name
-                );
-                self.report(candidate, &reference.field, Reason::MissingReference, &rest);
-            }
-        }
-    }
-
-    fn report_lost_name(&mut self, group: &Group) {
-        let Some(rival) = group.rival else { return };
-        let Object { kind, name, .. } = self.claims.speaker(group).object;
-        let keeper = self.describe(&self.claims.groups[rival]);
-        let outcome = match kind.section {
-            Section::Stores => "left out: set it in one place".to_owned(),
-            _ => format!(
-                "served as {:?}: rename it, or to merge them make them equal and, across \
-                 clusters, name both clusters in the URL",
-                group.name
-            ),
-        };
-        let rest = format!("defines the {kind} {name:?}, which {keeper} has, so it is {outcome}");
-        self.report_group(group, Reason::NameConflict, &rest);
-    }
-
-    fn describe(&self, group: &Group) -> String {
-        let revision = self.claims.speaker(group).revision;
-        format!("container {:?} of {}", revision.container.name, revision.record.owner_name())
-    }
-
     /// The group's fields, with its references under the names that they have in the document.
     fn fields(&self, group: &Group) -> Map<String, Value> {
         let speaker = self.claims.speaker(group);
@@ -166,7 +119,6 @@ impl<'a> Assembly<'a> {
 
     fn add_object(&mut self, index: usize, group: &Group) {
         let kind = self.claims.speaker(group).object.kind;
-        self.report_lost_name(group);
         if kind.section == Section::Stores && group.rival.is_some() {
             return;
         }
@@ -185,10 +137,17 @@ impl<'a> Assembly<'a> {
         self.configuration.insert(kind, &group.name, fields.into());
     }
 
-    /// The ready servers of every revision of every member, each address once.
+    /// The ready servers of every revision of every member, each address once. Those that lack a
+    /// router or are held back are the last resort: another revision's router could lead past its guard.
     fn servers_of(&self, group: &Group) -> BTreeMap<&'a str, &'a Map<String, Value>> {
         let mut servers = BTreeMap::new();
-        for candidate in group.members.iter().flat_map(|it| &self.claims.claims[*it].candidates) {
+        let all = || group.members.iter().flat_map(|it| &self.claims.claims[*it].candidates);
+        let is_whole = |it: &Candidate| {
+            let definition = &it.revision.definition;
+            !definition.lacks_a_router && !definition.is_held_back
+        };
+        let has_whole = all().any(|it| is_whole(it) && it.standing() == Standing::Ready);
+        for candidate in all().filter(|it| is_whole(it) || !has_whole) {
             let revision = candidate.revision;
             let declared = revision.definition.servers.iter().zip(&revision.addresses);
             for ((_, server), addresses) in declared.filter(|((at, _), _)| *at == candidate.index) {
@@ -213,26 +172,17 @@ impl<'a> Assembly<'a> {
                 kept.push(router);
                 continue;
             };
-            let cluster = |it: &Router<'a>| it.speaker.revision.owner().0;
-            if router.is_open
-                && !older.is_open
-                && (self.merge_clusters || cluster(older) == cluster(&router))
-            {
+            let owners = [&*older, &router].map(|it| &it.speaker.revision.owner);
+            if router.is_open && !older.is_open && self.claims.trust.joins(owners[0], owners[1]) {
                 *older = router;
             } else {
-                let rest = format!(
-                    "defines the {kind} {name:?} with the rule and entry points that it has on {}, \
-                     so it is held back: change the rule, or to share the traffic make both routers \
-                     and services equal and, across clusters, name both clusters in the URL",
-                    self.describe(older.group)
-                );
-                self.report_group(router.group, Reason::DuplicateRouter, &rest);
+                self.duplicates.push((router.group, older.group));
             }
         }
         kept
     }
 
-    fn add_router(&mut self, router: &Router) {
+    fn add_router(&mut self, router: &Router<'a>) {
         let Router { group, speaker, .. } = *router;
         let object = speaker.object;
         let mut servers = None;
@@ -241,7 +191,7 @@ impl<'a> Assembly<'a> {
             let service = references.find(|(it, _)| it.kind.section == Section::Services);
             servers = service.and_then(|(_, group)| self.servers.get(&group?)).cloned();
             self.fields(group)
-        } else if can_close(router) {
+        } else {
             let service = Kind { section: Section::Services, ..object.kind };
             self.configuration.insert(
                 service,
@@ -252,11 +202,8 @@ impl<'a> Assembly<'a> {
             fields.retain(|name, _| MATCHING.contains(&name.as_str()));
             fields.insert("service".to_owned(), UNAVAILABLE.into());
             fields
-        } else {
-            return;
         };
-        self.report_lost_name(group);
-        let record = speaker.revision.record;
+        let record = speaker.revision.record();
         let route = Route {
             protocol: object.kind.protocol,
             router: group.name.clone(),
@@ -269,6 +216,7 @@ impl<'a> Assembly<'a> {
             group: record.group.clone(),
         };
         self.configuration.insert_router(route, fields.into());
+        self.routers.push(router.clone());
     }
 }
 

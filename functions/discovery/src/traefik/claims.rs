@@ -1,47 +1,32 @@
-//! Who gets which name. Each owner claims the names that its revisions declare; the best revision
-//! speaks for a claim; equal claims merge; and of the rest, the oldest keeps the name.
+//! From claims to the objects of the document: the newest ready revision supplies each claim, equal
+//! claims merge into a group, and one group keeps the name.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
-use serde_json::Value;
-use shared::record::ClusterArn;
+use shared::record::{ClusterArn, Owner};
 
-use super::object::{Kind, Object, Reference, Section};
+use super::claim::{self, Candidate, Claim, least_fixed_point};
+use super::object::{Reference, Section};
+use super::options::Supplier;
 use super::revision::{Revision, Standing};
-use super::template::normalize;
+use super::scope::{Holder, Holders};
 
-/// An owner. A container that contradicts another of its own task definition counts as a further one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Party<'a> {
-    owner: (&'a ClusterArn, &'a str),
-    container: Option<&'a str>,
+/// What the URL says about who may share with whom.
+#[derive(Clone, Copy)]
+pub(super) struct Trust<'a> {
+    /// The clusters whose equal objects merge.
+    pub named_clusters: &'a BTreeSet<&'a ClusterArn>,
+    pub suppliers: &'a [Supplier],
+    /// How ARNs start in the stack's own account and Region.
+    pub home: Option<&'a str>,
 }
 
-/// Where a reference looks for its object, nearest first.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Scope<'a> {
-    Party(Party<'a>),
-    Owner((&'a ClusterArn, &'a str)),
-    Cluster(&'a ClusterArn),
-    Everywhere,
-}
-
-/// One revision's version of an object.
-pub(super) struct Candidate<'a> {
-    pub revision: &'a Revision<'a>,
-    pub object: &'a Object,
-    /// The object's index in the revision's definition.
-    pub index: usize,
-    /// For each of the object's references, the claim that it means.
-    pub targets: Vec<Option<usize>>,
-}
-
-/// One party's claim to one name.
-pub(super) struct Claim<'a> {
-    party: Party<'a>,
-    /// Never empty. The first speaks for the claim.
-    pub candidates: Vec<Candidate<'a>>,
+impl Trust<'_> {
+    /// Whether the owners' clusters count as one.
+    pub fn joins(&self, a: &Owner, b: &Owner) -> bool {
+        a.cluster == b.cluster || [a, b].iter().all(|it| self.named_clusters.contains(&it.cluster))
+    }
 }
 
 /// Claims that merge into one object of the document.
@@ -52,60 +37,32 @@ pub(super) struct Group {
     pub members: Vec<usize>,
     /// The member whose object is served.
     pub speaker: usize,
-    /// The group that kept the name, unless this one did.
-    pub rival: Option<usize>,
+    /// Who has the name that its labels give it, unless it has that itself.
+    pub rival: Option<Holder>,
     /// Whether it is valid, and so is all that it names.
     pub is_usable: bool,
 }
 
 pub(super) struct Claims<'a> {
-    /// By kind, name and age.
     pub claims: Vec<Claim<'a>>,
-    /// In the order of their oldest claims.
+    /// In the order of their first claims.
     pub groups: Vec<Group>,
     /// The group of each claim.
-    group_of: Vec<usize>,
-}
-
-impl Candidate<'_> {
-    pub fn standing(&self) -> Standing {
-        self.revision.standing_of(self.object)
-    }
-
-    fn is_usable(&self, is_usable: impl Fn(usize) -> bool) -> bool {
-        self.standing() > Standing::Absent
-            && self.targets.iter().all(|it| it.is_some_and(&is_usable))
-    }
-}
-
-impl<'a> Claim<'a> {
-    pub fn best(&self) -> &Candidate<'a> {
-        &self.candidates[0]
-    }
-
-    fn name(&self) -> (Kind, &'a str) {
-        (self.best().object.kind, &self.best().object.name)
-    }
-
-    /// No label can hold a dot in a name, so this one is free. The checksum tells apart owners
-    /// whose names normalise alike.
-    fn suffixed_name(&self) -> String {
-        let Party { owner: (cluster, group), container } = self.party;
-        let container = container.unwrap_or_default();
-        let owner = normalize(&format!("{}-{container}", cluster.owner_name(group)));
-        let owner: String = owner.chars().take(64).collect();
-        let checksum = crc32fast::hash(format!("{cluster} {group} {container}").as_bytes());
-        format!("{}.{owner}-{checksum:08x}", self.name().1)
-    }
+    pub group_of: Vec<usize>,
+    pub holders: Holders<'a>,
+    pub trust: Trust<'a>,
 }
 
 impl<'a> Claims<'a> {
-    pub fn settle(revisions: &'a [Revision<'a>], merge_clusters: bool) -> Self {
-        let mut claims = stake(revisions);
-        link(&mut claims);
+    pub fn settle(revisions: &'a [Revision<'a>], trust: Trust<'a>) -> Self {
+        let is_supplier = |owner: &Owner| trust.suppliers.iter().any(|it| it.is(owner, trust.home));
+        let mut claims = claim::stake(revisions, is_supplier);
+        let holders = Holders::of(&claims, !trust.suppliers.is_empty());
+        link(&mut claims, &holders);
         rank(&mut claims);
-        let group_of = partition(&claims, merge_clusters);
-        let mut settled = Self { groups: groups(&claims, &group_of), claims, group_of };
+        let group_of = partition(&claims, trust);
+        let groups = groups(&claims, &group_of, &holders);
+        let mut settled = Self { groups, claims, group_of, holders, trust };
         let usable = least_fixed_point(settled.groups.len(), |group, usable| {
             let speaker = settled.speaker(&settled.groups[group]);
             speaker.is_usable(|claim| usable[settled.group_of[claim]])
@@ -132,76 +89,18 @@ impl<'a> Claims<'a> {
     }
 }
 
-fn stake<'a>(revisions: &'a [Revision<'a>]) -> Vec<Claim<'a>> {
-    let dissenters = dissenters(revisions);
-    let mut staked = BTreeMap::<_, Vec<Candidate>>::new();
-    for revision in revisions {
-        let own = Party { owner: revision.owner(), container: Some(&revision.container.name) };
-        let party = if dissenters.contains(&own) { own } else { Party { container: None, ..own } };
-        for (index, object) in revision.definition.objects.iter().enumerate() {
-            let candidate = Candidate { revision, object, index, targets: Vec::new() };
-            staked.entry((object.kind, &object.name, party)).or_default().push(candidate);
-        }
-    }
-    let claims = staked.into_iter().map(|((.., party), candidates)| Claim { party, candidates });
-    let mut claims: Vec<_> = claims.collect();
-    claims.sort_by_key(|it| (it.name(), it.candidates.iter().map(|it| it.revision.oldest).min()));
-    claims
-}
-
-/// The containers that give a name another meaning than an earlier one of their task definition.
-fn dissenters<'a>(revisions: &'a [Revision<'a>]) -> HashSet<Party<'a>> {
-    let definition = |it: &Revision<'a>| (it.owner(), &it.record.family, it.record.revision);
-    let mut dissenters = HashSet::new();
-    for siblings in
-        revisions.chunk_by(|a, b| definition(a) == definition(b)).filter(|it| it.len() > 1)
-    {
-        let mut first = HashMap::new();
-        for revision in siblings {
-            let container = revision.container.name.as_str();
-            for object in &revision.definition.objects {
-                let (by, earlier) =
-                    *first.entry((object.kind, &object.name)).or_insert((container, object));
-                if by != container && essence(earlier) != essence(object) {
-                    dissenters
-                        .insert(Party { owner: revision.owner(), container: Some(container) });
-                }
-            }
-        }
-    }
-    dissenters
-}
-
-/// Points each reference at a claim. An owner's own object comes first even when it is held back:
-/// another team's middleware of that name is no stand-in.
-fn link(claims: &mut [Claim]) {
-    let mut oldest = HashMap::new();
-    for (index, claim) in claims.iter().enumerate() {
-        if claim.name().0.section != Section::Routers {
-            for scope in claim.party.scopes() {
-                oldest.entry((claim.name(), scope)).or_insert(index);
-            }
-        }
-    }
-    for Claim { party, candidates } in claims {
+/// Points each reference at a claim.
+fn link<'a>(claims: &mut [Claim<'a>], holders: &Holders<'a>) {
+    for Claim { party, candidates, .. } in claims {
         for candidate in candidates {
             let targets = candidate.object.references.iter().map(|it| {
-                let find = |scope| oldest.get(&((it.kind, it.name.as_str()), scope)).copied();
-                party.scopes().into_iter().find_map(find)
+                match holders.seen_by(*party, (it.kind, &it.name)) {
+                    Holder::Claim(claim) => Some(claim),
+                    Holder::Contested(_) | Holder::Nobody => None,
+                }
             });
             candidate.targets = targets.collect();
         }
-    }
-}
-
-impl<'a> Party<'a> {
-    fn scopes(self) -> [Scope<'a>; 4] {
-        [
-            Scope::Party(self),
-            Scope::Owner(self.owner),
-            Scope::Cluster(self.owner.0),
-            Scope::Everywhere,
-        ]
     }
 }
 
@@ -212,7 +111,7 @@ fn rank(claims: &mut [Claim]) {
     });
     for claim in claims {
         claim.candidates.sort_by_key(|it| {
-            let age = (it.revision.newest, it.revision.record.revision);
+            let age = (it.revision.newest, it.revision.record().revision);
             std::cmp::Reverse((it.is_usable(|target| usable[target]), it.standing(), age))
         });
     }
@@ -220,14 +119,25 @@ fn rank(claims: &mut [Claim]) {
 
 /// Numbers the claims so that equal ones share a number. Two chains that read the same are still
 /// unequal if their members are, so the classes are split until their references agree.
-fn partition(claims: &[Claim], merge_clusters: bool) -> Vec<usize> {
+fn partition(claims: &[Claim], trust: Trust) -> Vec<usize> {
     let by_name = claims.chunk_by(|a, b| a.name() == b.name());
     let mut classes = number(by_name.flat_map(|rivals| {
         rivals.iter().map(move |claim| {
+            let (section, cluster, best) =
+                (claim.name().0.section, &claim.party.owner.cluster, claim.best());
             // There is only one default store, whatever the cluster.
-            let is_global = merge_clusters || claim.name().0.section == Section::Stores;
-            let cluster = (!is_global).then_some(claim.party.owner.0);
-            (claim.name(), cluster, (rivals.len() > 1).then(|| essence(claim.best().object)))
+            let is_global = section == Section::Stores || trust.named_clusters.contains(cluster);
+            // What is held back only seems equal. Nobody stands in for a supplier, or adds servers.
+            let apart = match section {
+                Section::Middlewares | Section::Stores => {
+                    (best.standing() == Standing::Absent, false)
+                }
+                Section::Routers | Section::Services => {
+                    (best.object.is_held_back, claim.is_supplier)
+                }
+            };
+            let essence = (rivals.len() > 1).then(|| best.object.essence());
+            (claim.name(), (!is_global).then_some(cluster), apart, essence)
         })
     }));
     loop {
@@ -252,48 +162,34 @@ fn number<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
     keys.map(number).collect()
 }
 
-fn essence(object: &Object) -> Value {
-    object.kind.schema().essence(&object.fields).into()
-}
-
-fn groups(claims: &[Claim], group_of: &[usize]) -> Vec<Group> {
+fn groups<'a>(claims: &[Claim<'a>], group_of: &[usize], holders: &Holders<'a>) -> Vec<Group> {
     let mut groups = Vec::<Group>::new();
-    let mut keepers = HashMap::new();
+    let mut oldest = HashMap::new();
     for (index, (claim, &number)) in claims.iter().zip(group_of).enumerate() {
         if let Some(group) = groups.get_mut(number) {
             group.members.push(index);
             if claim.best().standing() > claims[group.speaker].best().standing() {
                 group.speaker = index;
             }
-        } else {
-            let rival =
-                Some(*keepers.entry(claim.name()).or_insert(number)).filter(|it| *it != number);
-            let name = rival.map_or_else(|| claim.name().1.to_owned(), |_| claim.suffixed_name());
-            groups.push(Group {
-                name,
-                members: vec![index],
-                speaker: index,
-                rival,
-                is_usable: false,
-            });
+            continue;
         }
+        // A middleware that no supplier has keeps no name that another provider could mean.
+        let holder = match holders.everywhere(claim.name()) {
+            Holder::Nobody if claim.name().0.section != Section::Middlewares => {
+                Holder::Claim(*oldest.entry(claim.name()).or_insert(index))
+            }
+            holder => holder,
+        };
+        let has_name = matches!(holder, Holder::Claim(it) if group_of[it] == number);
+        let name = if has_name { claim.name().1.to_owned() } else { claim.suffixed_name() };
+        groups.push(Group {
+            // Traefik would look for the object's references in the provider after the `@`.
+            name: name.replace('@', "."),
+            members: vec![index],
+            speaker: index,
+            rival: (!has_name).then_some(holder),
+            is_usable: false,
+        });
     }
     groups
-}
-
-/// The smallest set that `holds` keeps true. What only a cycle supports stays out, as Traefik
-/// disables a router whose chain contains itself.
-fn least_fixed_point(count: usize, holds: impl Fn(usize, &[bool]) -> bool) -> Vec<bool> {
-    let mut set = vec![false; count];
-    let mut pending: Vec<_> = (0..count).collect();
-    loop {
-        let before = pending.len();
-        pending.retain(|&index| {
-            set[index] = holds(index, &set);
-            !set[index]
-        });
-        if pending.len() == before {
-            return set;
-        }
-    }
 }

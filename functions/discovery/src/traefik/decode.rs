@@ -1,39 +1,38 @@
 //! A container's labels as a typed configuration.
 //!
-//! Decoding goes on after a fault, and reads a near miss as the field that was meant. The result is
-//! then never served, but it tells under which rules the container's routers must fail closed.
+//! Decoding goes on after a problem, and reads a near miss as the field that was meant. That object
+//! is then never served, but a router needs its rule to fail closed.
+
+use std::fmt::Display;
 
 use serde_json::{Map, Value};
-use shared::Reason;
 use shared::record::Labels;
+use shared::{Problem, Reason};
 
-use super::fault::Fault;
 use super::scalar::{self, LIST_SEPARATOR};
 use super::schema::{Field, ROOT, Type};
-use super::tree::{self, Node};
+use super::tree::{self, Node, strip_prefix};
+use super::typo;
 use super::version::Version;
-
-/// The most edits that a typo is taken to have.
-const NEAR: usize = 2;
 
 /// Older releases garble a plugin option of the form `a.b[0].c[0]` in a document.
 const NESTED_LISTS_SINCE: [&str; 2] = ["2.11.21", "3.3.4"];
 
 /// The configuration in `labels`, in the shape of a document, and what is wrong with them.
-pub(super) fn decode(labels: &Labels, version: Version) -> (Map<String, Value>, Vec<Fault>) {
-    let mut decoder = Decoder { version, faults: Vec::new() };
-    let root = tree::build(labels, &mut decoder.faults);
-    (decoder.object(&ROOT, &root), decoder.faults)
+pub(super) fn decode(labels: &Labels, version: Version) -> (Map<String, Value>, Vec<Problem>) {
+    let mut decoder = Decoder { version, problems: Vec::new() };
+    let root = tree::build(labels, &mut decoder.problems);
+    (decoder.object(&ROOT, &root), decoder.problems)
 }
 
 struct Decoder {
     version: Version,
-    faults: Vec<Fault>,
+    problems: Vec<Problem>,
 }
 
 impl Decoder {
-    fn refuse<T>(&mut self, node: &Node, reason: Reason, rest: impl AsRef<str>) -> Option<T> {
-        self.faults.push(Fault::at(node.label, reason, rest));
+    fn refuse<T>(&mut self, node: &Node, reason: Reason, rest: impl Display) -> Option<T> {
+        self.problems.push(Problem::about(node.label, reason, rest));
         None
     }
 
@@ -67,27 +66,31 @@ impl Decoder {
     fn unknown(&mut self, schema: &Field, node: &Node) -> Option<(&'static str, Value)> {
         let typed = node.name.to_lowercase();
         let allowed = || schema.fields.iter().filter(|field| field.ty != Type::Forbidden);
-        let distance = |it: &Field| strsim::damerau_levenshtein(&typed, &it.name.to_lowercase());
-        let nearest = allowed().min_by_key(|field| distance(field))?;
-        let is_near = distance(nearest) <= NEAR;
-        // A segment may have been skipped, as in `loadbalancer.port`.
-        let skipped = allowed()
-            .filter(|field| !is_near && field.ty != Type::Named)
-            .find(|field| field.fields.iter().any(|inner| inner.name.eq_ignore_ascii_case(&typed)));
-        let meant = match skipped {
-            Some(field) => format!("{}.{typed}", field.name),
-            None => nearest.name.to_owned(),
+        let near = typo::nearest(&typed, allowed(), |field| field.name);
+        // A segment may have been skipped, as in `loadbalancer.port`, or cut short.
+        let has_it = |field: &&Field| {
+            field.ty != Type::Named
+                && field.fields.iter().any(|it| it.name.eq_ignore_ascii_case(&typed))
         };
-        let rest = format!(
-            "is not a Traefik label: the nearest is {}",
-            node.label_with(&meant.to_lowercase()).escape_debug()
-        );
-        self.refuse::<()>(node, Reason::UnknownLabel, rest);
+        let mut longer =
+            allowed().filter(|it| typed.len() > 3 && strip_prefix(it.name, &typed).is_some());
+        let meant = (near.map(|field| field.name.to_owned()))
+            .or_else(|| allowed().find(has_it).map(|field| format!("{}.{typed}", field.name)))
+            .or_else(|| {
+                longer.next().filter(|_| longer.next().is_none()).map(|it| it.name.to_owned())
+            });
+        let fix = match meant {
+            Some(meant) => {
+                format!("the nearest is {}", node.label_with(&meant.to_lowercase()).escape_debug())
+            }
+            None => {
+                format!("{} has no field {:?}, so correct or remove it", schema.name, node.name)
+            }
+        };
+        self.refuse::<()>(node, Reason::UnknownLabel, format!("is not a Traefik label: {fix}"));
 
-        if !is_near || !self.version.has(&nearest.since) {
-            return None;
-        }
-        let mut unreported = Self { version: self.version, faults: Vec::new() };
+        let nearest = near.filter(|field| self.version.has(&field.since))?;
+        let mut unreported = Self { version: self.version, problems: Vec::new() };
         Some((nearest.name, unreported.value(nearest, node)?))
     }
 
@@ -106,7 +109,7 @@ impl Decoder {
             Type::Object | Type::Server => {
                 self.with_fields(field, node).map(|node| self.object(field, node).into())
             }
-            Type::Named => self.map(field, node, |it, child| Some(it.object(field, child).into())),
+            Type::Named => self.map(field, node, |it, child| it.named(field, child)),
             Type::TextMap | Type::IntMap => {
                 self.map(field, node, |it, child| it.leaf(field, child))
             }
@@ -122,13 +125,29 @@ impl Decoder {
         }
     }
 
+    /// Traefik drops a value that is set directly on a name. Most often the name was left out, and
+    /// the value is the rule or the middlewares of a router that would be served without them.
+    fn named(&mut self, section: &Field, node: &Node) -> Option<Value> {
+        if node.value.is_empty() {
+            return Some(self.object(section, node).into());
+        }
+        let is_field = section.fields.iter().any(|it| it.name.eq_ignore_ascii_case(node.name));
+        let example = match is_field {
+            true => node.label_with(&format!("<name>.{}", node.name)),
+            false => format!("{}.<field>", node.label),
+        };
+        let rest = format!("sets a value on a name: write {}", example.escape_debug());
+        self.refuse::<()>(node, Reason::InvalidLabel, rest);
+        (!node.children.is_empty()).then(|| self.object(section, node).into())
+    }
+
     /// Any value but `true` or none turns a switch off, whatever stands under it.
     fn switch(&mut self, field: &Field, node: &Node) -> Value {
-        let mut inner = Self { version: self.version, faults: Vec::new() };
+        let mut inner = Self { version: self.version, problems: Vec::new() };
         let object = inner.object(field, node);
         let is_on = scalar::read(Type::Switch, node.value) == Ok(true.into());
-        let counts = |fault: &Fault| is_on || fault.reason != Reason::InvalidLabel;
-        self.faults.extend(inner.faults.into_iter().filter(counts));
+        let counts = |problem: &Problem| is_on || problem.reason != Reason::InvalidLabel;
+        self.problems.extend(inner.problems.into_iter().filter(counts));
         // `false` stays in the document: Traefik rejects a parent that is left empty.
         if is_on { object.into() } else { false.into() }
     }

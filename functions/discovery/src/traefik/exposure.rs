@@ -1,9 +1,8 @@
 //! Whether a container is meant for Traefik at all.
 
-use shared::Reason;
 use shared::record::{Container, Labels, TaskRecord};
+use shared::{Problem, Reason};
 
-use super::fault::Fault;
 use super::tree::{after_root, strip_prefix};
 use super::{Options, scalar};
 
@@ -30,50 +29,66 @@ pub enum Exposure {
     HeldBack,
 }
 
-/// What `traefik.enable` and the URL decide, before any other label is decoded.
-pub(super) struct Admission {
-    /// Why the container is passed over, if it is.
-    pub refusal: Option<Exposure>,
-    pub faults: Vec<Fault>,
-}
-
-pub(super) fn admit(record: &TaskRecord, container: &Container, options: &Options) -> Admission {
-    let refuse = |exposure| Admission { refusal: Some(exposure), faults: Vec::new() };
+/// Whether the container's labels are read, as `traefik.enable` and the URL decide. What goes into
+/// `problems` for a container that is admitted holds it back.
+pub(super) fn admit(
+    record: &TaskRecord,
+    container: &Container,
+    options: &Options,
+    problems: &mut Vec<Problem>,
+) -> Result<(), Exposure> {
     let labels = &container.labels;
     if record.left_out.labels.contains(&container.name) {
-        return refuse(Exposure::HeldBack);
+        return Err(Exposure::HeldBack);
     }
-    let mut faults = Vec::new();
-    let enable = read_enable(labels, &mut faults);
+    let mut unreadable = Vec::new();
+    let enable = read_enable(labels, &mut unreadable);
     if enable == Some(false) {
-        return refuse(Exposure::OptedOut);
+        return Err(Exposure::OptedOut);
     } else if options.constraints.as_ref().is_some_and(|it| !it.admit(labels)) {
-        return refuse(Exposure::FailsConstraints);
+        return Err(Exposure::FailsConstraints);
     }
-    let is_exposed = enable.unwrap_or(options.exposed_by_default && faults.is_empty());
+    // Behind an unreadable switch the routers fail closed, unless it was plainly meant to be off.
+    let means_off = |problem: &Problem| {
+        let value = problem.label.as_ref().and_then(|key| labels.get(key));
+        value.is_some_and(|it| ["false", "0", "no", "off"].contains(&&*it.trim().to_lowercase()))
+    };
+    let is_admitted = enable.unwrap_or(match &unreadable[..] {
+        [] => options.exposed_by_default,
+        all => !all.iter().all(means_off),
+    });
+    problems.append(&mut unreadable);
+    if is_admitted {
+        return Ok(());
+    }
     // Traefik 1 exposed containers by default, so its labels count without traefik.enable.
-    if let Some(key) = labels.keys().find(|key| is_v1(key)) {
-        let rest = "is a Traefik v1 label: replace the v1 labels with traefik.http.routers.* and \
-                    traefik.http.services.*";
-        faults.push(Fault::at(key, Reason::TraefikV1Label, rest));
-    }
-    let refusal = if faults.is_empty() { Exposure::NotEnabled } else { Exposure::HeldBack };
-    Admission { refusal: (!is_exposed).then_some(refusal), faults }
+    problems.extend(v1_labels(labels).next().map(v1_problem));
+    Err(if problems.is_empty() { Exposure::NotEnabled } else { Exposure::HeldBack })
+}
+
+pub(super) fn v1_labels(labels: &Labels) -> impl Iterator<Item = &str> {
+    labels.keys().map(String::as_str).filter(|key| is_v1(key))
+}
+
+pub(super) fn v1_problem(key: &str) -> Problem {
+    let rest = "is a Traefik v1 label: replace the v1 labels with traefik.http.routers.* and \
+                traefik.http.services.*";
+    Problem::about(key, Reason::TraefikV1Label, rest)
 }
 
 /// Traefik decodes every key that starts with `traefik.enable`, and skips the container if one fails.
-fn read_enable(labels: &Labels, faults: &mut Vec<Fault>) -> Option<bool> {
+fn read_enable(labels: &Labels, problems: &mut Vec<Problem>) -> Option<bool> {
     let mut enable = None;
     for (key, value) in labels {
         let Some(rest) = strip_prefix(key, "traefik.enable") else { continue };
         if !rest.is_empty() || !key.starts_with("traefik.") {
             let rest = "is not a Traefik label: the nearest is traefik.enable";
-            faults.push(Fault::at(key, Reason::UnknownLabel, rest));
+            problems.push(Problem::about(key, Reason::UnknownLabel, rest));
         } else if let Some(value) = scalar::boolean(value) {
             enable = Some(value);
         } else {
             let rest = format!("is {value:?}, but must be true or false");
-            faults.push(Fault::at(key, Reason::InvalidLabel, rest));
+            problems.push(Problem::about(key, Reason::InvalidLabel, rest));
         }
     }
     enable

@@ -47,6 +47,25 @@ impl<C> Expression<C> {
         })
     }
 
+    /// The calls, from left to right.
+    pub fn calls(&self) -> Vec<&C> {
+        match self {
+            Self::Call(call) => vec![call],
+            Self::Not(inner) => inner.calls(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::calls).collect(),
+        }
+    }
+
+    /// Whether every way to meet the condition needs a call that passes `test`.
+    pub fn requires(&self, test: &impl Fn(&C) -> bool) -> bool {
+        match self {
+            Self::Call(call) => test(call),
+            Self::Not(_) => false,
+            Self::All(parts) => parts.iter().any(|part| part.requires(test)),
+            Self::Any(parts) => parts.iter().all(|part| part.requires(test)),
+        }
+    }
+
     pub fn holds(&self, test: &impl Fn(&C) -> bool) -> bool {
         match self {
             Self::Call(call) => test(call),

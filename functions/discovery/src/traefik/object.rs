@@ -43,8 +43,6 @@ pub(super) enum Section {
     Services,
     Middlewares,
     Stores,
-    /// Labels can name one, but never define it.
-    ServersTransports,
 }
 
 /// A space of names.
@@ -62,8 +60,8 @@ pub(super) struct Object {
     pub fields: Map<String, Value>,
     /// The objects of ours that it names.
     pub references: Vec<Reference>,
-    /// Whether Traefik could not use it, although its container's other objects are fine.
-    pub is_broken: bool,
+    /// Whether a problem keeps it from being served.
+    pub is_held_back: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -88,7 +86,6 @@ impl fmt::Display for Kind {
             Section::Services => "service",
             Section::Middlewares => "middleware",
             Section::Stores => "store",
-            Section::ServersTransports => "servers transport",
         };
         write!(f, "{} {noun}", self.protocol.to_string().to_uppercase())
     }
@@ -96,7 +93,7 @@ impl fmt::Display for Kind {
 
 impl Object {
     pub fn new(kind: Kind, name: String, fields: Map<String, Value>) -> Self {
-        Self { kind, name, fields, references: Vec::new(), is_broken: false }
+        Self { kind, name, fields, references: Vec::new(), is_held_back: false }
     }
 
     /// Fills `references`. `name@ecs` meant an object from labels, and those are `@http` now.
@@ -110,11 +107,8 @@ impl Object {
                 {
                     *name = bare.to_owned();
                 }
-                let section = match ty {
-                    Type::Middlewares => Section::Middlewares,
-                    Type::Service => Section::Services,
-                    _ => Section::ServersTransports,
-                };
+                let section =
+                    if ty == Type::Service { Section::Services } else { Section::Middlewares };
                 if !name.contains('@') {
                     let kind = Kind { section, ..self.kind };
                     self.references.push(Reference {
@@ -138,9 +132,28 @@ impl Object {
         fields
     }
 
+    /// Its fields, without those that only repeat a default.
+    pub fn essence(&self) -> Value {
+        self.kind.schema().essence(&self.fields).into()
+    }
+
     /// A text field; empty if it is not set, as in Traefik.
     pub fn text(&self, field: &str) -> &str {
         self.fields.get(field).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// A router's priority. Traefik's default is the length of the rule.
+    pub fn priority(&self) -> i64 {
+        let set = self.fields.get("priority").and_then(Value::as_i64).filter(|it| *it != 0);
+        set.unwrap_or_else(|| self.text("rule").len().try_into().unwrap_or(i64::MAX))
+    }
+
+    /// What follows this object's name in the key of one of its labels.
+    pub fn field_in<'a>(&self, key: &'a str) -> Option<&'a str> {
+        let (protocol, section): (&str, &str) =
+            (self.kind.protocol.into(), self.kind.section.into());
+        let mut path = ["traefik", protocol, section, &self.name].into_iter();
+        path.try_fold(key, |rest, segment| strip_prefix(rest, segment)?.strip_prefix('.'))
     }
 
     /// A router's entry points. None stands for Traefik's default ones.
@@ -160,4 +173,17 @@ impl Object {
         let written = labels.keys().find(|key| strip_prefix(key, &wanted).is_some_and(is_under));
         written.cloned().unwrap_or(wanted)
     }
+}
+
+/// For the name of what no label can define, such as a servers transport: the rest of a sentence,
+/// unless it names another provider's.
+pub(super) fn lacks_provider(name: &str) -> Option<String> {
+    let (bare, provider) = name.split_once('@').unwrap_or((name, "ecs"));
+    (!name.is_empty() && ["ecs", "http"].contains(&provider)).then(|| {
+        format!(
+            "is {name:?}, which no label can define: define it in Traefik's file provider, and \
+             write {}@file",
+            bare.escape_debug()
+        )
+    })
 }

@@ -1,5 +1,7 @@
 //! The URL parameters that stand in for the options of Traefik's ECS provider.
 
+use shared::record::{ClusterArn, Owner, is_ecs_name};
+
 use super::constraints::Constraints;
 use super::scalar;
 use super::template::Template;
@@ -15,6 +17,32 @@ pub struct Options {
     pub(super) exposed_by_default: bool,
     pub(super) default_rule: Template,
     pub(super) constraints: Option<Constraints>,
+    pub(super) suppliers: Vec<Supplier>,
+}
+
+/// A service whose middlewares and services others may use.
+#[derive(Clone, Debug)]
+pub(super) struct Supplier {
+    /// A name or an ARN.
+    pub cluster: String,
+    pub service: String,
+}
+
+impl Supplier {
+    fn parse(text: &str) -> Option<Self> {
+        let (cluster, service) = text.rsplit_once('/')?;
+        let cluster = cluster.replace(":service/", ":cluster/");
+        let is_cluster = is_ecs_name(&cluster) || cluster.parse::<ClusterArn>().is_ok();
+        (is_cluster && is_ecs_name(service)).then(|| Self { cluster, service: service.to_owned() })
+    }
+
+    /// A bare name means the account and Region whose ARNs start with `home`, if that is known.
+    pub fn is(&self, owner: &Owner, home: Option<&str>) -> bool {
+        let is_local = home.is_none_or(|home| owner.cluster.arn_prefix() == home);
+        owner.service() == Some(&self.service)
+            && (owner.cluster.as_str() == self.cluster
+                || (is_local && owner.cluster.name() == self.cluster))
+    }
 }
 
 /// Why a parameter was refused: one sentence that names it and the fix.
@@ -26,8 +54,16 @@ pub struct OptionError {
 }
 
 impl Options {
-    /// The names that [`set`](Self::set) takes.
+    /// The parameters that have one value.
     pub const PARAMETERS: [&str; 4] = ["version", "exposedByDefault", "defaultRule", "constraints"];
+
+    /// The parameter that may be repeated.
+    pub const SUPPLIER: &str = "supplier";
+
+    /// The names that [`set`](Self::set) takes.
+    pub fn names() -> Vec<&'static str> {
+        Self::PARAMETERS.into_iter().chain([Self::SUPPLIER]).collect()
+    }
 
     /// Sets one parameter from its decoded value.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), OptionError> {
@@ -52,7 +88,10 @@ impl Options {
             "defaultRule" => self.default_rule = Template::parse(value)?,
             "constraints" if value.is_empty() => self.constraints = None,
             "constraints" => self.constraints = Some(Constraints::parse(value)?),
-            _ => return Err(format!("is no parameter: use {}", Self::PARAMETERS.join(", "))),
+            Self::SUPPLIER => self.suppliers.push(Supplier::parse(value).ok_or_else(|| {
+                format!("is {value:?}: write CLUSTER/SERVICE or the service's ARN, once for each")
+            })?),
+            _ => return Err(format!("is no parameter: use {}", Self::names().join(", "))),
         }
         Ok(())
     }

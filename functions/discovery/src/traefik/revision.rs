@@ -1,22 +1,19 @@
 //! One container of one revision, with all its owner's tasks that run it. Its labels are decoded
 //! once for all of them.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
-use shared::Problem;
-use shared::record::{ClusterArn, Container, TaskRecord};
+use shared::record::{Container, Owner, TaskRecord};
+use shared::{Notice, Reason};
 
 use super::Options;
 use super::definition::Definition;
 use super::exposure::{self, Exposure};
-use super::fault::Fault;
 use super::object::Object;
+use super::server::{Server, Unreachable};
+use crate::filter::Replicas;
+use crate::notices::{Grouped, Notices, Tasks};
 
-/// A task and its instance of the container.
-type Replica<'a> = (&'a TaskRecord, &'a Container);
-
-/// How much a revision's word counts.
+/// What a revision can supply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Standing {
     /// Held back, or not running. It keeps its names, and its routers fail closed.
@@ -27,12 +24,11 @@ pub(super) enum Standing {
     Ready,
 }
 
-#[derive(Debug)]
 pub(super) struct Revision<'a> {
-    /// The first of its tasks by id.
-    pub record: &'a TaskRecord,
+    pub replicas: &'a Replicas<'a>,
+    /// The container, with its labels.
     pub container: &'a Container,
-    pub replicas: Vec<Replica<'a>>,
+    pub owner: Owner,
     /// When its owner was created. A redeploy does not make a service younger.
     pub oldest: Timestamp,
     /// When its newest deployment of its standing was created. A rollback is a new deployment.
@@ -43,100 +39,158 @@ pub(super) struct Revision<'a> {
     pub addresses: Vec<Vec<String>>,
 }
 
-/// The exposed revisions, with those of one owner and task definition side by side.
+/// The exposed containers, with those of one owner and task definition side by side.
 pub(super) fn collect<'a>(
-    replicas: impl Iterator<Item = Replica<'a>>,
+    all: &'a [Replicas<'a>],
     options: &Options,
-    problems: &mut Vec<Problem>,
+    mut notices: Option<&mut Notices>,
 ) -> Vec<Revision<'a>> {
-    let mut groups = BTreeMap::<_, Vec<Replica>>::new();
-    for (record, container) in replicas {
-        // Labels differ within a revision while a new allow-list reaches its records.
-        let key = (&record.cluster, &record.group, &record.family, record.revision);
-        groups
-            .entry((key, &container.name, &container.labels))
-            .or_default()
-            .push((record, container));
+    let mut revisions = Vec::new();
+    for replicas in all {
+        let mut indexes = replicas.containers.clone();
+        indexes.sort_by_key(|index| &replicas.labelled.containers[*index].name);
+        for index in indexes {
+            revisions.extend(Revision::of(replicas, index, options, notices.as_deref_mut()));
+        }
     }
-    groups.values().filter_map(|replicas| Revision::of(replicas, options, problems).ok()).collect()
+    revisions
 }
 
 impl<'a> Revision<'a> {
+    /// The container at `index`, unless it is passed over.
     pub fn of(
-        replicas: &[Replica<'a>],
+        replicas: &'a Replicas<'a>,
+        index: usize,
         options: &Options,
-        problems: &mut Vec<Problem>,
+        mut notices: Option<&mut Notices>,
     ) -> Result<Self, Exposure> {
-        let &(record, container) = replicas.first().ok_or(Exposure::NotReady)?;
-        let mut report = |faults: Vec<Fault>| {
-            problems.extend(faults.iter().flat_map(|fault| fault.of_each(replicas)));
-        };
-        let admission = exposure::admit(record, container, options);
-        if let Some(refusal) = admission.refusal {
-            report(admission.faults);
-            return Err(refusal);
+        let (record, mut problems) = (replicas.labelled, Vec::new());
+        let container = &record.containers[index];
+        if let Err(exposure) = exposure::admit(record, container, options, &mut problems) {
+            if let Some(notices) = notices {
+                report(replicas, container, problems, &mut notices.problems);
+            }
+            return Err(exposure);
         }
-        let mut definition = Definition::of(record, container, options);
-        definition.faults.extend(admission.faults);
-        let records = || replicas.iter().map(|(record, _)| *record);
-        let born = |it: &TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));
+        let definition = Definition::of(record, container, options, problems);
+        let born = |it: &&TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));
+        let standing_of = |(task, container): (&TaskRecord, _)| {
+            (
+                if task.is_ready(container) { Standing::Ready } else { Standing::Live },
+                deployed_at(task),
+            )
+        };
+        let stopped = replicas.tasks.iter().map(|task| (Standing::Absent, deployed_at(task)));
+        let (standing, newest) = (replicas.live(index).map(standing_of).chain(stopped).max())
+            .unwrap_or((Standing::Absent, Timestamp::MIN));
         let mut revision = Self {
-            record,
+            replicas,
             container,
-            replicas: replicas.to_vec(),
-            oldest: records().map(born).min().unwrap_or_default(),
-            newest: records().map(deployed_at).max().unwrap_or_default(),
-            standing: Standing::Absent,
-            addresses: vec![Vec::new(); definition.servers.len()],
+            owner: record.owner(),
+            oldest: replicas.tasks.iter().map(born).min().unwrap_or_default(),
+            newest,
+            standing,
+            addresses: Vec::new(),
             definition,
         };
-        if revision.definition.faults.is_empty() {
-            // After a fault, a flaw is most often its echo.
-            report(std::mem::take(&mut revision.definition.flaws));
-            problems.extend(revision.add_tasks(replicas));
-        } else {
-            report(std::mem::take(&mut revision.definition.faults));
+        let unless_held_back = notices.as_deref_mut().filter(|_| !revision.definition.is_held_back);
+        revision.find_addresses(index, unless_held_back.map(|it| &mut it.problems));
+        if let Some(notices) = notices {
+            let Definition { problems, warnings, .. } = &revision.definition;
+            report(replicas, container, problems.iter().cloned(), &mut notices.problems);
+            report(replicas, container, warnings.iter().cloned(), &mut notices.warnings);
         }
         Ok(revision)
     }
 
-    /// Adds the tasks that can be reached, and returns why each of the others cannot.
-    fn add_tasks(&mut self, replicas: &[Replica]) -> Vec<Problem> {
-        let live = replicas.iter().filter(|(record, it)| record.is_live(it));
-        let refusal = |&(record, container): &Replica| {
-            Some(self.add_task(record, container).err()?.of_container(record, container))
-        };
-        live.filter_map(refusal).collect()
-    }
-
-    fn add_task(&mut self, record: &TaskRecord, container: &Container) -> Result<(), Fault> {
+    /// Holds back each service that reaches none of the live tasks.
+    fn find_addresses(&mut self, index: usize, mut problems: Option<&mut Grouped<Reason>>) {
+        let (replicas, labelled) = (self.replicas, self.container);
         let Definition { objects, servers, .. } = &mut self.definition;
-        let addresses = servers.iter().map(|(at, it)| it.address(&objects[*at], record, container));
-        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
-        if self.standing == Standing::Absent {
-            for (at, server) in servers {
-                server.adapt_health_check(&mut objects[*at], record, container)?;
+        for (at, server) in servers {
+            let service = &mut objects[*at];
+            let Reached { addresses, missed, is_empty } =
+                reach(server, service, replicas.live(index));
+            self.addresses.push(addresses);
+            service.is_held_back |= is_empty && !missed.is_empty();
+            let Some(problems) = &mut problems else { continue };
+            for (cause, tasks) in missed {
+                let problem = cause.problem(service, &labelled.labels);
+                let is_all = tasks.len() == replicas.tasks.len();
+                let tasks: Tasks =
+                    if is_all { replicas.ids().clone() } else { tasks.into_iter().collect() };
+                problems.add(problem.of_container(replicas.labelled, labelled), &tasks);
             }
         }
-        let standing = if record.is_ready(container) { Standing::Ready } else { Standing::Live };
-        (self.standing, self.newest) =
-            (self.standing, self.newest).max((standing, deployed_at(record)));
-        if standing == Standing::Ready {
-            for (all, address) in self.addresses.iter_mut().zip(addresses) {
-                all.push(address);
-            }
-        }
-        Ok(())
     }
 
-    pub fn owner(&self) -> (&'a ClusterArn, &'a str) {
-        (&self.record.cluster, &self.record.group)
+    /// The record that has its labels, family and revision number.
+    pub fn record(&self) -> &'a TaskRecord {
+        self.replicas.labelled
     }
 
     /// The standing of one of its objects.
     pub fn standing_of(&self, object: &Object) -> Standing {
-        if object.is_broken { Standing::Absent } else { self.standing }
+        match (object.is_held_back, self.definition.is_held_back) {
+            (true, _) => Standing::Absent,
+            (false, true) => self.standing.min(Standing::Live),
+            (false, false) => self.standing,
+        }
     }
+
+    /// Reports something for each of its tasks, so that any of them can be looked up by its id.
+    pub fn report<R: Copy + Ord>(&self, notice: Notice<R>, notices: &mut Grouped<R>) {
+        report(self.replicas, self.container, [notice], notices);
+    }
+}
+
+fn report<R: Copy + Ord>(
+    replicas: &Replicas,
+    container: &Container,
+    new: impl IntoIterator<Item = Notice<R>>,
+    notices: &mut Grouped<R>,
+) {
+    for notice in new {
+        notices.add(notice.of_container(replicas.labelled, container), replicas.ids());
+    }
+}
+
+/// What a service makes of the live tasks.
+struct Reached<'a> {
+    /// Those of the ready ones.
+    addresses: Vec<String>,
+    missed: Vec<(Unreachable, Vec<&'a TaskRecord>)>,
+    /// Whether it reaches none, ready or not.
+    is_empty: bool,
+}
+
+fn reach<'a>(
+    server: &Server,
+    service: &mut Object,
+    live: impl Iterator<Item = (&'a TaskRecord, &'a Container)>,
+) -> Reached<'a> {
+    let mut reached = Reached { addresses: Vec::new(), missed: Vec::new(), is_empty: true };
+    if service.is_held_back {
+        return reached;
+    }
+    for (task, container) in live {
+        let mut address = server.address(service, task, container);
+        if reached.is_empty {
+            address = address
+                .and_then(|it| server.adapt_health_check(service, task, container).map(|()| it));
+        }
+        match address {
+            Ok(address) => {
+                reached.is_empty = false;
+                reached.addresses.extend(task.is_ready(container).then_some(address));
+            }
+            Err(cause) => match reached.missed.iter_mut().find(|(known, _)| *known == cause) {
+                Some((_, tasks)) => tasks.push(task),
+                None => reached.missed.push((cause, vec![task])),
+            },
+        }
+    }
+    reached
 }
 
 /// A task outside a service has no deployment, and counts as its own.

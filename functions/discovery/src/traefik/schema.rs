@@ -107,7 +107,7 @@ impl Field {
             path.push(field.name);
             match (field.ty, value) {
                 (Type::Object, Value::Object(inner)) => field.visit_references(inner, path, visit),
-                (Type::Service | Type::Transport, Value::String(name)) if !name.is_empty() => {
+                (Type::Service, Value::String(name)) if !name.is_empty() => {
                     visit(field.ty, path, name);
                 }
                 (Type::Middlewares, Value::Array(names)) => {

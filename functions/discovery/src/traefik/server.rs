@@ -1,13 +1,14 @@
 //! How a service reaches one task.
 
+use http::uri::Authority;
 use serde_json::{Map, Value};
-use shared::Reason;
 use shared::record::{
-    Container, Labels, NetworkMode, PortMapping, Protocol as Transport, ResolvedPort, TaskRecord,
+    Container, Labels, NetworkMode, PortError, PortMapping, Protocol as Transport, ResolvedPort,
+    TaskRecord,
 };
+use shared::{Problem, Reason};
 
-use super::fault::Fault;
-use super::object::{Object, Protocol};
+use super::object::{Object, Protocol, lacks_provider};
 
 /// A service's `loadbalancer.server.*` labels.
 #[derive(Debug)]
@@ -21,14 +22,14 @@ pub(super) struct Server {
 
 impl Server {
     /// Takes the server out of `service`, which keeps what all its servers share.
-    pub fn take(service: &mut Object, labels: &Labels) -> Result<Self, Fault> {
+    pub fn take(service: &mut Object, labels: &Labels) -> Result<Self, Problem> {
         let balancer = service.fields.get_mut("loadBalancer").and_then(Value::as_object_mut);
         let fields = balancer.map(|balancer| match balancer.remove("server") {
             Some(Value::Object(fields)) => fields,
             _ => Map::new(),
         });
         let refuse = |field, rest: &str| {
-            Err(Fault::at(&service.label(labels, field), Reason::InvalidLabel, rest))
+            Err(Problem::about(&service.label(labels, field), Reason::InvalidLabel, rest))
         };
         let Some(mut fields) = fields else {
             return refuse(
@@ -51,8 +52,10 @@ impl Server {
             let rest =
                 format!("is {:?}, which is not a scheme: use http, https or h2c", server.scheme);
             refuse("loadBalancer.server.scheme", &rest)
+        } else if !server.url.is_empty() && !is_url(&server.url) {
+            refuse("loadBalancer.server.url", "must be a URL, such as http://example.com:8080")
         } else {
-            Ok(server)
+            check_balancer(service, labels).map(|()| server)
         }
     }
 
@@ -62,16 +65,12 @@ impl Server {
         service: &Object,
         record: &TaskRecord,
         container: &Container,
-    ) -> Result<String, Fault> {
+    ) -> Result<String, Unreachable> {
         if !self.url.is_empty() {
             return Ok(self.url.clone());
         }
-        let socket =
-            record.socket(self.port(service, record, container)?.dial).ok_or_else(|| {
-                let message =
-                    "The task has no address: use the awsvpc, bridge or host network mode.";
-                Fault::new(Reason::NoAddress, message)
-            })?;
+        let port = self.port(service, record, container)?;
+        let socket = record.socket(port.dial).ok_or(Unreachable::NoAddress)?;
         Ok(match (service.kind.protocol, self.scheme.as_str()) {
             (Protocol::Http, "") => format!("http://{socket}"),
             (Protocol::Http, scheme) => format!("{scheme}://{socket}"),
@@ -84,13 +83,11 @@ impl Server {
         service: &Object,
         record: &TaskRecord,
         container: &'a Container,
-    ) -> Result<ResolvedPort<'a>, Fault> {
-        let label = || service.label(&container.labels, "loadBalancer.server.port");
+    ) -> Result<ResolvedPort<'a>, Unreachable> {
         let transport = transport(service);
         if !self.port.is_empty() {
             let resolved = container.resolve_port(record.network_mode, &self.port, transport);
-            return resolved
-                .map_err(|error| Fault::at(&label(), error.reason(), error.to_string()));
+            return resolved.map_err(Unreachable::Port);
         }
         // Traefik takes the lowest host port. Outside bridge mode that works for either protocol.
         let is_usable = |it: &&PortMapping| {
@@ -100,13 +97,7 @@ impl Server {
             mapping.resolved().map(|port| (mapping.protocol != transport, port))
         });
         let lowest = bound.min_by_key(|(is_other, port)| (*is_other, port.dial));
-        lowest.map(|(_, port)| port).ok_or_else(|| {
-            let rest = format!(
-                "is missing, and the container maps no {transport} port: add a port mapping, or \
-                 outside bridge mode set the label"
-            );
-            Fault::at(&label(), Reason::NoPort, rest)
-        })
+        lowest.map(|(_, port)| port).ok_or(Unreachable::NoPort)
     }
 
     /// A service has one health check port for all its servers, but in bridge mode each task has
@@ -116,7 +107,7 @@ impl Server {
         service: &mut Object,
         record: &TaskRecord,
         container: &Container,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Unreachable> {
         if record.network_mode != NetworkMode::Bridge || !self.url.is_empty() {
             return Ok(());
         }
@@ -134,16 +125,76 @@ impl Server {
         }
         match container.resolve_port(NetworkMode::Bridge, &port.to_string(), Transport::Tcp) {
             Ok(resolved) if i64::from(resolved.dial.get()) != port => {
-                let label = service.label(&container.labels, "loadBalancer.healthCheck.port");
-                let rest = format!(
-                    "is {port}, a container port that has another number on the host: check the \
-                     server's own port, or name a fixed host port"
-                );
-                Err(Fault::at(&label, Reason::HealthCheckPort, rest))
+                Err(Unreachable::HealthCheckPort(port))
             }
             _ => Ok(()),
         }
     }
+}
+
+/// Why a task is no server of a service.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Unreachable {
+    NoAddress,
+    NoPort,
+    Port(PortError),
+    HealthCheckPort(i64),
+}
+
+impl Unreachable {
+    pub fn problem(&self, service: &Object, labels: &Labels) -> Problem {
+        let (field, reason, rest) = match self {
+            Self::NoAddress => {
+                let message =
+                    "The task has no address: use the awsvpc, bridge or host network mode.";
+                return Problem::new(Reason::NoAddress, message);
+            }
+            Self::NoPort => {
+                let rest = format!(
+                    "is missing, and the container maps no {} port: add a port mapping, or \
+                     outside bridge mode set the label",
+                    transport(service)
+                );
+                ("server.port", Reason::NoPort, rest)
+            }
+            Self::Port(error) => ("server.port", error.reason(), error.to_string()),
+            Self::HealthCheckPort(port) => {
+                let rest = format!(
+                    "is {port}, a container port that has another number on the host: check the \
+                     server's own port, or name a fixed host port"
+                );
+                ("healthCheck.port", Reason::HealthCheckPort, rest)
+            }
+        };
+        Problem::about(&service.label(labels, &format!("loadBalancer.{field}")), reason, rest)
+    }
+}
+
+/// The options over which Traefik disables a service's routers.
+fn check_balancer(service: &Object, labels: &Labels) -> Result<(), Problem> {
+    const STRATEGIES: [&str; 5] = ["", "wrr", "p2c", "hrw", "leasttime"];
+    let balancer = &service.fields["loadBalancer"];
+    let text = |field: &str| balancer[field].as_str().unwrap_or_default();
+    let (field, reason, rest) = if let Some(rest) = lacks_provider(text("serversTransport")) {
+        ("serversTransport", Reason::MissingReference, rest)
+    } else if !STRATEGIES.contains(&text("strategy")) {
+        let rest = format!("is {:?}: use wrr, p2c, hrw or leasttime", text("strategy"));
+        ("strategy", Reason::InvalidLabel, rest)
+    } else if balancer["proxyProtocol"]["version"].as_i64().is_some_and(|it| it != 1 && it != 2) {
+        ("proxyProtocol.version", Reason::InvalidLabel, "must be 1 or 2".to_owned())
+    } else {
+        return Ok(());
+    };
+    Err(Problem::about(&service.label(labels, &format!("loadBalancer.{field}")), reason, rest))
+}
+
+fn is_url(text: &str) -> bool {
+    let Some((scheme, rest)) = text.split_once("://") else { return false };
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let has_port = |it: &Authority| {
+        it.port().is_some() || it.as_str().trim_end_matches(':').ends_with(it.host())
+    };
+    is_scheme(scheme) && authority.parse().is_ok_and(|it| has_port(&it))
 }
 
 fn transport(service: &Object) -> Transport {

@@ -1,10 +1,9 @@
 //! Flat label keys as a tree, by the rules of Traefik's label parser.
 
-use shared::Reason;
 use shared::record::Labels;
+use shared::{Problem, Reason};
 
 use super::document;
-use super::fault::Fault;
 
 /// No field is half as deep. It bounds the recursion over a plugin's free-form options.
 const MAX_DEPTH: usize = 32;
@@ -38,18 +37,22 @@ pub(super) fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
 
 /// The tree under `traefik`. Keys come in byte order, as Traefik takes them: the first spelling of
 /// a name stays, the last value wins, and `[10]` comes before `[2]`.
-pub(super) fn build<'a>(labels: &'a Labels, faults: &mut Vec<Fault>) -> Node<'a> {
+pub(super) fn build<'a>(labels: &'a Labels, problems: &mut Vec<Problem>) -> Node<'a> {
     let mut root = Node::default();
     for (key, value) in labels {
         if !after_root(key).is_some_and(is_configuration) {
             continue;
         }
         if !key.starts_with("traefik.") {
-            faults.push(Fault::at(key, Reason::UnknownLabel, "must start with lower-case traefik"));
+            problems.push(Problem::about(
+                key,
+                Reason::UnknownLabel,
+                "must start with lower-case traefik",
+            ));
         }
         match segments(key) {
             Ok(path) => root.insert(&path[1..], key, value),
-            Err(rest) => faults.push(Fault::at(key, Reason::UnknownLabel, rest)),
+            Err(rest) => problems.push(Problem::about(key, Reason::UnknownLabel, rest)),
         }
     }
     root

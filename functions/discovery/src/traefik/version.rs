@@ -30,6 +30,11 @@ impl Version {
         matches!((major, minor), (2, 11) | (3, _)).then_some(Self { major, minor, patch })
     }
 
+    /// Whether it is `major.minor` or later.
+    pub fn is_at_least(self, major: u16, minor: u16) -> bool {
+        (self.major, self.minor) >= (major, minor)
+    }
+
     /// Whether this release has a field that came with `releases`. Traefik adds security options
     /// to old lines too, so 2.11.38 has one that 3.0 lacks.
     pub fn has(self, releases: &[Self]) -> bool {

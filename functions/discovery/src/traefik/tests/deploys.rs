@@ -27,7 +27,7 @@ fn a_deployment_counts_only_once_one_of_its_own_tasks_is_ready() {
 
 #[test]
 fn a_revision_that_is_unready_or_invalid_leaves_the_old_one_serving() {
-    let typo = task("api", 8, &format!("{B}\nhttp.routers.web.prority=1"));
+    let typo = task("api", 8, &format!("{B}\nhttp.rooters.web.priority=1"));
     for new in [unready(task("api", 8, B)), typo] {
         let answer = render(&[task("api", 7, A), new]);
         assert_eq!(answer.summary(), ["web Host(`a`) -> http://127.0.0.7:80"]);
@@ -36,7 +36,11 @@ fn a_revision_that_is_unready_or_invalid_leaves_the_old_one_serving() {
 
 #[test]
 fn a_router_that_cannot_work_does_not_replace_one_that_does() {
-    for labels in ["http.routers.web.rule=Host(`b`", "http.routers.web.middlewares=absent"] {
+    for labels in [
+        "http.routers.web.rule=Host(`b`",
+        "http.routers.web.middlewares=absent",
+        &format!("{B}\nhttp.routers.web.prority=1"),
+    ] {
         let answer = render(&[task("api", 7, A), task("api", 8, labels)]);
         assert_eq!(answer.summary(), [format!("web Host(`a`) -> {BOTH}")]);
         assert_eq!(answer.problems.len(), 1);

@@ -41,8 +41,8 @@ fn labels_are_read_by_traefiks_rules() {
 }
 
 #[test]
-fn a_bad_label_holds_back_its_container_and_names_the_fix() {
-    use Reason::{ForbiddenLabel, InvalidLabel, TraefikV1Label, UnknownLabel};
+fn a_bad_label_names_its_fix_and_closes_the_routers_that_need_it() {
+    use Reason::{ForbiddenLabel, InvalidLabel, UnknownLabel};
     let long = format!("http.routers.{}.rule=Host(`b`)", "n".repeat(601));
     let deep = format!("http.middlewares.m.plugin.p{}=1", ".a".repeat(40));
     for (label, reason, fix) in [
@@ -72,10 +72,13 @@ fn a_bad_label_holds_back_its_container_and_names_the_fix() {
         ("tcp.services.s.loadbalancer.server.address=127.0.0.1:1", ForbiddenLabel, "address"),
         ("tls.options.default.minversion=VersionTLS10", ForbiddenLabel, "options"),
         ("tls.stores.mine.defaultgeneratedcert.resolver=r", ForbiddenLabel, "stores.default"),
-        ("frontend.rule=Host:a", TraefikV1Label, "v1"),
-        ("admin.port=80", TraefikV1Label, "v1"),
+        ("http.routers.rule=Host(`b`)", InvalidLabel, "traefik.http.routers.<name>.rule"),
     ] {
-        let bad = task("bad", 1, &format!("http.routers.web.rule=Host(`a`)\n{label}"));
+        let user =
+            if label.contains("middlewares.m.") { "http.routers.web.middlewares=m" } else { "" };
+        let bad = task("bad", 1, &format!("http.routers.web.rule=Host(`a`)\n{user}\n{label}"));
+        let is_unneeded = label.starts_with("tcp.") || label.starts_with("tls.stores.");
+        let web = if is_unneeded { "http://127.0.0.1:80" } else { "503" };
         let answer = render(&[bad, task("good", 2, "")]);
         assert_eq!(answer.reasons(), [reason], "{label}");
         let problem = &answer.problems[0];
@@ -85,8 +88,9 @@ fn a_bad_label_holds_back_its_container_and_names_the_fix() {
             answer.summary(),
             [
                 "service-good-app Host(`service-good-app`) -> http://127.0.0.2:80",
-                "web Host(`a`) -> 503"
-            ]
+                &format!("web Host(`a`) -> {web}")
+            ],
+            "{label}"
         );
     }
 }
@@ -164,7 +168,7 @@ fn a_closed_router_keeps_the_rule_and_entry_points_that_were_meant() {
 #[test]
 fn a_tcp_catch_all_with_unknown_entry_points_is_left_out() {
     let labels = "tcp.routers.db.rule=HostSNI(`*`)\ntcp.routers.db.listen=postgres";
-    assert_eq!(render(&[task("a", 1, labels)]).document, json!({}));
+    assert_eq!(render(&[task("a", 1, labels)]).routes, []);
 }
 
 #[test]
@@ -213,6 +217,6 @@ fn a_router_fails_closed_when_traefik_could_not_build_what_it_names() {
         let router = "http.routers.web.rule=Host(`a`)\nhttp.routers.web.middlewares=m";
         let answer = render(&[task("a", 1, &format!("{router}\n{labels}"))]);
         assert_eq!(answer.summary(), ["web Host(`a`) -> 503"], "{labels}");
-        assert!(answer.reasons().contains(&Reason::MissingReference), "{labels}");
+        assert_ne!(answer.problems, [], "{labels}");
     }
 }

@@ -2,6 +2,8 @@
 //! the workspace's `tests/traefik`.
 
 mod deploys;
+mod faults;
+mod guards;
 mod labels;
 mod options;
 mod owners;
@@ -11,11 +13,12 @@ use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use shared::record::{Container, Port, PortMapping, Protocol, TaskRecord};
-use shared::{Problem, Reason};
+use shared::record::{ClusterArn, Container, Port, PortMapping, Protocol, TaskRecord};
+use shared::{Problem, Reason, Warning, WarningReason};
 
 use super::{Options, Route};
 use crate::Filter;
+use crate::notices::Notices;
 
 /// Task `n` of `service`, at 127.0.0.`n` and deployed at second `n`. Its container `app` maps port
 /// 80 and is enabled. `labels` are lines of `key=value`, without `traefik.`.
@@ -66,6 +69,7 @@ struct Answer {
     document: Value,
     routes: Vec<Route>,
     problems: Vec<Problem>,
+    warnings: Vec<Warning>,
 }
 
 fn render(records: &[TaskRecord]) -> Answer {
@@ -73,11 +77,16 @@ fn render(records: &[TaskRecord]) -> Answer {
 }
 
 fn render_with(records: &[TaskRecord], filter: &Filter, parameters: &[(&str, &str)]) -> Answer {
-    let rendered = super::render(&Vec::from_iter(records), filter, &options(parameters));
+    let (selection, options) = (filter.apply(records), options(parameters));
+    let (home, mut notices) = (ClusterArn::example("any"), Notices::default());
+    let build = |notices| super::build(&selection, &options, Some(home.arn_prefix()), notices);
+    let document = build(Some(&mut notices));
+    assert_eq!(document, build(None), "reporting changes nothing");
     Answer {
-        document: serde_json::from_slice(&rendered.document.to_bytes()).unwrap(),
-        routes: rendered.document.routes(),
-        problems: rendered.problems,
+        document: serde_json::from_slice(&document.to_bytes()).unwrap(),
+        routes: document.routes(),
+        problems: notices.problems.expand(),
+        warnings: notices.warnings.expand(),
     }
 }
 
@@ -98,6 +107,14 @@ impl Answer {
 
     fn reasons(&self) -> Vec<Reason> {
         self.problems.iter().map(|problem| problem.reason).collect()
+    }
+
+    /// Each warning's service and reason.
+    fn warned(&self) -> Vec<(&str, WarningReason)> {
+        self.warnings
+            .iter()
+            .map(|it| (it.service.as_deref().unwrap_or_default(), it.reason))
+            .collect()
     }
 
     fn http(&self, section: &str, name: &str) -> &Value {

@@ -1,5 +1,3 @@
-use shared::record::ClusterArn;
-
 use super::*;
 
 const WEB: &str = "http.routers.web.rule=Host(`a`)\nhttp.services.web.loadbalancer.server.port=80";
@@ -36,7 +34,7 @@ fn clusters_merge_only_when_the_url_names_both() {
     let records = [task("api", 1, WEB), staging];
     let apart = render(&records);
     assert_eq!(apart.summary(), ["web Host(`a`) -> http://127.0.0.1:80"]);
-    assert_eq!(apart.reasons(), [Reason::NameConflict, Reason::DuplicateRouter]);
+    assert_eq!(apart.reasons(), [Reason::DuplicateRouter, Reason::NameConflict]);
 
     let both = Filter { clusters: vec!["default".into(), "staging".into()], ..Filter::default() };
     let merged = render_with(&records, &both, &[]);
@@ -75,11 +73,46 @@ fn references_follow_a_suffix_even_through_chains_that_read_the_same() {
 }
 
 #[test]
-fn another_teams_middleware_never_stands_in_for_one_that_is_held_back() {
-    let borrower = task("c", 3, "http.routers.c.middlewares=secure");
-    let answer = render(&[guarded("a", 1, "usrs=ann:x"), guarded("b", 2, "users=bob:x"), borrower]);
-    assert_eq!(Vec::from_iter(answer.routes.iter().map(|it| it.fails_closed)), [true, false, true]);
+fn another_teams_middleware_never_stands_in_for_an_owners_own() {
+    let answer = render(&[guarded("a", 1, "usrs=ann:x"), guarded("b", 2, "users=bob:x")]);
+    assert_eq!(Vec::from_iter(answer.routes.iter().map(|it| it.fails_closed)), [true, false]);
     assert_eq!(*users(&answer, "b"), json!(["bob:x"]));
+}
+
+#[test]
+fn both_sides_hear_when_an_older_service_takes_a_host() {
+    let answer =
+        render(&[task("thief", 1, "http.routers.web.rule=Host(`a`)"), task("victim", 2, WEB)]);
+    assert_eq!(answer.summary(), ["web Host(`a`) -> http://127.0.0.1:80"]);
+    assert_eq!(answer.reasons(), [Reason::DuplicateRouter]);
+    assert_eq!(answer.warned(), [("thief", WarningReason::ContestedName)]);
+}
+
+#[test]
+fn routers_of_two_owners_that_tie_are_both_warned() {
+    let site =
+        |more| task("b", 2, &format!("http.routers.site.rule=Host(`a`)\nhttp.routers.site.{more}"));
+    let web = || task("a", 1, &format!("{WEB}\nhttp.routers.web.entrypoints=web"));
+    let tied = [("a", WarningReason::TiedRouters), ("b", WarningReason::TiedRouters)];
+    for same in ["entrypoints=web,other", "priority=9"] {
+        assert_eq!(render(&[web(), site(same)]).warned(), tied, "{same}");
+    }
+    for apart in ["entrypoints=other", "priority=10", "tls=true"] {
+        assert_eq!(render(&[web(), site(apart)]).warned(), [], "{apart}");
+    }
+}
+
+#[test]
+fn a_name_that_clusters_of_two_accounts_have_merges_neither() {
+    let cluster = "arn:aws:ecs:us-east-1:222222222222:cluster/default".parse().unwrap();
+    let records = [task("api", 1, WEB), TaskRecord { cluster, ..task("api", 2, WEB) }];
+    let servers = |clusters: Vec<String>| {
+        render_with(&records, &Filter { clusters, ..Filter::default() }, &[]).routes[0]
+            .servers
+            .len()
+    };
+    assert_eq!(servers(vec!["default".into()]), 1);
+    assert_eq!(servers(records.iter().map(|it| it.cluster.to_string()).collect()), 2);
 }
 
 #[test]

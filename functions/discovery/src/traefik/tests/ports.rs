@@ -46,7 +46,7 @@ fn each_protocol_takes_its_own_binding() {
 }
 
 #[test]
-fn a_port_that_cannot_be_reached_holds_the_container_back() {
+fn a_port_that_cannot_be_reached_holds_its_service_back() {
     for (record, reason) in [
         (bridge(&format!("{PORT}=8090"), &[(80, 32001, Tcp)]), Reason::PortNotBound),
         (bridge(&format!("{PORT}=0"), &[(80, 32001, Tcp)]), Reason::InvalidLabel),

@@ -1,0 +1,139 @@
+//! Who has a shared middleware's name, when one of those that want it is a guard.
+
+use super::*;
+
+const GUARD: &str = "http.middlewares.secure.basicauth.users=ann:x";
+const HARMLESS: &str = "http.middlewares.secure.headers.framedeny=true";
+const SUPPLIER: [(&str, &str); 1] = [("supplier", "default/platform")];
+
+fn borrower() -> TaskRecord {
+    task("shop", 9, "http.routers.shop.middlewares=secure")
+}
+
+/// A service whose own router uses `secure`.
+fn owner(service: &str, n: u8, labels: &str) -> TaskRecord {
+    task(service, n, &format!("http.routers.{service}.middlewares=secure\n{labels}"))
+}
+
+fn in_staging(record: TaskRecord) -> TaskRecord {
+    TaskRecord { cluster: ClusterArn::example("staging"), ..record }
+}
+
+/// The type of the router's middleware, or `503`.
+fn behind<'a>(answer: &'a Answer, router: &str) -> &'a str {
+    let Some(name) = answer.http("routers", router)["middlewares"][0].as_str() else {
+        return "503";
+    };
+    answer.http("middlewares", name).as_object().unwrap().keys().next().unwrap()
+}
+
+#[test]
+fn an_older_harmless_middleware_never_replaces_a_guard() {
+    for (guard, ty) in [
+        (GUARD, "basicAuth"),
+        ("http.middlewares.secure.digestauth.users=ann:r:x", "digestAuth"),
+        ("http.middlewares.secure.forwardauth.address=http://127.0.0.1:1", "forwardAuth"),
+        ("http.middlewares.secure.ipallowlist.sourcerange=127.0.0.9", "ipAllowList"),
+        ("http.middlewares.secure.ipwhitelist.sourcerange=127.0.0.9", "ipWhiteList"),
+        ("http.middlewares.secure.plugin.sso.realm=r", "plugin"),
+        ("http.middlewares.secure.chain.middlewares=sso@file", "chain"),
+        (
+            "http.middlewares.secure.chain.middlewares=a\nhttp.middlewares.a.basicauth.users=a:x",
+            "chain",
+        ),
+    ] {
+        let answer = render(&[owner("old", 1, HARMLESS), owner("platform", 2, guard), borrower()]);
+        let found = ["old", "platform", "shop"].map(|router| behind(&answer, router));
+        assert_eq!(found, ["headers", ty, "503"], "{guard}");
+        assert_eq!(*answer.http("middlewares", "secure"), Value::Null, "{guard}");
+        let reasons = [Reason::NameConflict, Reason::NameConflict, Reason::MissingReference];
+        assert_eq!(answer.reasons(), reasons, "{guard}");
+    }
+}
+
+#[test]
+fn an_older_guard_keeps_its_name_and_hears_of_the_other() {
+    let answer = render(&[owner("platform", 1, GUARD), owner("new", 2, HARMLESS), borrower()]);
+    assert_eq!([behind(&answer, "new"), behind(&answer, "shop")], ["headers", "basicAuth"]);
+    assert_eq!(answer.warned(), [("platform", WarningReason::ContestedName)]);
+}
+
+#[test]
+fn a_guard_is_not_replaced_during_the_deploy_that_disarms_its_twin() {
+    let records = [
+        owner("old", 1, GUARD),
+        owner("platform", 2, GUARD),
+        owner("old", 3, HARMLESS),
+        borrower(),
+    ];
+    assert_eq!(behind(&render(&records), "shop"), "503");
+}
+
+#[test]
+fn a_container_that_traefik_would_drop_gives_way_but_a_guard_only_to_a_guard() {
+    let misspelt = |labels: &str| format!("{labels}\nhttp.routers.old.prority=1");
+    for (old, young, expected) in [
+        (misspelt(HARMLESS), GUARD, "basicAuth"),
+        (HARMLESS.replace("framedeny", "framdeny"), GUARD, "basicAuth"),
+        (GUARD.replace("users", "usrs"), GUARD, "basicAuth"),
+        (GUARD.replace("users", "usrs"), HARMLESS, "503"),
+        (GUARD.replace("basicauth", "password"), HARMLESS, "503"),
+        (misspelt(GUARD), HARMLESS, "basicAuth"),
+    ] {
+        let answer = render(&[owner("old", 1, &old), owner("young", 2, young), borrower()]);
+        assert_eq!(behind(&answer, "shop"), expected, "{old}");
+    }
+}
+
+#[test]
+fn a_supplier_wins_and_nobody_replaces_it_while_it_is_down() {
+    let weaker = "http.middlewares.secure.ipallowlist.sourcerange=0.0.0.0/0";
+    for (rival, ty) in [(HARMLESS, "headers"), (weaker, "ipAllowList")] {
+        let records = [owner("old", 1, rival), borrower(), owner("platform", 2, GUARD)];
+        let up = render_with(&records, &Filter::default(), &SUPPLIER);
+        assert_eq!([behind(&up, "old"), behind(&up, "shop")], [ty, "basicAuth"]);
+
+        let down = render_with(&records[..2], &Filter::default(), &SUPPLIER);
+        assert_eq!([behind(&down, "old"), behind(&down, "shop")], [ty, "503"]);
+        // Nor for the file provider's `secure@http`.
+        assert_eq!(*down.http("middlewares", "secure"), Value::Null);
+        assert_eq!(down.warned(), [("", WarningReason::UnmatchedParameter)]);
+    }
+}
+
+#[test]
+fn nobody_adds_servers_to_a_suppliers_service() {
+    let login = "http.services.login.loadbalancer.server.port=80";
+    let user = task("shop", 9, "http.routers.shop.service=login");
+    let records = [task("old", 1, login), task("platform", 2, login), user];
+    let routes = render_with(&records, &Filter::default(), &SUPPLIER).routes;
+    let shop = routes.iter().find(|route| route.router == "shop").unwrap();
+    assert_eq!(shop.servers, ["http://127.0.0.2:80"]);
+}
+
+#[test]
+fn a_bare_supplier_is_of_the_stacks_own_account() {
+    let cluster = "arn:aws:ecs:us-east-1:222222222222:cluster/default".parse().unwrap();
+    let records = [TaskRecord { cluster, ..owner("platform", 1, GUARD) }, borrower()];
+    let arn = "arn:aws:ecs:us-east-1:222222222222:service/default/platform";
+    for (supplier, expected) in [("default/platform", "503"), (arn, "basicAuth")] {
+        let answer = render_with(&records, &Filter::default(), &[("supplier", supplier)]);
+        assert_eq!(behind(&answer, "shop"), expected);
+    }
+}
+
+#[test]
+fn a_reference_that_another_cluster_meets_is_a_warning_unless_the_url_rules_it_out() {
+    let records = [in_staging(owner("lab", 1, HARMLESS)), borrower()];
+    let open = render(&records);
+    assert_eq!(behind(&open, "shop"), "headers");
+    assert_eq!(open.warned(), [("shop", WarningReason::CrossClusterReference)]);
+
+    let only = |clusters: &[&str]| Filter {
+        clusters: clusters.iter().map(|it| it.to_string()).collect(),
+        ..Filter::default()
+    };
+    assert_eq!(behind(&render_with(&records, &only(&["default"]), &[]), "shop"), "503");
+    assert_eq!(behind(&render_with(&records, &Filter::default(), &SUPPLIER), "shop"), "503");
+    assert_eq!(render_with(&records, &only(&["default", "staging"]), &[]).warned(), []);
+}

@@ -1,0 +1,88 @@
+//! Real Traefik on a document of the test's choosing, and records to make one from.
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use cloudmap_sd_tests::{Server, Traefik, eventually, free_port};
+use discovery::Filter;
+use discovery::notices::Notices;
+use discovery::traefik::{Configuration, Options};
+use serde_json::Value;
+use shared::Snapshot;
+use shared::record::{Container, Labels, Port, PortMapping, Protocol, TaskRecord};
+
+/// Traefik, polling a server that answers every path with one document.
+pub struct Proxy {
+    traefik: Traefik,
+    document: Arc<Mutex<Bytes>>,
+    /// The server's port, and the only one that a label may name.
+    pub port: u16,
+    _server: Server,
+}
+
+impl Proxy {
+    pub async fn start(version: &str) -> Self {
+        let document = Arc::new(Mutex::new(Bytes::from("{}")));
+        let served = document.clone();
+        let server = Server::start(move |_| {
+            std::future::ready(http::Response::new(served.lock().unwrap().clone()))
+        })
+        .await;
+        let mut arguments = Traefik::polling(&server.url("/traefik"));
+        arguments.push(format!("--entrypoints.other.address=127.0.0.1:{}/udp", free_port()));
+        let traefik = Traefik::start(version, &arguments, &[]).await;
+        Self { traefik, document, port: server.address.port(), _server: server }
+    }
+
+    /// Serves `document`, and returns Traefik's configuration once that has `router`.
+    pub async fn load(&self, document: Vec<u8>, router: &str) -> Value {
+        *self.document.lock().unwrap() = document.into();
+        eventually(&format!("Traefik has {router}"), async || {
+            Some(self.traefik.rawdata().await)
+                .filter(|it| it["routers"][router].is_object())
+                .ok_or(())
+        })
+        .await
+    }
+}
+
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+pub fn enabled(labels: impl IntoIterator<Item = (String, String)>) -> Labels {
+    labels.into_iter().chain([("traefik.enable".to_owned(), "true".to_owned())]).collect()
+}
+
+pub fn task(service: &str, labels: Labels, port: u16) -> TaskRecord {
+    let port = Port::new(port).unwrap();
+    let mapping = PortMapping {
+        name: None,
+        container_port: port,
+        range_end: None,
+        host_port: Some(port),
+        protocol: Protocol::Tcp,
+    };
+    let container = Container {
+        name: "app".to_owned(),
+        running: true,
+        ports: vec![mapping],
+        labels,
+        ..Container::default()
+    };
+    TaskRecord {
+        ipv4: Some(Ipv4Addr::LOCALHOST),
+        containers: vec![container],
+        ..TaskRecord::example(service, service.parse().unwrap())
+    }
+}
+
+pub fn review(
+    records: impl IntoIterator<Item = TaskRecord>,
+    options: &Options,
+) -> (Configuration, Notices) {
+    let snapshot =
+        Snapshot { records: records.into_iter().map(Arc::new).collect(), ..Snapshot::default() };
+    discovery::traefik::review(&snapshot.into(), &Filter::default(), options)
+}
