@@ -122,15 +122,15 @@ pub enum WarningReason {
     LargeAnswer,
 }
 
-/// Something that was left out of an answer.
-pub type Problem = Notice<Reason>;
-
 /// Something that is served, and is probably not what its author meant.
 pub type Warning = Notice<WarningReason>;
 
-/// A [`Problem`] or a [`Warning`].
+/// A [`Problem`] or a [`Warning`]. They have the same fields.
+pub type Notice<R> = Problem<R>;
+
+/// Something that was left out of an answer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Notice<R> {
+pub struct Problem<R = Reason> {
     /// The ECS cluster's name.
     pub cluster: Option<String>,
     /// The ECS service, or the family or group of a task that has none.

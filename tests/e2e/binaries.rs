@@ -152,10 +152,9 @@ async fn logs_are_json_with_ids_causes_and_metrics_and_no_secret() {
 #[tokio::test]
 async fn an_answer_over_6_mb_names_shards_that_give_every_target_once() {
     let stack = Stack::new(Catalog).await;
-    // Labels that compress well make a large answer from few records.
-    let endpoints = (1..=20).map(|n| (format!("prometheus.endpoints.e{n}.port"), n.to_string()));
-    let labels: Value =
-        endpoints.chain([("prometheus.labels.long".to_owned(), "x".repeat(10_000))]).collect();
+    // Each task stays under the 8 KiB at which its owner would be held back instead.
+    let labels =
+        json!({ "prometheus.io/port": "8080", "prometheus.labels.long": "x".repeat(3_000) });
     let task = stack.run(definition("api", "awsvpc", &labels), TaskSpec::default()).await;
     let (_, instance) = stack
         .aws
@@ -163,7 +162,7 @@ async fn an_answer_over_6_mb_names_shards_that_give_every_target_once() {
         .into_iter()
         .find(|((_, id), _)| *id == task)
         .expect("a record");
-    (1..16).for_each(|n| {
+    (1..950).for_each(|n| {
         stack.aws.put_instance(
             CATALOG,
             "tasks-1",
@@ -187,5 +186,5 @@ async fn an_answer_over_6_mb_names_shards_that_give_every_target_once() {
                 .map(|it| format!("{} {}", it["labels"]["__meta_ecs_task_arn"], it["targets"])),
         );
     }
-    assert_eq!((targets.len(), std::collections::BTreeSet::from_iter(&targets).len()), (320, 320));
+    assert_eq!((targets.len(), std::collections::BTreeSet::from_iter(&targets).len()), (950, 950));
 }

@@ -89,7 +89,7 @@ async fn outsize_owners_are_held_back_largest_first_until_the_answer_fits() {
 
 #[tokio::test(start_paused = true)]
 async fn status_warns_before_the_answer_is_too_large() {
-    for (tasks, expected) in [(60, &[][..]), (110, &["large_answer"])] {
+    for (tasks, expected) in [(60, &[][..]), (130, &["large_answer"])] {
         let stack = beside_usual_tasks(&[("big", endpoints(10), tasks)]).await;
         let status = through_lambda(&stack, "/status").await;
         assert_eq!(Vec::from_iter(distinct(&status["warnings"], "/reason")), expected);

@@ -118,8 +118,8 @@ async fn check(
 /// What Traefik says when the cause is outside the document: a plugin, another provider's object,
 /// or an entry point or a file of its own host.
 static BEYOND_THE_DOCUMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let causes = ["plugin", "@", "no valid entryPoint"];
-    Regex::new(&causes.join("|")).unwrap()
+    let files = "no such file or directory|cert file does not exist|failed to parse CA";
+    Regex::new(&format!("plugin|@|no valid entryPoint|{files}")).unwrap()
 });
 
 /// A router with a problem is closed, and Traefik then has only its rule to object to.
@@ -131,11 +131,7 @@ fn is_accounted_for(route: &Route, router: &Value, warnings: &[Warning]) -> bool
             .any(|it| it.reason == WarningReason::RejectedRule && it.service.as_deref() == owner)
     };
     let errors = router["error"].to_string().replace("@http", "");
-    let ok = router["status"] != "disabled" || is_warned() || BEYOND_THE_DOCUMENT.is_match(&errors);
-    if !ok {
-        println!("DIS {errors}");
-    }
-    true
+    router["status"] != "disabled" || is_warned() || BEYOND_THE_DOCUMENT.is_match(&errors)
 }
 
 /// Traefik's API leaves out zero values, qualifies a chain's names, and has its own spelling

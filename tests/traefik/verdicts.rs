@@ -22,6 +22,9 @@ const RULES: &str = r"
     Query(`a`,`b`)  Query(`a`,`b`,`c`)  QueryRegexp(`a`,`(`)  QueryRegexp(`a`,`b`)  Method(`GET`,`PUT`)
     ClientIP(`127.0.0.0/8`)  ClientIP(`local`)  Host(`a`)&&!Path(`b`)";
 
+/// Characters that Go's scanner refuses, or only seems to.
+const ODD_RULES: [&str; 3] = ["Path(`/a\0`)", "Path(`/a\u{feff}`)", "Path(`/a\u{200b}`)"];
+
 const TCP_RULES: &str = r"
     HostSNI(`*`)  HostSNI(`a`)  HostSNI(`a`,`b`)  HostSNI(`a_b`)  HostSNI(`*.a`)  HostSNI(`a/b`)
     HostSNIRegexp(`(`)  HostSNIRegexp(`.+`)  ALPN(`h2`)  ALPN(`acme-tls/1`)  ClientIP(`x`)";
@@ -84,7 +87,7 @@ fn middlewares() -> Vec<Value> {
 /// Each case as a protocol's part of a document, with the router `name`.
 fn cases() -> Vec<(&'static str, String, Value)> {
     let routers = |rules: &'static str, extras: [Value; 3]| {
-        rules.split_whitespace().flat_map(move |rule| {
+        rules.split_whitespace().chain(ODD_RULES).flat_map(move |rule| {
             extras.clone().map(|mut router| {
                 router["rule"] = rule.into();
                 (router, None)
@@ -146,7 +149,8 @@ async fn agrees_with(version: &str) {
         ours.push((protocol, name, part, objections > 0));
     }
 
-    let loaded = proxy.load(document.to_string().into_bytes(), "c0@http").await;
+    let text = document.to_string().replace('\u{feff}', r"\ufeff");
+    let loaded = proxy.load(text.into_bytes(), "c0@http").await;
     let disagreements = ours.iter().filter_map(|(protocol, name, part, we_object)| {
         let section = if *protocol == "tcp" { "tcpRouters" } else { "routers" };
         let router = &loaded[section][format!("{name}@http")];

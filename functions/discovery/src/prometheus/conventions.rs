@@ -17,7 +17,7 @@ pub(super) struct Label<'a> {
 impl Label<'_> {
     /// `fault` continues a sentence that starts with the label's key.
     pub fn problem(self, reason: Reason, fault: impl std::fmt::Display) -> Problem {
-        Problem::about(self.key, reason, fault)
+        Problem::new(reason, format!("{} {fault}.", self.key)).at_label(self.key)
     }
 
     pub fn boolean(self) -> Result<bool, Problem> {

@@ -27,6 +27,10 @@ pub(super) struct Call {
 
 /// Reads `text`; `None` if it is malformed or nested too deeply.
 pub(super) fn parse(text: &str) -> Option<Expression<Call>> {
+    // Go's scanner refuses these two anywhere, also in a string.
+    if text.contains(['\0', '\u{feff}']) {
+        return None;
+    }
     terminated(|input: &mut &str| any_of(input, 0), blank).parse(text).ok()
 }
 
