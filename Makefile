@@ -59,7 +59,7 @@ dist:
 FUZZ_SECONDS ?= 600
 fuzz:
 	mkdir -p fuzz/corpus fuzz/target
-	awk '/^ *[a-z]/ { print "\"." $$1 "\"" }' functions/discovery/src/traefik/schema.txt > fuzz/target/fields.dict
+	awk '/^ *[a-z]/ { print "\"." $$1 "\"" }' render/src/traefik/labels/schema.txt > fuzz/target/fields.dict
 	cargo +nightly fuzz run --sanitizer none traefik_labels fuzz/corpus fuzz/seeds -- \
 		-dict=fuzz/target/fields.dict -max_total_time=$(FUZZ_SECONDS) -timeout=10
 

@@ -1,29 +1,17 @@
 //! The `cloudmap-sd` command. It decides nothing itself: every answer comes from the functions'
 //! own libraries.
 
-// The future of a sweep holds the SDK's, which are nested deeply.
-#![recursion_limit = "256"]
-
-mod account;
-mod check;
-mod connections;
-mod definition;
-mod demo;
-mod explain;
-mod files;
-mod findings;
-mod notes;
-mod page;
-mod serve;
-mod server;
-mod status;
-mod sweep;
-mod terminal;
-mod traefik_flags;
+mod commands;
+mod input;
+mod report;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::{check, demo, explain, serve, status, sweep};
+use crate::input::account;
+use crate::report::terminal::{self, Exit};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,20 +47,6 @@ enum Command {
     Completions {
         shell: clap_complete::Shell,
     },
-}
-
-/// How a command ended. The numbers are its exit status.
-#[derive(Clone, Copy)]
-enum Exit {
-    Clean = 0,
-    Problems = 1,
-    Failed = 2,
-}
-
-impl Exit {
-    fn clean_if(is_clean: bool) -> Self {
-        if is_clean { Self::Clean } else { Self::Problems }
-    }
 }
 
 #[tokio::main]

@@ -4,27 +4,11 @@
 //! those three bytes; `?name=value` sets a parameter; any other line is a label without `traefik.`.
 
 #![no_main]
-#![allow(dead_code, unused_imports, unfulfilled_lint_expectations)]
 
-// The pure modules are included by path, under the names that they know each other by. Depending
-// on their crates would build the AWS SDK with instrumentation.
-extern crate self as shared;
-#[path = "../../shared/src/allow_list.rs"]
-mod allow_list;
-#[path = "../../functions/discovery/src/filter.rs"]
-mod filter;
-#[path = "../../shared/src/problem.rs"]
-mod problem;
-#[path = "../../shared/src/record/mod.rs"]
-mod record;
-#[path = "../../functions/discovery/src/traefik/mod.rs"]
-mod traefik;
-
-use filter::Filter;
-use problem::{Problem, Reason, Rendered};
-use record::{ClusterArn, Container, NetworkMode, Port, PortMapping, Protocol, TaskRecord};
+use model::{ClusterArn, Container, NetworkMode, Port, PortMapping, Protocol, TaskRecord};
+use render::Filter;
+use render::traefik::{self, Exposure, Options};
 use serde_json::Value;
-use traefik::{Exposure, Options};
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let (records, options) = read(input);

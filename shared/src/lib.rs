@@ -1,20 +1,26 @@
-//! What both functions need: the task record, its Cloud Map encoding and the placements.
+//! What both functions need of AWS: their settings, their clients, and Cloud Map as the store.
 
-mod allow_list;
 pub mod aws;
-mod decoded;
-mod marker;
-pub mod placement;
-mod problem;
-pub mod record;
 pub mod settings;
-mod snapshot;
 mod store;
 pub mod telemetry;
 
-pub use allow_list::AllowList;
-pub use marker::{Coverage, Layout, Marker, PreviousLayout, SweepSummary};
-pub use problem::{Notice, Problem, Reason, Rendered, Warning, WarningReason};
 pub use settings::{SettingError, Settings, Variables};
-pub use snapshot::{Contents, Snapshot};
-pub use store::{Entry, Error, Store};
+pub use store::error::Error;
+pub use store::marker::{Coverage, Layout, Marker, PreviousLayout, SweepSummary};
+pub use store::placement::entry::Entry;
+pub use store::snapshot::{Contents, Snapshot};
+pub use store::{Store, placement};
+
+// The paths that the first release had, for what is now in `model`.
+pub use model::{AllowList, Problem, Reason, Rendered, Warning, WarningReason};
+
+/// What we know about one task.
+pub mod record {
+    pub use model::codec::{self, Attributes, label_attributes};
+    pub use model::{
+        ClusterArn, Container, Health, InvalidId, Labels, LeftOut, NetworkMode, Owner, Port,
+        PortError, PortMapping, Protocol, Registration, ResolvedPort, ServiceArn, TaskId,
+        TaskRecord,
+    };
+}

@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::AllowList;
+use model::{AllowList, ClusterArn, is_ecs_name};
+
 use crate::aws::cloud_map::MAX_INSTANCES_PER_SERVICE;
-use crate::record::{ClusterArn, is_ecs_name};
 
 /// Every variable. `docs/settings.md` says what each one means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
@@ -32,18 +32,18 @@ pub enum Variable {
 }
 
 impl Variable {
-    /// An error about this variable. `fault` continues a sentence that starts with its name.
-    pub fn error(self, fault: impl Into<String>) -> SettingError {
-        SettingError { variable: self, fault: fault.into() }
+    /// An error about this variable. `rest` continues a sentence that starts with its name.
+    pub fn error(self, rest: impl Into<String>) -> SettingError {
+        SettingError { variable: self, rest: rest.into() }
     }
 }
 
 /// A variable that is missing or wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{variable} {fault}")]
+#[error("{variable} {rest}")]
 pub struct SettingError {
     variable: Variable,
-    fault: String,
+    rest: String,
 }
 
 /// Variables by name, from the environment or from a deployed stack.

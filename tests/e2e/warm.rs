@@ -72,3 +72,14 @@ async fn a_warm_function_answers_as_a_cold_one_after_any_change(placement: Place
         }
     }
 }
+
+#[tokio::test]
+async fn the_annotator_can_run_on_any_thread() {
+    let annotator = Stack::new(shared::settings::PlacementKind::Catalog).await.annotator;
+    let run = tokio::spawn(async move {
+        let swept = annotator.sweep(annotator::SweepMode::Repair, |_| {}).await;
+        let payload = serde_json::json!({ "Records": [] });
+        swept.and(annotator.handle(payload, std::time::Duration::from_secs(60)).await.response)
+    });
+    assert!(run.await.expect("no panic").is_ok());
+}

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use shared::record::Labels;
 
-const SCHEMA: &str = include_str!("../../functions/discovery/src/traefik/schema.txt");
+const SCHEMA: &str = include_str!("../../render/src/traefik/labels/schema.txt");
 
 /// One line of the schema.
 #[derive(Clone, Debug)]

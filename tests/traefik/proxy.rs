@@ -5,11 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use cloudmap_sd_tests::{Server, Traefik, eventually, free_port};
-use discovery::Filter;
-use discovery::notices::Notices;
 use discovery::traefik::{Configuration, Options};
+use discovery::{Filter, Notices};
 use serde_json::Value;
-use shared::Snapshot;
 use shared::record::{Container, Labels, Port, PortMapping, Protocol, TaskRecord};
 
 /// Traefik, polling a server that answers every path with one document.
@@ -82,7 +80,7 @@ pub fn review(
     records: impl IntoIterator<Item = TaskRecord>,
     options: &Options,
 ) -> (Configuration, Notices) {
-    let snapshot =
-        Snapshot { records: records.into_iter().map(Arc::new).collect(), ..Snapshot::default() };
-    discovery::traefik::review(&snapshot.into(), &Filter::default(), options)
+    let (records, mut notices) = (Vec::from_iter(records), Notices::default());
+    let selection = Filter::default().apply(&records);
+    (discovery::traefik::build(&selection, options, None, Some(&mut notices)), notices)
 }

@@ -44,17 +44,17 @@ impl Error {
 /// Input that is no message. It quotes nothing but ids: events carry environment overrides.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{fault}{}; send an ECS Task State Change event or {{\"sweep\": {{}}}}",
+    "{cause}{}; send an ECS Task State Change event or {{\"sweep\": {{}}}}",
     .id.as_ref().map(|id| format!(" (event {id:?})")).unwrap_or_default()
 )]
 pub struct MessageError {
     id: Option<String>,
-    fault: String,
+    cause: String,
 }
 
 impl MessageError {
-    pub(crate) fn new(fault: impl Into<String>) -> Self {
-        Self { id: None, fault: fault.into() }
+    pub(crate) fn new(cause: impl Into<String>) -> Self {
+        Self { id: None, cause: cause.into() }
     }
 
     pub(crate) fn of_event(self, id: Option<String>) -> Self {

@@ -1,7 +1,7 @@
 //! How one look fails.
 
+use model::{Problem, Reason};
 use shared::aws::{AwsError, causes};
-use shared::{Problem, Reason};
 
 /// AWS's messages have no length limit, and ours must fit in the marker.
 const MAX_ANSWER: usize = 400;

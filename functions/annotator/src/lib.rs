@@ -18,19 +18,19 @@ mod sweep;
 use std::time::Duration;
 
 use aws_types::SdkConfig;
-use futures::future::LocalBoxFuture;
+use futures::future::BoxFuture;
 use serde_json::Value;
 use shared::{SettingError, Settings, Store, Variables};
-
-pub use error::{Error, MessageError};
-pub use lambda::{Handled, Message, TaskEvent, custom_resource as cleanup};
-pub use reconcile::{compose, supersede, wanted_record};
-pub use sweep::{Change, Sweep, SweepMode, SweepProgress, SweepReport};
 
 use crate::ecs::Ecs;
 use crate::lambda::Handler;
 use crate::queue::Queue;
 use crate::reconcile::Reconciler;
+
+pub use error::{Error, MessageError};
+pub use lambda::{Handled, Message, TaskEvent, custom_resource as cleanup};
+pub use reconcile::{Wanted, compose, look_up, supersede, wanted_record};
+pub use sweep::{Change, Sweep, SweepMode, SweepProgress, SweepReport};
 
 /// One worker: its clients, and what it remembers while it is warm.
 pub struct Annotator {
@@ -52,7 +52,7 @@ impl Annotator {
     }
 
     /// Hides the SDK's deep futures, which would count against each caller's recursion limit.
-    fn handle_boxed(&self, payload: Value, time_left: Duration) -> LocalBoxFuture<'_, Handled> {
+    fn handle_boxed(&self, payload: Value, time_left: Duration) -> BoxFuture<'_, Handled> {
         Box::pin(self.handler.handle(&self.reconciler, payload, time_left))
     }
 
@@ -62,7 +62,7 @@ impl Annotator {
         mode: SweepMode,
         on_progress: impl FnMut(SweepProgress),
     ) -> Result<SweepReport, Error> {
-        Box::pin(sweep::run_whole(&self.reconciler, mode, on_progress)).await
+        sweep::run_whole(&self.reconciler, mode, on_progress).await
     }
 
     /// The records.

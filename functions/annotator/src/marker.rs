@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use model::{Problem, Reason};
 use shared::aws::Clock;
 use shared::placement::Scope;
-use shared::{Coverage, Layout, Marker, PreviousLayout, Problem, Reason, Store};
+use shared::{Coverage, Layout, Marker, PreviousLayout, Store};
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
@@ -35,12 +36,14 @@ impl MarkerWriter<'_> {
     /// Replaces a marker of another layout, and starts the sweep that will finish ours. A worker
     /// does this once, and writes no record until it has.
     pub async fn claim_once(&self) -> Result<(), Failure> {
-        let claim = async || match self.store.marker_with_coverage().await? {
-            Some((marker, coverage)) if marker.layout != self.layout() => {
-                self.queue.start_sweep().await.map_err(shared::Error::from)?;
-                self.replace(&marker, coverage).await.map(drop)
+        let claim = || async {
+            match self.store.marker_with_coverage().await? {
+                Some((marker, coverage)) if marker.layout != self.layout() => {
+                    self.queue.start_sweep().await.map_err(shared::Error::from)?;
+                    self.replace(&marker, coverage).await.map(drop)
+                }
+                _ => Ok(()),
             }
-            _ => Ok(()),
         };
         self.claimed.get_or_try_init(claim).await.copied()
     }
@@ -86,7 +89,7 @@ impl MarkerWriter<'_> {
     /// Whether Cloud Map comes to show this marker, or one that supersedes it.
     pub async fn write(&self, marker: &Marker, coverage: &Coverage) -> Result<bool, shared::Error> {
         let started_at = |it: &Marker| it.sweep.as_ref().map(|sweep| sweep.started_at);
-        let is_shown = async || {
+        let is_shown = || async {
             Ok::<_, shared::Error>(self.store.marker_with_coverage().await?.is_some_and(
                 |(shown, beside)| {
                     let is_later = started_at(&shown) > started_at(marker);
@@ -117,7 +120,7 @@ impl MarkerWriter<'_> {
     ) -> Result<bool, shared::Error> {
         let mut written = self.store.write_marker_with(marker, coverage).await;
         if written.as_ref().is_err_and(|error| error.is("ResourceLimitExceeded")) {
-            self.make_room().await?;
+            self.evict_a_record().await?;
             written = self.store.write_marker_with(marker, coverage).await;
         }
         match written {
@@ -128,12 +131,12 @@ impl MarkerWriter<'_> {
 
     /// A lost marker's place may have gone to a task. Without the marker no task is served, so one
     /// gives its place back.
-    async fn make_room(&self) -> Result<(), shared::Error> {
+    async fn evict_a_record(&self) -> Result<(), shared::Error> {
         let entries = self.store.read(Scope::Everything).await?;
-        let Some(entry) = self.store.place_for_marker(&entries) else { return Ok(()) };
+        let Some(entry) = self.store.cheapest_to_evict(&entries) else { return Ok(()) };
         self.store.deregister(&entry.site, &entry.id).await?;
         tracing::warn!(task = entry.id, site = %entry.site, "removed a record to make room for the marker");
-        await_shown(async || Ok(self.store.entry(&entry.site, &entry.id).await?.is_none()))
+        await_shown(|| async { Ok(self.store.entry(&entry.site, &entry.id).await?.is_none()) })
             .await
             .map(drop)
     }

@@ -1,21 +1,15 @@
 //! The read path: Cloud Map records in, Prometheus and Traefik documents out. It never calls ECS.
 
-mod answers;
 mod auth;
-mod filter;
-pub mod function_url;
-mod gaps;
-mod metrics;
-pub mod notices;
-pub mod prometheus;
-mod query;
-mod reader;
-mod routes;
-mod secret;
-pub mod status;
-pub mod traefik;
+mod cache;
+mod http;
+mod route;
 
-pub use filter::Filter;
-pub use query::{Query, QueryError};
-pub use reader::ReadError;
-pub use routes::{Discovery, Refusal, Route, SweepAge};
+pub use self::cache::snapshot::ReadError;
+pub use self::http::query::{Query, QueryError};
+pub use self::http::response::{Refusal, SweepAge};
+pub use self::http::routes::Discovery;
+pub use self::http::{function_url, status};
+pub use self::route::Route;
+// The paths that the first release had.
+pub use render::{Filter, Notices, prometheus, traefik};

@@ -11,9 +11,11 @@ use aws_sdk_servicediscovery::types::{
 use aws_smithy_runtime_api::client::endpoint::EndpointPrefix;
 use aws_types::SdkConfig;
 use aws_types::endpoint_config::EndpointUrl;
+use model::codec::Attributes;
+use model::{Health, ServiceArn};
 
-use super::{AwsError, Cause, bounded, optional, own_retry_budget};
-use crate::record::{Attributes, Health, ServiceArn};
+use super::config::{bounded, own_retry_budget};
+use super::error::{AwsError, Cause, optional};
 
 /// Also the most that `DiscoverInstances` returns, so one call reads a whole service.
 pub const MAX_INSTANCES_PER_SERVICE: u32 = 1000;

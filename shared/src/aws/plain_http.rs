@@ -14,7 +14,8 @@ use aws_types::SdkConfig;
 use aws_types::service_config::ServiceConfigKey;
 use http::Uri;
 
-use super::{AwsError, Cause, bounded, http_client, own_retry_budget};
+use super::config::{bounded, http_client, own_retry_budget};
+use super::error::{AwsError, Cause};
 
 /// A service that speaks AWS's Query protocol: a form in, XML out.
 #[derive(Clone, Copy, Debug)]
@@ -161,7 +162,9 @@ async fn send(
         .build();
     operation.invoke(request).await.map_err(|error| {
         let code = error.as_service_error().and_then(|refused| refused.code.clone());
-        AwsError { code, ..AwsError::other(action, error) }
+        let mut error = AwsError::other(action, error);
+        error.code = code;
+        error
     })
 }
 

@@ -4,9 +4,9 @@ mod clusters;
 mod deployments;
 mod each_call;
 mod first_marker;
+mod full_catalog;
 mod load;
 mod reader;
-mod room;
 
 use std::time::Duration;
 

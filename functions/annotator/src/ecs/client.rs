@@ -1,12 +1,11 @@
 //! Calls about tasks: paced, quick to give up, and not repeated while they fail.
 
-use std::error::Error;
 use std::time::Duration;
 
 use aws_types::SdkConfig;
 use jiff::Timestamp;
 use shared::aws::cloud_map::CloudMap;
-use shared::aws::{AwsError, Clock, Pacer, bounded, causes, own_retry_budget};
+use shared::aws::{AwsError, Clock, Pacer, bounded, own_retry_budget};
 use tokio::time::{Instant, timeout};
 
 use crate::cache::Cache;
@@ -33,14 +32,8 @@ pub(super) struct Client {
     task_calls: Pacer,
     service_calls: Pacer,
     definition_calls: Pacer,
-    cooldowns: Cache<(&'static str, String), Cooldown>,
-}
-
-#[derive(Clone)]
-struct Cooldown {
-    until: Timestamp,
-    code: Option<String>,
-    cause: String,
+    /// Until when each call that has failed is refused, and with which error.
+    cooldowns: Cache<(&'static str, String), (Timestamp, AwsError)>,
 }
 
 impl Client {
@@ -68,9 +61,7 @@ impl Client {
         call: impl Future<Output = Result<T, AwsError>>,
     ) -> Result<T, AwsError> {
         let key = (action, subject.to_owned());
-        if let Some(cooldown) = self.cooldowns.get(&key).filter(|it| self.clock.now() < it.until) {
-            let mut error = AwsError::other(action, cooldown.cause);
-            error.code = cooldown.code;
+        if let Some((_, error)) = self.cooldowns.get(&key).filter(|it| self.clock.now() < it.0) {
             return Err(error);
         }
         match action {
@@ -81,10 +72,10 @@ impl Client {
         }
         let mut attempt = Attempt { client: self, key: Some(key), started: Instant::now() };
         let result = timeout(TIMEOUT, Box::pin(call)).await;
-        let result = result.unwrap_or_else(|_| Err(AwsError::other(action, no_answer(TIMEOUT))));
+        let result = result.unwrap_or_else(|_| Err(no_answer(action, TIMEOUT)));
         match &result {
             Ok(_) => attempt.key = None,
-            Err(it) => attempt.fail(it.code.clone(), it.source().map(causes).unwrap_or_default()),
+            Err(error) => attempt.fail(error.clone()),
         }
         result
     }
@@ -102,22 +93,23 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    fn fail(&mut self, code: Option<String>, cause: String) {
+    fn fail(&mut self, error: AwsError) {
         let until = self.client.clock.now().checked_add(self.started.elapsed() * COOLDOWN_FACTOR);
         if let (Some(key), Ok(until)) = (self.key.take(), until) {
-            self.client.cooldowns.put(key, Cooldown { until, code, cause });
+            self.client.cooldowns.put(key, (until, error));
         }
     }
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        if self.started.elapsed() >= ABANDONED {
-            self.fail(None, no_answer(self.started.elapsed()));
+        if let Some((action, _)) = self.key.as_ref().filter(|_| self.started.elapsed() >= ABANDONED)
+        {
+            self.fail(no_answer(action, self.started.elapsed()));
         }
     }
 }
 
-fn no_answer(time: Duration) -> String {
-    format!("there was no answer in {} s", time.as_secs())
+fn no_answer(action: &'static str, time: Duration) -> AwsError {
+    AwsError::other(action, format!("there was no answer in {} s", time.as_secs()))
 }

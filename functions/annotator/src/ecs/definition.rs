@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use aws_sdk_ecs::types::{self as sdk, TransportProtocol};
+use model::{Labels, NetworkMode, Port, PortMapping, Protocol};
 use shared::aws::AwsError;
-use shared::record::{Labels, NetworkMode, Port, PortMapping, Protocol};
 
 use super::client::Client;
 use crate::cache::Cache;
@@ -40,6 +40,12 @@ pub struct Revision {
     pub definition: Arc<Definition>,
     /// The names of the essential containers that have a health check.
     pub essential_checks: Vec<String>,
+}
+
+impl From<Definition> for Revision {
+    fn from(definition: Definition) -> Self {
+        Self { definition: definition.into(), essential_checks: Vec::new() }
+    }
 }
 
 /// By ARN. A revision never changes.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use aws_sdk_ecs::types as sdk;
 use jiff::Timestamp;
+use model::{ClusterArn, Registration, ServiceArn};
 use shared::aws::{AwsError, optional};
-use shared::record::{ClusterArn, Registration, ServiceArn};
 
 use super::client::{Client, NO_CLUSTER};
 use super::definition::port;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use model::ClusterArn;
 use shared::aws::{AwsError, QueryApi, optional};
-use shared::record::ClusterArn;
 
 use super::client::{Client, NO_CLUSTER};
 use crate::cache::Cache;

@@ -9,9 +9,9 @@ mod task;
 use std::sync::Arc;
 
 use aws_types::SdkConfig;
+use model::{ClusterArn, TaskId};
 use shared::aws::AwsError;
 use shared::aws::cloud_map::CloudMap;
-use shared::record::{ClusterArn, TaskId};
 
 pub use definition::{ContainerDefinition, Definition, Revision, port_mapping};
 pub use deployment::Deployment;
@@ -72,7 +72,7 @@ impl Ecs {
     }
 
     /// The same, with what its containers mean for each other.
-    pub async fn revision(&self, arn: &str) -> Result<Revision, AwsError> {
+    pub(crate) async fn revision(&self, arn: &str) -> Result<Revision, AwsError> {
         self.definitions.get(&self.client, arn).await
     }
 

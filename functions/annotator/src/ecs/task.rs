@@ -3,8 +3,8 @@
 use aws_sdk_ecs::primitives::DateTime;
 use aws_sdk_ecs::types::{self as sdk, HealthStatus, TaskField};
 use jiff::{SignedDuration, Timestamp};
+use model::{ClusterArn, Health, InvalidId, Labels, Owner, Port, PortMapping, TaskId};
 use shared::aws::{AwsError, optional};
-use shared::record::{ClusterArn, Health, InvalidId, Labels, Owner, Port, PortMapping, TaskId};
 
 use super::client::{Client, NO_CLUSTER};
 use super::definition::{first_and_last, port_mapping, protocol};

@@ -24,7 +24,7 @@ const RESERVE: Duration = Duration::from_secs(8);
 /// Half of the account's limit, as nothing else of ours is writing: 1,300 instances in one Delete.
 const REMOVALS_PER_SECOND: u32 = 25;
 
-/// Only what an answer needs is required, so that any other fault can be answered.
+/// Only what an answer needs is required, so that any other cause can be answered.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Request {

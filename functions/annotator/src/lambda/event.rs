@@ -1,9 +1,9 @@
 //! What a message on the queue, or a direct invocation, may say.
 
 use jiff::Timestamp;
+use model::{ClusterArn, TaskId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shared::record::{ClusterArn, TaskId};
 
 use crate::error::MessageError;
 use crate::reconcile::{Origin, PATIENCE, Request};
@@ -78,7 +78,7 @@ impl Message {
             }
             None => Err("the input has no detail-type".to_owned()),
         };
-        message.map_err(|fault| MessageError::new(fault).of_event(id))
+        message.map_err(|cause| MessageError::new(cause).of_event(id))
     }
 }
 

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use shared::AllowList;
-use shared::record::{
-    Container, Health, LeftOut, NetworkMode, PortMapping, Registration, TaskRecord,
+use model::{
+    AllowList, Container, Health, LeftOut, NetworkMode, PortMapping, Registration, TaskRecord,
 };
 
 use crate::ecs::{
@@ -155,7 +154,7 @@ pub fn supersede(
 
 /// Fills in an unreadable deployment from the service's other records: all of it from a task of the
 /// same deployment, else the service's age, which decides who keeps a contested name.
-pub(super) fn borrow_deployment(record: &mut TaskRecord, siblings: &[Arc<TaskRecord>]) {
+pub(super) fn deployment_from_siblings(record: &mut TaskRecord, siblings: &[Arc<TaskRecord>]) {
     match siblings.iter().find(|it| has_deployment(it) && it.started_by == record.started_by) {
         Some(sibling) => copy_deployment(record, sibling),
         None => record.service_created_at = siblings.iter().find_map(|it| it.service_created_at),

@@ -1,8 +1,7 @@
 //! The Cloud Map services that have just refused a new instance. With a full catalog, each sweep
 //! would otherwise spend the pace of writes, and a chain of later looks, on every task left out.
 
-use jiff::SignedDuration;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use shared::aws::Clock;
 use shared::placement::Site;
 

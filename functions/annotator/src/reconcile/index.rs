@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::StreamExt;
+use model::{Owner, TaskId, TaskRecord};
 use shared::placement::Scope;
-use shared::record::{Owner, TaskId, TaskRecord};
 use shared::{Entry, Store};
 
 use crate::failure::Failure;
@@ -56,17 +56,16 @@ impl Index {
 
     /// Reads those of `services` that it has not, and returns the ones that failed.
     pub async fn read(&self, store: &Store, services: BTreeSet<Owner>) -> BTreeMap<Owner, Failure> {
-        let read = async |owner: Owner| match store
-            .read(Scope::Service(&owner.cluster, owner.name()))
-            .await
-        {
-            Ok(entries) => {
-                let mut contents = self.contents();
-                entries.into_iter().for_each(|entry| contents.add(entry.into()));
-                contents.services_read.insert(owner);
-                None
+        let read = |owner: Owner| async move {
+            match store.read(Scope::Service(&owner.cluster, owner.name())).await {
+                Ok(entries) => {
+                    let mut contents = self.contents();
+                    entries.into_iter().for_each(|entry| contents.add(entry.into()));
+                    contents.services_read.insert(owner);
+                    None
+                }
+                Err(error) => Some((owner, Failure::from(error))),
             }
-            Err(error) => Some((owner, Failure::from(error))),
         };
         let reads: Vec<_> =
             services.into_iter().filter(|it| !self.has_read(it)).map(read).collect();

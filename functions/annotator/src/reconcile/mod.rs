@@ -9,6 +9,7 @@ mod plan;
 mod request;
 mod requeue;
 mod siblings;
+mod wanted;
 mod write;
 
 use std::collections::BTreeMap;
@@ -16,18 +17,12 @@ use std::time::Duration;
 
 use aws_types::SdkConfig;
 use futures::future::join_all;
+use model::{ClusterArn, TaskId};
 use shared::Store;
 use shared::aws::{Clock, Pacer};
 use shared::placement::Step;
-use shared::record::{ClusterArn, TaskId};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
-
-pub use compose::{compose, supersede, wanted_record};
-pub(crate) use index::{Index, Indexed};
-pub(crate) use plan::{Plan, never_took_effect};
-pub use request::Request;
-pub(crate) use request::{Followed, Origin, PATIENCE, RequestKey};
 
 use self::full_sites::FullSites;
 use self::observe::{Observation, Observer};
@@ -40,6 +35,13 @@ use crate::failure::Failure;
 use crate::marker::MarkerWriter;
 use crate::metrics::Metrics;
 use crate::queue::Queue;
+
+pub use compose::{compose, supersede, wanted_record};
+pub(crate) use index::{Index, Indexed};
+pub(crate) use plan::{Plan, never_took_effect};
+pub use request::Request;
+pub(crate) use request::{Followed, Origin, PATIENCE, RequestKey};
+pub use wanted::{Wanted, look_up};
 
 /// One worker's clients, and what it remembers while it is warm. A look is complete without any of
 /// that memory.
@@ -190,7 +192,7 @@ impl Reconciler {
     /// show, so that their services have a server at every moment.
     async fn record_replacements(&self, plans: &[&Plan], all: &[Request], index: &Index) {
         let stops: Vec<_> =
-            plans.iter().filter(|it| is_news_of_a_stop(it)).map(|it| &it.request).collect();
+            plans.iter().filter(|it| is_first_sight_of_a_stop(it)).map(|it| &it.request).collect();
         // Where records must be searched for, the stop events' services have had their turn.
         let unread = stops.iter().filter(|it| self.store.finds_by_id() || !it.stopped);
         self.siblings.read(Cue::Stop, &Vec::from_iter(unread.copied()), &self.store, index).await;
@@ -228,7 +230,7 @@ impl Reconciler {
 
 /// Whether the plan is the first that we hear of a served task's stop: from its event, or from a
 /// look that came upon it earlier.
-fn is_news_of_a_stop(plan: &Plan) -> bool {
+fn is_first_sight_of_a_stop(plan: &Plan) -> bool {
     let is_event = plan.request.origin == Origin::Event;
     matches!(plan.observation, Observation::Stopping | Observation::Ended)
         && ((plan.has_changes() && (is_event || !plan.request.stopped))

@@ -1,18 +1,16 @@
 //! Asks ECS what is true of some tasks, in as few calls as it allows (the *ask ECS* rule).
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::StreamExt;
 use jiff::Timestamp;
+use model::{Health, TaskRecord};
 use shared::Settings;
-use shared::aws::AwsError;
-use shared::record::{ClusterArn, Health, NetworkMode, TaskRecord};
 
-use super::compose::{is_complete, refresh, wanted_record};
-use super::index::{CONCURRENT_CALLS, Index};
+use super::compose::{is_complete, refresh};
+use super::index::Index;
 use super::request::{Origin, Request};
-use crate::ecs::{Deployment, Ecs, Lifecycle, Revision, SERVICES_PER_CALL, TASKS_PER_CALL, Task};
+use super::wanted::{Wanted, look_up};
+use crate::ecs::{Ecs, Lifecycle, Task};
 use crate::failure::Failure;
 
 /// What a look found out about its task.
@@ -76,14 +74,23 @@ impl Observer<'_> {
                 (_, None) => Some(Ok(Observation::Ended)),
                 (_, Some(task)) => self.without_definition(request, task).map(Ok),
             };
-            let request = task.map_or_else(|| request.clone(), |task| learn(request, task));
+            let request = task.map_or_else(|| request.clone(), |task| with_facts_of(request, task));
             match observation {
                 Some(observation) => observed.push((request, observation)),
                 None => to_compose.extend(task.map(|task| (request, task))),
             }
         }
         let (requests, tasks): (Vec<_>, Vec<_>) = to_compose.into_iter().unzip();
-        observed.extend(requests.into_iter().zip(self.with_definitions(cluster, &tasks).await));
+        let wanted = look_up(self.ecs, &self.settings.allow_list, cluster, &tasks).await;
+        let composed = tasks.into_iter().zip(wanted).map(|(task, wanted)| {
+            let Wanted { definition, record, deployment_error } =
+                wanted.map_err(|it| Failure::from(&it))?;
+            let has_checks = definition.containers.iter().any(|it| it.has_health_check);
+            let failure = deployment_error.as_ref().map(Failure::from);
+            Ok(record
+                .map_or(Observation::NothingToCopy, |it| running(it, task, has_checks, failure)))
+        });
+        observed.extend(requests.into_iter().zip(composed));
         observed
     }
 
@@ -105,68 +112,9 @@ impl Observer<'_> {
             }),
         }
     }
-
-    async fn with_definitions(&self, cluster: &ClusterArn, tasks: &[&Task]) -> Vec<Observed> {
-        let (ecs, allow_list) = (self.ecs, &self.settings.allow_list);
-        let definitions = self.definitions(tasks).await;
-        let mode_if_copied = |task: &Task| {
-            let definition = &definitions[task.definition_arn.as_str()].as_ref().ok()?.definition;
-            let mut keys = definition.containers.iter().flat_map(|it| it.labels.keys());
-            keys.any(|key| allow_list.allows_label(key)).then_some(definition.network_mode)
-        };
-        let copied = || tasks.iter().filter_map(|task| Some((*task, mode_if_copied(task)?)));
-        let services = || {
-            let unknown = copied().filter(|(task, _)| ecs.deployment(task).is_none());
-            unknown.filter_map(|(task, _)| task.service()).collect()
-        };
-        let hosts = || {
-            let on_host =
-                copied().filter(|it| matches!(it.1, NetworkMode::Bridge | NetworkMode::Host));
-            let unknown = on_host.filter(|(task, _)| ecs.host(task).is_none());
-            unknown.filter_map(|(task, _)| task.container_instance_arn.as_deref()).collect()
-        };
-        let (failed_services, failed_hosts) = futures::join!(
-            load(services, SERVICES_PER_CALL, |names| async move {
-                ecs.load_deployments(cluster, &names).await
-            }),
-            load(hosts, TASKS_PER_CALL, |arns| async move { ecs.load_hosts(cluster, &arns).await }),
-        );
-
-        let observe = |task: &&Task| {
-            let revision = definitions[task.definition_arn.as_str()].clone()?;
-            let (deployment, failure) =
-                match (ecs.deployment(task), task.service().and_then(|it| failed_services.get(it)))
-                {
-                    (None, Some(failure)) => (None, Some(failure.clone())),
-                    (found, _) => (found.or_else(|| Some(Deployment::unknown(task).into())), None),
-                };
-            let composed =
-                wanted_record(task, &revision, deployment.as_deref(), ecs.host(task), allow_list);
-            let Some(record) = composed else { return Ok(Observation::NothingToCopy) };
-            let host =
-                task.container_instance_arn.as_deref().filter(|_| record.address().is_none());
-            if let Some(failure) = host.and_then(|arn| failed_hosts.get(arn)) {
-                return Err(failure.clone());
-            }
-            let has_checks = revision.definition.containers.iter().any(|it| it.has_health_check);
-            Ok(running(record, task, has_checks, failure))
-        };
-        tasks.iter().map(observe).collect()
-    }
-
-    async fn definitions<'a>(
-        &self,
-        tasks: &[&'a Task],
-    ) -> BTreeMap<&'a str, Result<Revision, Failure>> {
-        let arns: BTreeSet<_> = tasks.iter().map(|task| task.definition_arn.as_str()).collect();
-        let read =
-            async |arn: &'a str| (arn, self.ecs.revision(arn).await.map_err(|it| (&it).into()));
-        let reads: Vec<_> = arns.into_iter().map(read).collect();
-        futures::stream::iter(reads).buffer_unordered(CONCURRENT_CALLS).collect().await
-    }
 }
 
-fn learn(request: &Request, task: &Task) -> Request {
+fn with_facts_of(request: &Request, task: &Task) -> Request {
     let (group, version) = (Some(task.group.clone()), request.version.max(task.version));
     Request { created_at: task.created_at, group, version, ..request.clone() }
 }
@@ -180,33 +128,4 @@ fn running(
     let in_service = task.health == Health::Healthy || !may_have_checks;
     let started_at = task.started_at.unwrap_or(task.created_at);
     Observation::Running(Box::new(Running { record, started_at, in_service, deployment_failure }))
-}
-
-/// Loads what is `missing` in shared calls, and returns the keys that failed. One key can fail a
-/// call for all, so what a failed call leaves missing is asked for singly, unless it was throttled.
-async fn load<'a, Loaded: Future<Output = Result<(), AwsError>>>(
-    missing: impl Fn() -> BTreeSet<&'a str>,
-    per_call: usize,
-    call: impl Fn(Vec<&'a str>) -> Loaded,
-) -> BTreeMap<&'a str, Failure> {
-    let mut calls: Vec<_> = Vec::from_iter(missing()).chunks(per_call).map(<[_]>::to_vec).collect();
-    let mut failures = BTreeMap::new();
-    while !calls.is_empty() {
-        let made: Vec<_> = calls.iter().cloned().map(&call).collect();
-        let results: Vec<_> =
-            futures::stream::iter(made).buffered(CONCURRENT_CALLS).collect().await;
-        let missing = missing();
-        for (keys, result) in std::mem::take(&mut calls).into_iter().zip(results) {
-            let Err(error) = result else { continue };
-            let was_shared = keys.len() > 1 && !error.is_throttled();
-            for key in keys.into_iter().filter(|key| missing.contains(key)) {
-                if was_shared {
-                    calls.push(vec![key])
-                } else {
-                    failures.extend([(key, (&error).into())])
-                }
-            }
-        }
-    }
-    failures
 }

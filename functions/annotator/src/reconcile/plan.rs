@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use shared::placement::{Goal, Site, Standing, Step};
 use shared::{Entry, Store};
 
-use super::compose::{borrow_deployment, supersede};
+use super::compose::{deployment_from_siblings, supersede};
 use super::full_sites::FullSites;
 use super::index::{CONCURRENT_CALLS, Index};
 use super::observe::{Observation, Observed, Running};
@@ -100,7 +100,7 @@ impl Planner<'_> {
         let services = searches.filter_map(|(request, _)| request.service()).collect();
         let failed_reads = &self.index.read(self.store, services).await;
 
-        let plan = async |(request, observed): (Request, Observed)| {
+        let plan = |(request, observed): (Request, Observed)| async move {
             // With `catalog` the service's records only add to what is known.
             let is_needed =
                 !self.store.finds_by_id() && self.needs_its_service(&request, &observed);
@@ -128,7 +128,7 @@ impl Planner<'_> {
         if let Observation::Running(running) = &mut observation
             && running.record.awaits_deployment()
         {
-            borrow_deployment(&mut running.record, &self.index.records_of(&request.owner()));
+            deployment_from_siblings(&mut running.record, &self.index.records_of(&request.owner()));
             running.deployment_failure.take_if(|_| !running.record.awaits_deployment());
         }
         let mut plan = Plan {
@@ -154,7 +154,7 @@ impl Planner<'_> {
             check(&plan.request, &site, &step)?;
             plan.sites.push(SitePlan { site, exists: entry.is_some(), step });
         }
-        self.make_way(&mut plan);
+        self.order_moves(&mut plan);
         Ok(plan)
     }
 
@@ -178,7 +178,7 @@ impl Planner<'_> {
 
     /// A record that moves is served where it is until it shows at its new site, unless that site
     /// needs its place. A new record waits while its site is full.
-    fn make_way(&self, plan: &mut Plan) {
+    fn order_moves(&self, plan: &mut Plan) {
         let is_new = |it: &SitePlan| !it.exists && it.step.digest().is_some();
         let Some(home) = plan.sites.iter().find(|it| is_new(it)).map(|it| it.site.clone()) else {
             return;

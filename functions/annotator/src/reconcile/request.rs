@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use model::{ClusterArn, Owner, TaskId, TaskRecord};
 use serde::{Deserialize, Serialize};
 use shared::placement::Site;
-use shared::record::{ClusterArn, Owner, TaskId, TaskRecord};
 
 use crate::ecs::YOUTH;
 

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use model::{Owner, TaskRecord};
 use shared::Store;
 use shared::aws::Clock;
-use shared::record::{Owner, TaskRecord};
 use tokio::time::timeout;
 
 use super::index::Index;

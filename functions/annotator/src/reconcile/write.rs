@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
+use model::TaskId;
 use shared::Store;
 use shared::aws::{Clock, Pacer};
 use shared::placement::{Site, Step};
-use shared::record::TaskId;
 use tokio::time::{Instant, sleep};
 
 use super::full_sites::FullSites;
@@ -50,8 +50,8 @@ impl Writer<'_> {
     /// Returns the tasks for which it failed.
     pub async fn write(&self, plans: &[&Plan]) -> BTreeMap<TaskId, Failure> {
         let (now, mut failed) = (self.clock.now(), BTreeMap::new());
-        self.requeue(plans.iter().flat_map(|it| requeue::before_writing(it, now)), &mut failed)
-            .await;
+        let looks = plans.iter().flat_map(|it| requeue::before_writing(it, now)).collect();
+        self.requeue(looks, &mut failed).await;
 
         // A write without its later look could outlive its task. A removal is safe without one.
         let mut changes: Vec<_> =
@@ -80,7 +80,7 @@ impl Writer<'_> {
                 Err(Refusal::Full) => {
                     self.full_sites.insert(site);
                     retries.insert(task, requeue::after_full_site(plan, now));
-                    failed.insert(task.clone(), self.store.no_room(site).into());
+                    failed.insert(task.clone(), self.store.why_full(site).into());
                 }
                 Err(Refusal::Failed(failure)) => {
                     // Its later look is queued. If its message came back too, each try would queue
@@ -92,15 +92,11 @@ impl Writer<'_> {
                 }
             }
         }
-        self.requeue(retries.into_values().flatten(), &mut failed).await;
+        self.requeue(retries.into_values().flatten().collect(), &mut failed).await;
         failed
     }
 
-    async fn requeue(
-        &self,
-        requeues: impl Iterator<Item = Requeue>,
-        failed: &mut BTreeMap<TaskId, Failure>,
-    ) {
+    async fn requeue(&self, requeues: Vec<Requeue>, failed: &mut BTreeMap<TaskId, Failure>) {
         let mut by_delay = BTreeMap::<Duration, Vec<_>>::new();
         for Requeue { delay, request } in requeues {
             by_delay.entry(delay).or_default().push(request);

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use model::{Problem, Reason};
 use shared::placement::Scope;
-use shared::{Coverage, Entry, Marker, Problem, Reason};
+use shared::{Coverage, Entry, Marker};
 
 use super::pass::{MAX_ATTEMPTS, Pass};
 use super::report::{SweepMode, SweepReport};
@@ -35,7 +36,7 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
                 recorded.insert(record.id);
             }
             // Had its task been running, the listing would have led us to rewrite it.
-            Some(Err(_)) if repairs && entry.is_in_catalog() && !has_failed(&pass.state, entry) => {
+            Some(Err(_)) if repairs && entry.site.is_own() && !has_failed(&pass.state, entry) => {
                 remove_unreadable(reconciler, entry).await?;
             }
             _ => {}
@@ -44,14 +45,14 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
     let state = &mut pass.state;
     (state.summary.recorded, state.summary.finished_at) =
         (recorded.len() as u32, reconciler.clock.now());
-    let catalog_instances = entries.iter().filter(|entry| entry.is_in_catalog()).count() as u32;
+    let catalog_instances = entries.iter().filter(|entry| entry.site.is_own()).count() as u32;
     let report = SweepReport {
         summary: state.summary.clone(),
         changes: pass.changes.clone(),
         catalog_instances,
     };
     if !repairs {
-        return Ok(match why_useless(state) {
+        return Ok(match why_nothing_was_swept(state) {
             Some(obstacle) => Ending::Withheld(report, obstacle),
             None => Ending::Finished(report),
         });
@@ -69,8 +70,8 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
         .into_iter()
         .chain(in_bulk)
         .find(|(it, _)| it.layout == writer.layout() && it.sweep.is_some());
-    let obstacle =
-        why_useless(state).or_else(|| why_no_first_marker(state).filter(|_| serving.is_none()));
+    let obstacle = why_nothing_was_swept(state)
+        .or_else(|| why_no_first_marker(state).filter(|_| serving.is_none()));
     if let Some(obstacle) = obstacle {
         let obstacles = [obstacle.problem()].into_iter().chain(state.summary.failures.clone());
         writer.report(obstacles.collect()).await?;
@@ -95,7 +96,7 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
 }
 
 /// A sweep that could see no cluster must not renew the marker, whose age raises the alarm.
-fn why_useless(state: &Sweep) -> Option<Failure> {
+fn why_nothing_was_swept(state: &Sweep) -> Option<Failure> {
     let failed_all = !state.has_swept_a_cluster && !state.failed_clusters.is_empty();
     let cause = state
         .no_cluster_list

@@ -11,14 +11,13 @@ mod state;
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use jiff::SignedDuration;
+use model::Problem;
+use shared::SweepSummary;
 use shared::aws::causes;
-use shared::{Problem, SweepSummary};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
-
-pub use report::{Change, SweepMode, SweepProgress, SweepReport};
-pub use state::Sweep;
 
 use self::finish::{Ending, finish};
 use self::pass::Pass;
@@ -26,6 +25,9 @@ use crate::error::Error;
 use crate::failure::{Failure, Kind};
 use crate::queue::backoff;
 use crate::reconcile::Reconciler;
+
+pub use report::{Change, SweepMode, SweepProgress, SweepReport};
+pub use state::Sweep;
 
 /// How long an invocation's sweeps start new pages before other messages get their worker.
 pub(crate) const STINT: Duration = Duration::from_secs(10);
@@ -46,7 +48,7 @@ pub(crate) async fn run_whole(
     mut on_progress: impl FnMut(SweepProgress),
 ) -> Result<SweepReport, Error> {
     reconciler.store.verify().await?;
-    let mut pass = Pass::resume(reconciler, Sweep::default(), mode).await?;
+    let mut pass = Pass::resume(reconciler, Sweep::default(), mode).boxed().await?;
     loop {
         match advance(&mut pass, Instant::now() + 10 * PAGE).await? {
             Ending::Finished(report) => return Ok(report),
@@ -61,9 +63,9 @@ pub(crate) async fn run_whole(
 }
 
 async fn advance(pass: &mut Pass<'_>, deadline: Instant) -> Result<Ending, Error> {
-    match Box::pin(pass.advance(deadline)).await {
+    match pass.advance(deadline).boxed().await {
         Some(pause) => Ok(Ending::NotYet(pause)),
-        None => Box::pin(finish(pass)).await,
+        None => finish(pass).boxed().await,
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Bound;
 use std::time::Duration;
 
+use model::{ClusterArn, Owner, Problem, Reason, TaskId};
 use shared::placement::{Scope, Step};
-use shared::record::{ClusterArn, Owner, TaskId};
-use shared::{Coverage, Marker, PreviousLayout, Problem, Reason};
+use shared::{Coverage, Marker, PreviousLayout};
 use tokio::time::Instant;
 
 use super::report::{Change, SweepMode, SweepProgress};
@@ -32,7 +32,7 @@ pub(super) struct Pass<'a> {
     pub mode: SweepMode,
     pub changes: Vec<Change>,
     pub progress: SweepProgress,
-    noted: HashSet<Change>,
+    listed_changes: HashSet<Change>,
     /// The services whose unreadable deployments it has reported.
     incomplete: BTreeSet<Owner>,
     index: Index,
@@ -83,8 +83,7 @@ impl<'a> Pass<'a> {
         let is_ours = |it: &Indexed| {
             let is_foreign =
                 |it: &ClusterArn| it.account() != account || !store.settings().watches(it);
-            it.entry.is_in_catalog()
-                || !it.record.as_ref().is_some_and(|it| is_foreign(&it.cluster))
+            it.entry.site.is_own() || !it.record.as_ref().is_some_and(|it| is_foreign(&it.cluster))
         };
         let index = Index::whole(entries.into_iter().map(Indexed::from).filter(is_ours));
         let requests =
@@ -96,7 +95,7 @@ impl<'a> Pass<'a> {
             mode,
             changes: Vec::new(),
             progress: SweepProgress { done: 0, total: recorded.len() as u32 },
-            noted: HashSet::new(),
+            listed_changes: HashSet::new(),
             incomplete: BTreeSet::new(),
             index,
             recorded,
@@ -142,18 +141,22 @@ impl<'a> Pass<'a> {
         after: Option<(ClusterArn, TaskId)>,
         deadline: Instant,
     ) -> Option<Phase> {
-        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let rest = self.recorded.range((start, Bound::Unbounded)).map(|(_, request)| request);
-        let mut rest =
-            rest.filter(|it| !self.state.has_failed_cluster(it.cluster.name())).peekable();
-        let Some(cluster) = rest.peek().map(|first| first.cluster.clone()) else {
+        let requests = self.recorded_after(after);
+        let Some(cluster) = requests.first().map(|first| first.cluster.clone()) else {
             return Some(Phase::Listed { cluster: String::new(), token: None });
         };
-        let requests: Vec<_> =
-            rest.take_while(|it| it.cluster == cluster).take(TASKS_PER_CALL).cloned().collect();
         let after = requests.last().map(key);
         self.look_at(cluster.name(), requests, deadline).await?;
         Some(Phase::Recorded { after })
+    }
+
+    /// The next page of recorded tasks, which are all of one cluster.
+    fn recorded_after(&self, after: Option<(ClusterArn, TaskId)>) -> Vec<Request> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let rest = self.recorded.range((start, Bound::Unbounded)).map(|(_, request)| request);
+        let rest = rest.filter(|it| !self.state.has_failed_cluster(it.cluster.name()));
+        let cluster = rest.clone().next().map(|first| &first.cluster);
+        rest.take_while(|it| Some(&it.cluster) == cluster).take(TASKS_PER_CALL).cloned().collect()
     }
 
     /// Returns the next phase, or `None` to try this page again.
@@ -237,12 +240,12 @@ impl<'a> Pass<'a> {
     ) -> Option<()> {
         let batch = Batch { index: &self.index, writes: self.mode == SweepMode::Repair, deadline };
         let outcomes = self.reconciler.reconcile(requests, batch).await;
-        let mut failures = outcomes.iter().filter_map(|outcome| outcome.failure.as_ref());
-        if let Some(failure) = failures.find(|failure| failure.source == Source::Cluster) {
+        let failures: Vec<_> = outcomes.iter().filter_map(|it| it.failure.as_ref()).collect();
+        if let Some(failure) = failures.iter().find(|failure| failure.source == Source::Cluster) {
             return self.fail_page(cluster, failure);
         }
         self.progress.done += outcomes.len() as u32;
-        outcomes.iter().filter_map(|it| it.plan.as_ref()).for_each(|plan| self.note_changes(plan));
+        outcomes.iter().filter_map(|it| it.plan.as_ref()).for_each(|plan| self.list_changes(plan));
         self.settle(outcomes, self.mode == SweepMode::DryRun).await;
         Some(())
     }
@@ -307,7 +310,7 @@ impl<'a> Pass<'a> {
             ));
         }
         if let Some(site) = &plan.full_site {
-            return Some(store.no_room(site).into());
+            return Some(store.why_full(site).into());
         }
         let running = plan.running()?;
         let is_awaited = plan.has_step(&Step::Wait)
@@ -316,9 +319,9 @@ impl<'a> Pass<'a> {
             .sites
             .iter()
             .any(|it| it.step.digest().is_some() || (it.step == Step::Keep && it.exists));
-        (!is_placed && !is_awaited).then(|| {
-            running.deployment_failure.clone().unwrap_or_else(|| store.not_covered().into())
-        })
+        let not_covered = || store.why_not_covered().map(Failure::from);
+        (!is_placed && !is_awaited)
+            .then(|| running.deployment_failure.clone().or_else(not_covered))?
     }
 
     /// A task without its deployment is served, so it holds back no marker.
@@ -336,7 +339,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn note_changes(&mut self, Plan { request, sites, .. }: &Plan) {
+    fn list_changes(&mut self, Plan { request, sites, .. }: &Plan) {
         for planned in sites {
             let is_recorded = planned.exists && self.recorded.contains_key(&key(request));
             let action = match planned.step {
@@ -347,7 +350,7 @@ impl<'a> Pass<'a> {
             };
             let (owner, task) = (request.owner().to_string(), request.task.clone());
             let change = Change { action, owner, task, site: planned.site.clone() };
-            if self.noted.insert(change.clone()) {
+            if self.listed_changes.insert(change.clone()) {
                 self.changes.push(change);
             }
         }

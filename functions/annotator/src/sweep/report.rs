@@ -1,8 +1,8 @@
 //! What a sweep tells its caller.
 
+use model::TaskId;
 use shared::SweepSummary;
 use shared::placement::Site;
-use shared::record::TaskId;
 
 /// Whether a sweep changes anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

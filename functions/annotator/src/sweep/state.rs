@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use model::{ClusterArn, Problem, Reason, TaskId};
 use serde::{Deserialize, Serialize};
-use shared::record::{ClusterArn, TaskId};
-use shared::{Layout, PreviousLayout, Problem, Reason, SweepSummary};
+use shared::{Layout, PreviousLayout, SweepSummary};
 
 use crate::failure::{Failure, Kind, Source};
 use crate::reconcile::Request;

@@ -1,0 +1,106 @@
+//! `explain`: a task's way from ECS to both answers, and where it ends.
+
+mod context;
+mod subject;
+mod trace;
+
+use discovery::status::Report;
+use serde_json::json;
+use shared::placement::Scope;
+use shared::{Settings, Store};
+
+use self::context::Context;
+use self::subject::Subject;
+use self::trace::{Outcome, Trace};
+use crate::input::account::AccountFlags;
+use crate::input::traefik_flags::TraefikFlags;
+use crate::report::notices::no_sweep;
+use crate::report::terminal::{self, Exit, Text, Tone, count};
+
+const EXAMPLES: &str = "\
+Examples:
+  cloudmap-sd explain api --stack cloudmap-sd
+  cloudmap-sd explain shop/api --stack cloudmap-sd --traefik-version 3.7
+  cloudmap-sd explain 0f9de17a6465404e8b1b2356dc13c2f8 --stack cloudmap-sd --json";
+
+/// Follow a service's tasks, or one task, from ECS to Prometheus and Traefik
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Explain {
+    /// A service's name or a task's id, with or without CLUSTER/ before it, or the ARN of either
+    #[arg(value_name = "SERVICE|TASK")]
+    subject: Subject,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    account: AccountFlags,
+    #[command(flatten)]
+    traefik: TraefikFlags,
+}
+
+impl Explain {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        let (config, variables) = self.account.load().await?;
+        let store = Store::new(&config, Settings::read(&variables)?);
+        let ecs = annotator::ecs::Ecs::new(&config, store.cloud_map().clone());
+        let settings = store.settings();
+        let query = self.traefik.query(settings)?;
+
+        let (contents, entries) = (store.contents().await?, store.read(Scope::Served).await?);
+        let (snapshot, fleet) =
+            (contents.snapshot(), Report::of(&contents, settings, &query, None).fleet);
+        let found = self.subject.find(&ecs, &snapshot.records, &store).await?;
+        let (now, options) = (shared::aws::Clock::of(&config).now(), query.traefik);
+        let context = Context { now, store: &store, entries, snapshot: &snapshot, options, fleet };
+        let traces: Vec<_> = found.iter().map(|task| context.trace(task)).collect();
+
+        let mut problems = Vec::new();
+        if snapshot.sweep.is_none() {
+            problems.push(no_sweep(settings.placement, settings.shards));
+        }
+        if traces.is_empty() {
+            problems.push(format!(
+                "ECS has no task of {} that should be running: see its desired count and its events.",
+                self.subject
+            ));
+        }
+        if self.json {
+            terminal::print_json(&json!({ "problems": problems, "tasks": traces }))?;
+        } else {
+            write(&problems, &traces).print()?;
+        }
+        let mut steps = traces.iter().flat_map(|trace| &trace.steps);
+        Ok(Exit::clean_if(problems.is_empty() && steps.all(|it| it.outcome != Outcome::Problem)))
+    }
+}
+
+fn write(problems: &[String], traces: &[Trace]) -> Text {
+    let mut text = Text::default();
+    problems.iter().for_each(|problem| text.line(problem));
+    // A service of 300 tasks has two or three stories to tell.
+    let mut groups = Vec::<(&Trace, usize)>::new();
+    for trace in traces {
+        match groups.iter_mut().find(|(first, _)| first.is_like(trace)) {
+            Some((_, others)) => *others += 1,
+            None => groups.push((trace, 0)),
+        }
+    }
+    for (trace, others) in groups {
+        let others = (others > 0).then(|| format!(" (and {} like it)", count(others, "task")));
+        let Trace { cluster, service, task, .. } = trace;
+        text.heading(&format!("{cluster}/{service}: task {task}{}", others.unwrap_or_default()));
+        for step in &trace.steps {
+            let (tone, outcome) = match step.outcome {
+                Outcome::Ok => (Tone::Good, "ok"),
+                Outcome::Note => (Tone::Plain, "note"),
+                Outcome::Warning => (Tone::Doubtful, "warning"),
+                Outcome::Problem => (Tone::Bad, "problem"),
+            };
+            let reason =
+                step.reason.as_ref().map(|reason| format!(" [{reason}]")).unwrap_or_default();
+            text.row(tone, outcome, &format!("{:11} {}{reason}", step.stage, step.message));
+        }
+    }
+    text
+}

@@ -1,0 +1,89 @@
+//! What each stage made of one task.
+
+use model::{Owner, Problem, TaskId};
+use render::Notices;
+use serde::Serialize;
+
+use crate::report::notices::within_service;
+
+#[derive(Serialize)]
+pub struct Trace {
+    pub cluster: String,
+    pub service: String,
+    pub task: TaskId,
+    /// `family:revision`.
+    pub definition: String,
+    /// The last is where the task's way ends.
+    pub steps: Vec<StageResult>,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct StageResult {
+    pub stage: Stage,
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Stage {
+    Ecs,
+    Labels,
+    Ports,
+    Record,
+    Prometheus,
+    Traefik,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Ok,
+    /// Something is left out, as its owner may well have meant.
+    Note,
+    Warning,
+    Problem,
+}
+
+impl Trace {
+    pub fn new(owner: &Owner, task: &TaskId, definition_arn: &str) -> Self {
+        Self {
+            cluster: owner.cluster.name().to_owned(),
+            service: owner.name().to_owned(),
+            task: task.clone(),
+            definition: definition_arn.rsplit('/').next().unwrap_or_default().to_owned(),
+            steps: Vec::new(),
+        }
+    }
+
+    /// Whether both tell one story, but for their addresses and the like.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let alike = |(a, b): (&StageResult, &StageResult)| {
+            a == b || (a.stage == b.stage && [a.outcome, b.outcome] == [Outcome::Ok; 2])
+        };
+        (&self.cluster, &self.definition) == (&other.cluster, &other.definition)
+            && self.steps.len() == other.steps.len()
+            && self.steps.iter().zip(&other.steps).all(alike)
+    }
+
+    pub fn add(&mut self, stage: Stage, outcome: Outcome, message: impl Into<String>) {
+        self.steps.push(StageResult { stage, outcome, reason: None, message: message.into() });
+    }
+
+    pub fn report(&mut self, stage: Stage, problem: &Problem) {
+        let (reason, message) = (Some(problem.reason.to_string()), within_service(problem));
+        self.steps.push(StageResult { stage, outcome: Outcome::Problem, reason, message });
+    }
+
+    /// The task's own problems and warnings.
+    pub fn report_own(&mut self, stage: Stage, notices: &Notices) {
+        let task = self.task.clone();
+        notices.problems.of_task(&task).for_each(|problem| self.report(stage, problem));
+        for warning in notices.warnings.of_task(&task) {
+            let (reason, message) = (Some(warning.reason.to_string()), within_service(warning));
+            self.steps.push(StageResult { stage, outcome: Outcome::Warning, reason, message });
+        }
+    }
+}

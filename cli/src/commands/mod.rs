@@ -1,0 +1,8 @@
+//! One module for each subcommand.
+
+pub mod check;
+pub mod demo;
+pub mod explain;
+pub mod serve;
+pub mod status;
+pub mod sweep;

@@ -1,0 +1,75 @@
+//! `status`: the document at `/status`, read with the caller's own credentials.
+
+use discovery::function_url::MAX_BODY;
+use discovery::status::{self, LastSweep, Report};
+use shared::aws::Clock;
+use shared::{Settings, Store};
+
+use crate::input::account::AccountFlags;
+use crate::input::traefik_flags::TraefikFlags;
+use crate::report::notices::{distinct, no_sweep, write_table};
+use crate::report::terminal::{self, Exit, Text, Tone, count};
+
+const EXAMPLES: &str = "\
+Examples:
+  cloudmap-sd status --stack cloudmap-sd
+  cloudmap-sd status --stack cloudmap-sd --traefik-version 3.7 --json | jq .problems";
+
+/// Show the last sweep, the counts, the use of capacity, the problems and the warnings
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Status {
+    /// Print JSON, as /status does
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    account: AccountFlags,
+    #[command(flatten)]
+    traefik: TraefikFlags,
+}
+
+impl Status {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        let (config, variables) = self.account.load().await?;
+        let store = Store::new(&config, Settings::read(&variables)?);
+        let query = self.traefik.query(store.settings())?;
+        let report = Report::of(&store.contents().await?, store.settings(), &query, Some(MAX_BODY));
+        if self.json {
+            terminal::print_json(&report)?;
+        } else {
+            write(&report, Clock::of(&config).now()).print()?;
+        }
+        Ok(Exit::clean_if(report.status.ready && report.status.counts.problems == 0))
+    }
+}
+
+fn write(Report { status, fleet, .. }: &Report, now: jiff::Timestamp) -> Text {
+    let status::Status { counts, catalog, placement, shards, .. } = status;
+    let mut text = Text::default();
+    text.heading(&format!("Placement {placement}, {}", count(usize::from(*shards), "shard")));
+    match status.last_sweep {
+        None => text.row(Tone::Bad, "sweep", &no_sweep(placement, *shards)),
+        Some(LastSweep { finished_at, listed, recorded, failed, .. }) => {
+            let age =
+                jiff::SignedDuration::from_secs(now.duration_since(finished_at).as_secs().max(0));
+            let row = format!("{age:#} ago: {listed} listed, {recorded} recorded, {failed} failed");
+            text.row(if failed == 0 { Tone::Good } else { Tone::Bad }, "sweep", &row);
+        }
+    }
+    let served = [
+        count(counts.services, "service"),
+        count(counts.tasks, "task"),
+        count(counts.targets, "target"),
+        count(counts.routers, "route"),
+    ];
+    text.row(Tone::Plain, "records", &served.join(", "));
+    let used =
+        format!("{} of {} instances ({}%)", catalog.instances, catalog.capacity, catalog.percent);
+    text.row(Tone::Plain, "capacity", &used);
+    write_table("problem", distinct(fleet.notices.problems.distinct()), &mut text);
+    let warnings = distinct(fleet.notices.warnings.distinct());
+    if !warnings.is_empty() {
+        write_table("warning", warnings, &mut text);
+    }
+    text
+}

@@ -1,0 +1,109 @@
+//! `sweep`: the annotator's own sweep, run here.
+
+use std::time::Duration;
+
+use annotator::{Annotator, SweepMode, SweepProgress, SweepReport};
+use anyhow::bail;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+use shared::{Layout, Marker, Store, SweepSummary};
+
+use crate::input::account::AccountFlags;
+use crate::report::notices::{distinct, write_table};
+use crate::report::terminal::{self, Exit, Text, count};
+
+const EXAMPLES: &str = "\
+Examples:
+  cloudmap-sd sweep --stack cloudmap-sd --dry-run
+  cloudmap-sd sweep --stack cloudmap-sd";
+
+/// Compare Cloud Map with ECS now, and repair each difference
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Sweep {
+    /// List what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    account: AccountFlags,
+}
+
+impl Sweep {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        let (config, variables) = self.account.load().await?;
+        let annotator = Annotator::new(&config, &variables)?;
+        let mode = if self.dry_run { SweepMode::DryRun } else { SweepMode::Repair };
+        if mode == SweepMode::Repair && self.account.stack.is_none() {
+            refuse_another_layout(annotator.store()).await?;
+        }
+
+        // It draws on standard error, and only if that is a terminal.
+        let style = ProgressStyle::with_template("{bar:40} {pos}/{len} tasks, {elapsed}")?;
+        let bar = ProgressBar::no_length().with_style(style);
+        bar.enable_steady_tick(Duration::from_millis(250));
+        let show = |SweepProgress { done, total }| {
+            // A bar of no tasks would be drawn full.
+            if total > 0 {
+                bar.set_length(total.into());
+                bar.set_position(done.into());
+            }
+        };
+        let report = annotator.sweep(mode, show).await;
+        bar.finish_and_clear();
+
+        let mut report = report?;
+        report.changes.sort_by(|a, b| (&a.owner, &a.task).cmp(&(&b.owner, &b.task)));
+        if self.json {
+            let SweepReport { summary, changes, .. } = &report;
+            terminal::print_json(
+                &json!({ "dry_run": self.dry_run, "summary": summary, "changes": changes }),
+            )?;
+        } else {
+            self.write(&report).print()?;
+        }
+        if mode == SweepMode::Repair && report.summary.failed > 0 {
+            let stored = annotator.store().marker_with_coverage().await?;
+            // A first sweep that left out too much has written no marker.
+            stored.iter().filter_map(|(_, it)| it.obstacles.first()).for_each(|obstacle| {
+                terminal::error(&format!("Polls still get 503. {}", obstacle.message));
+            });
+        }
+        Ok(Exit::clean_if(report.summary.failed == 0))
+    }
+
+    fn write(&self, SweepReport { summary, changes, .. }: &SweepReport) -> Text {
+        let SweepSummary { listed, recorded, failed, failures, .. } = summary;
+        let mut text = Text::default();
+        text.line(&format!("{listed} listed, {recorded} recorded, {failed} failed"));
+        let outcome = if self.dry_run { "to make (this was a dry run)" } else { "made" };
+        text.heading(&format!("{} {outcome}", count(changes.len(), "change")));
+        let rows = changes.iter().map(|it| {
+            [it.action.to_owned(), it.owner.clone(), it.task.to_string(), it.site.to_string()]
+        });
+        text.table(["CHANGE", "SERVICE", "TASK", "CLOUD MAP SERVICE"], rows);
+        if !failures.is_empty() {
+            write_table("problem", distinct(failures), &mut text);
+        }
+        text
+    }
+}
+
+/// A forgotten variable means its default, and a sweep under another layout moves every record and
+/// makes the stack answer 503.
+async fn refuse_another_layout(store: &Store) -> anyhow::Result<()> {
+    let ours = Layout::of(store.settings());
+    match store.marker().await? {
+        Some(Marker { layout, .. }) if layout != ours => bail!(
+            "The records are for the placement {} with {} shards, and the variables say {} with \
+             {}: pass --stack NAME, or set CLOUDMAP_SD_PLACEMENT and CLOUDMAP_SD_SHARDS.",
+            layout.placement,
+            layout.shards,
+            ours.placement,
+            ours.shards
+        ),
+        _ => Ok(()),
+    }
+}

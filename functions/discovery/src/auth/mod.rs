@@ -1,0 +1,107 @@
+//! Who may read which route. Neither consumer can sign requests, so the default is a token.
+
+mod secret;
+
+use aws_types::SdkConfig;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::join_all;
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use shared::settings::Variable;
+use shared::{SettingError, Variables};
+
+use self::secret::{Secret, Verdict, is_token};
+use crate::route::Route;
+
+/// Why a request may not read a route.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Denial {
+    #[error("No token: send it as a Bearer token, or as the password of Basic auth.")]
+    NoToken,
+    #[error("The token does not open this route: Prometheus and Traefik each have their own.")]
+    WrongToken,
+    #[error("The tokens could not be read from Secrets Manager: the function's log has the cause.")]
+    TokensUnread,
+}
+
+pub(crate) enum Auth {
+    /// Nobody is checked.
+    Open,
+    /// What is in front of us checks the caller's signature.
+    Iam,
+    Tokens {
+        /// Opens every route.
+        fixed: Option<String>,
+        /// Each opens its own route, `/status` and `/metrics`.
+        secrets: Vec<(Route, Secret)>,
+    },
+}
+
+impl Auth {
+    pub fn new(config: &SdkConfig, variables: &Variables) -> Result<Self, SettingError> {
+        let mode = variables.get(Variable::Auth).unwrap_or("token");
+        match mode.to_ascii_lowercase().as_str() {
+            "none" => return Ok(Self::Open),
+            "iam" => return Ok(Self::Iam),
+            "token" => {}
+            _ => return Err(Variable::Auth.error(format!("is {mode:?}: use token, iam or none"))),
+        }
+        let fixed = variables.get(Variable::Token).map(str::to_owned);
+        let secrets = [
+            (Route::Prometheus, Variable::PrometheusSecret),
+            (Route::Traefik, Variable::TraefikSecret),
+        ];
+        let secrets: Vec<_> = secrets
+            .into_iter()
+            .filter_map(|(route, it)| Some((route, Secret::new(config, variables.get(it)?))))
+            .collect();
+        if fixed.is_none() && secrets.is_empty() {
+            return Err(Variable::Token.error(
+                "is not set, nor is CLOUDMAP_SD_PROMETHEUS_SECRET or CLOUDMAP_SD_TRAEFIK_SECRET: \
+                 set one, or set CLOUDMAP_SD_AUTH to iam or none",
+            ));
+        }
+        Ok(Self::Tokens { fixed, secrets })
+    }
+
+    pub async fn warm_up(&self) {
+        if let Self::Tokens { secrets, .. } = self {
+            join_all(secrets.iter().map(|(_, secret)| secret.keep_fresh())).await;
+        }
+    }
+
+    pub async fn check(&self, route: Route, headers: &HeaderMap) -> Result<(), Denial> {
+        let Self::Tokens { fixed, secrets } = self else { return Ok(()) };
+        let offered = offered_token(headers).ok_or(Denial::NoToken)?;
+        if fixed.as_ref().is_some_and(|token| is_token(&offered, token)) {
+            return Ok(());
+        }
+        let opens = |own: Route| own == route || matches!(route, Route::Status | Route::Metrics);
+        let secrets = || secrets.iter().filter(|(own, _)| opens(*own)).map(|(_, secret)| secret);
+        let mut verdicts = join_all(secrets().map(|secret| secret.verdict(&offered))).await;
+        if !verdicts.contains(&Verdict::Right) {
+            verdicts =
+                join_all(secrets().map(|secret| secret.verdict_after_rotation(&offered))).await;
+        }
+        match verdicts.into_iter().min().unwrap_or(Verdict::Wrong) {
+            Verdict::Right => Ok(()),
+            Verdict::Unknown => Err(Denial::TokensUnread),
+            Verdict::Wrong => Err(Denial::WrongToken),
+        }
+    }
+}
+
+/// Traefik 2 cannot send a header, but turns `user:password@` in its endpoint into Basic auth.
+fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, credentials) =
+        headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
+    let token = match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => credentials.trim().as_bytes().to_vec(),
+        "basic" => {
+            let pair = BASE64_STANDARD.decode(credentials.trim()).ok()?;
+            pair.splitn(2, |byte| *byte == b':').nth(1)?.to_vec()
+        }
+        _ => return None,
+    };
+    Some(token).filter(|token| !token.is_empty())
+}

@@ -1,0 +1,68 @@
+//! What Cloud Map is known to lack. An answer that depends on it would be a wrong 200.
+
+use model::AllowList;
+use render::Filter;
+use shared::{Contents, Settings};
+
+use super::query::Query;
+
+const WAIT: &str = "Wait for a sweep, or run `cloudmap-sd sweep`.";
+
+/// Why the records cannot answer `query` yet, with the fix.
+pub(crate) fn gap(query: &Query, contents: &Contents, settings: &Settings) -> Option<String> {
+    no_sweep(contents, settings)
+        .or_else(|| unswept_cluster(&query.filter, contents))
+        .or_else(|| unread_namespace(&query.filter, contents))
+        .or_else(|| uncopied_label(query, contents, settings))
+}
+
+fn no_sweep(contents: &Contents, settings: &Settings) -> Option<String> {
+    let obstacle = contents.coverage.obstacles.first();
+    contents.sweep.is_none().then(|| {
+        format!(
+            "No sweep has finished for the placement {} with {} shards, so Cloud Map may hold only \
+             a part of the fleet. {}",
+            settings.placement,
+            settings.shards,
+            obstacle.map_or(WAIT, |it| &it.message)
+        )
+    })
+}
+
+fn unswept_cluster(filter: &Filter, contents: &Contents) -> Option<String> {
+    let mut names = filter.clusters.iter().filter_map(|it| it.rsplit('/').next());
+    let name = names.find(|name| contents.coverage.unswept.contains(*name))?;
+    let mut failures = contents.sweep.iter().flat_map(|sweep| &sweep.failures);
+    let cause = failures.find(|it| it.cluster.as_deref() == Some(name) && it.service.is_none());
+    Some(format!(
+        "The URL names the cluster {name:?}, which no sweep has read yet. {}",
+        cause.map_or(WAIT, |it| &it.message)
+    ))
+}
+
+fn unread_namespace(filter: &Filter, contents: &Contents) -> Option<String> {
+    if filter.namespaces.is_empty() {
+        return None;
+    }
+    let otherwise = Filter { namespaces: Vec::new(), ..filter.clone() };
+    let mut records = contents.tasks();
+    let record = records.find(|it| it.task.awaits_deployment() && otherwise.keeps(*it))?.task;
+    Some(format!(
+        "The URL names a namespace, and it is not yet known where ECS publishes the task {} of {}, \
+         because ecs:DescribeServices or servicediscovery:GetService is failing. /status has the \
+         cause after the next sweep.",
+        record.id,
+        record.owner_name()
+    ))
+}
+
+fn uncopied_label(query: &Query, contents: &Contents, settings: &Settings) -> Option<String> {
+    let added = query.label_keys().find(|key| !AllowList::default().allows_label(key))?;
+    let (digest, mut records) = (settings.allow_list.digest(), contents.tasks().map(|it| it.task));
+    let behind = records.find(|it| it.allow_list != digest && query.filter.keeps_task(it))?;
+    Some(format!(
+        "The URL names the label {added:?}, and the task {} was recorded under other \
+         CLOUDMAP_SD_LABEL_PREFIXES, so it may only seem to lack it. {WAIT}",
+        behind.id
+    ))
+}

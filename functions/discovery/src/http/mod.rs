@@ -1,0 +1,9 @@
+//! From a request to its answer, whatever server it came through.
+
+pub mod function_url;
+mod gaps;
+mod metrics;
+pub mod query;
+pub mod response;
+pub mod routes;
+pub mod status;

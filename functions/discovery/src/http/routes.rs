@@ -1,0 +1,185 @@
+//! The routes: each request is checked, and answered from one whole read of Cloud Map.
+
+use std::sync::Arc;
+
+use aws_types::SdkConfig;
+use bytes::Bytes;
+use http::header::CONTENT_ENCODING;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use render::{prometheus, traefik};
+use shared::aws::{Clock, causes};
+use shared::{Contents, SettingError, Settings, Snapshot, Store, Variables};
+use strum::IntoEnumIterator;
+
+use super::gaps::gap;
+use super::metrics;
+use super::query::Query;
+use super::response::{JSON, Refusal, SweepAge, accepts_gzip, gzip, respond, to_json};
+use super::status::Report;
+use crate::auth::{Auth, Denial};
+use crate::cache::rendered::{Key, RenderCache};
+use crate::cache::snapshot::{DEADLINE, ReadError, Reader};
+use crate::route::Route;
+
+/// The most bytes that the server can send as a JSON string. It is an extension of a request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SizeLimit(pub usize);
+
+/// The routes, with their clients and caches.
+pub struct Discovery {
+    auth: Auth,
+    reader: Reader,
+    rendered: RenderCache,
+    clock: Clock,
+}
+
+impl Discovery {
+    /// Reads the settings. Makes no call.
+    pub fn new(config: &SdkConfig, variables: &Variables) -> Result<Self, SettingError> {
+        let reader = Reader::new(Store::new(config, Settings::read(variables)?));
+        let auth = Auth::new(config, variables)?;
+        Ok(Self { auth, reader, rendered: RenderCache::default(), clock: Clock::of(config) })
+    }
+
+    /// The settings that it was made with.
+    pub fn settings(&self) -> &Settings {
+        self.reader.store().settings()
+    }
+
+    /// Checks the settings against Cloud Map and fetches the tokens, side by side. Only a wrong
+    /// setting is an error: any other failure is met again, and answered, by the first poll.
+    pub async fn start(&self) -> Result<(), SettingError> {
+        let verify = tokio::time::timeout(DEADLINE, self.reader.store().verify());
+        match futures::join!(verify, self.auth.warm_up()).0 {
+            Ok(Err(shared::Error::Setting(error))) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a request with these headers may read `route`.
+    pub async fn authorize(&self, route: Route, headers: &HeaderMap) -> Result<(), Refusal> {
+        self.auth.check(route, headers).await.map_err(|denial| {
+            let status = match denial {
+                Denial::NoToken | Denial::WrongToken => StatusCode::UNAUTHORIZED,
+                Denial::TokensUnread => StatusCode::SERVICE_UNAVAILABLE,
+            };
+            Refusal::new(status, denial.to_string())
+        })
+    }
+
+    /// Whether callers must have signed their requests, which only the server can tell.
+    pub fn needs_signature(&self) -> bool {
+        matches!(self.auth, Auth::Iam)
+    }
+
+    /// All that Cloud Map holds, from a read that is recent enough.
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
+        Ok(self.reader.contents().await?.snapshot().into())
+    }
+
+    /// What `/status` would say to `request`, with the fleet behind it.
+    pub async fn report(&self, request: &Request<()>) -> Result<Report, Refusal> {
+        let (query, contents) = self.admit(Route::Status, request).await?;
+        Ok(Report::of(&contents, self.settings(), &query, None))
+    }
+
+    /// Answers one request.
+    pub async fn handle(&self, request: &Request<()>) -> Response<Bytes> {
+        let route = Route::at(request.uri().path());
+        self.answer(route, request).await.unwrap_or_else(|refusal| {
+            let (route, status) = (route.map(tracing::field::display), refusal.status.as_u16());
+            if refusal.status.is_server_error() {
+                tracing::error!(route, status, error = refusal.message, "a poll failed");
+            } else {
+                // The message may quote the URL, and so a label's value.
+                tracing::warn!(route, status, "refused a request");
+            }
+            refusal.into_response()
+        })
+    }
+
+    async fn answer(
+        &self,
+        route: Option<Route>,
+        request: &Request<()>,
+    ) -> Result<Response<Bytes>, Refusal> {
+        let route = route.ok_or_else(|| {
+            let routes: Vec<_> = Route::iter().map(|route| format!("/{route}")).collect();
+            Refusal::new(
+                StatusCode::NOT_FOUND,
+                format!("There is no such route: use {}.", routes.join(", ")),
+            )
+        })?;
+        if ![Method::GET, Method::HEAD].contains(request.method()) {
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "Use GET."));
+        }
+        let (query, contents) = self.admit(route, request).await?;
+        if matches!(route, Route::Prometheus | Route::Traefik)
+            && let Some(gap) = gap(&query, &contents, self.settings())
+        {
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, gap));
+        }
+
+        let compress = accepts_gzip(request.headers());
+        let limit = request.extensions().get::<SizeLimit>().map(|limit| limit.0);
+        // Repeated labels compress to nearly nothing.
+        let limit = limit.filter(|_| route != Route::Prometheus || !compress);
+        let parameters = request.uri().query().unwrap_or_default().to_owned();
+        let key = Key { route, parameters, gzip: compress, limit };
+        let body = self.rendered.get_or_render(key, &contents, || {
+            let body = self.render(route, &query, &contents, limit);
+            if compress { gzip(&body) } else { body }
+        });
+        let content_type = if route == Route::Metrics { metrics::CONTENT_TYPE } else { JSON };
+        let mut response = respond(content_type, body);
+        if compress {
+            response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        if let Some(sweep) = &contents.sweep {
+            let age = self.clock.now().duration_since(sweep.finished_at);
+            response.extensions_mut().insert(SweepAge(age.try_into().unwrap_or_default()));
+        }
+        Ok(response)
+    }
+
+    /// Checks the token and the parameters, and only then reads Cloud Map.
+    async fn admit(
+        &self,
+        route: Route,
+        request: &Request<()>,
+    ) -> Result<(Query, Arc<Contents>), Refusal> {
+        self.authorize(route, request.headers()).await?;
+        let parameters = request.uri().query().unwrap_or_default();
+        let query = Query::for_stack(route, parameters, self.settings())
+            .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))?;
+        let contents = self.reader.contents().await.map_err(|error| {
+            Refusal::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("Cloud Map could not be read: {}", causes(&error)),
+            )
+        })?;
+        Ok((query, contents))
+    }
+
+    fn render(
+        &self,
+        route: Route,
+        query: &Query,
+        contents: &Contents,
+        limit: Option<usize>,
+    ) -> Bytes {
+        let report = || Report::of(contents, self.settings(), query, limit);
+        match route {
+            Route::Prometheus => {
+                let records = contents.tasks().filter(|it| query.shard.holds(&it.task.id));
+                to_json(&prometheus::build(&query.filter.apply(records), limit, None))
+            }
+            Route::Traefik => {
+                let (selection, home) = (query.filter.apply(contents.tasks()), &contents.home);
+                traefik::build(&selection, &query.traefik, home.as_deref(), None).to_bytes().into()
+            }
+            Route::Status => to_json(&report()),
+            Route::Metrics => metrics::render(&report()).into(),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! `/status`: what is served, when it was last checked, and all that is left out.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use model::{Problem, Warning};
+use render::fleet::Fleet;
+use serde::Serialize;
+use shared::{Contents, Settings, Snapshot};
+
+use super::query::Query;
+
+pub use render::record_problems;
+
+/// The most JSON that the problems may take, and the warnings too. Escaped for Lambda, both
+/// together stay under its 6 MB.
+const MAX_LIST_BYTES: usize = 1024 * 1024;
+
+/// The document at `/status`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// With as many problems as fit.
+    #[serde(flatten)]
+    pub status: Status,
+    /// As many warnings as fit, in the order of the problems.
+    pub warnings: Vec<Warning>,
+    /// How many entries did not fit.
+    pub omitted: Omitted,
+    /// What it counts, with all problems and warnings.
+    #[serde(skip)]
+    pub fleet: Fleet,
+}
+
+/// How many entries each list lacks.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Omitted {
+    pub problems: usize,
+    pub warnings: usize,
+}
+
+/// The counts, the last sweep and the problems.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Status {
+    /// Whether a sweep has finished, so that `/prometheus` and `/traefik` answer.
+    pub ready: bool,
+    /// `catalog` or `in-place`.
+    pub placement: String,
+    /// The shard count.
+    pub shards: u16,
+    /// What passes the filters.
+    pub counts: Counts,
+    /// How full the stack's namespace is.
+    pub catalog: CatalogUse,
+    /// The last sweep that finished.
+    pub last_sweep: Option<LastSweep>,
+    /// Sorted by cluster, service and task.
+    pub problems: Vec<Problem>,
+}
+
+/// How many of each there are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Counts {
+    pub services: usize,
+    pub tasks: usize,
+    pub targets: usize,
+    pub routers: usize,
+    pub problems: usize,
+}
+
+/// The use of the stack's namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct CatalogUse {
+    /// Its instances, with the marker.
+    pub instances: u32,
+    /// The lower of its quota and what its shards hold.
+    pub capacity: u32,
+    /// The one as a percentage of the other.
+    pub percent: f64,
+}
+
+/// The marker's counts. Its failures are among the problems.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[expect(missing_docs, reason = "the fields are the marker's")]
+pub struct LastSweep {
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    pub listed: u32,
+    pub recorded: u32,
+    pub failed: u32,
+}
+
+impl Status {
+    /// Renders both answers, to count them and to learn what they leave out.
+    pub fn of(snapshot: &Snapshot, settings: &Settings, query: &Query) -> Self {
+        let report = Report::of(&snapshot.clone().into(), settings, query, None);
+        Self { problems: report.fleet.notices.problems.expand(), ..report.status }
+    }
+}
+
+impl Report {
+    /// Renders both answers as a server would that can send `limit` bytes.
+    pub fn of(
+        contents: &Contents,
+        settings: &Settings,
+        query: &Query,
+        limit: Option<usize>,
+    ) -> Self {
+        let (filter, home) = (&query.filter, contents.home.as_deref());
+        let mut fleet = Fleet::of(contents.tasks(), filter, &query.traefik, home, limit);
+        let Fleet { tasks, configuration, notices, .. } = &mut fleet;
+        let unrecorded =
+            contents.sweep.iter().flat_map(|sweep| &sweep.failures).chain(&contents.problems);
+        notices.problems.extend(unrecorded.filter(|it| filter.may_keep(it)).cloned());
+
+        let (instances, capacity) = (contents.catalog_instances, settings.capacity());
+        let status = Status {
+            ready: contents.sweep.is_some(),
+            placement: settings.placement.to_string(),
+            shards: settings.shards,
+            counts: Counts {
+                services: BTreeSet::from_iter(tasks.values().map(|task| &task.owner)).len(),
+                tasks: tasks.len(),
+                targets: tasks.values().map(|task| task.targets.len()).sum(),
+                routers: configuration.router_count(),
+                problems: notices.problems.count(|_| true),
+            },
+            catalog: CatalogUse {
+                instances,
+                capacity,
+                percent: f64::from(instances * 1000 / capacity) / 10.0,
+            },
+            last_sweep: contents.sweep.as_ref().map(|sweep| LastSweep {
+                started_at: sweep.started_at,
+                finished_at: sweep.finished_at,
+                listed: sweep.listed,
+                recorded: sweep.recorded,
+                failed: sweep.failed,
+            }),
+            problems: notices.problems.expand_within(MAX_LIST_BYTES),
+        };
+        let warnings = notices.warnings.expand_within(MAX_LIST_BYTES);
+        let omitted = Omitted {
+            problems: status.counts.problems - status.problems.len(),
+            warnings: notices.warnings.count(|_| true) - warnings.len(),
+        };
+        Self { status, warnings, omitted, fleet }
+    }
+}

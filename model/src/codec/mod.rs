@@ -1,0 +1,15 @@
+//! A record as the attributes of one Cloud Map instance. `docs/record-format.md` describes it.
+//!
+//! Every stored record must open in every later release: add fields, and change none.
+
+mod attributes;
+mod body;
+mod encode;
+mod format;
+mod packing;
+
+pub use attributes::{Attributes, fit, label_attributes};
+pub use body::{decode, is_current, strip};
+pub use encode::{CLUSTER_NAME, Encoder, SERVICE_NAME, TooLarge, encode};
+pub use format::{DecodeError, FORMAT, MAJOR_VERSION, check_format};
+pub use packing::{get_json, put_json};

@@ -1,0 +1,22 @@
+//! What we know about a task, and how that is stored. It has no SDK and does no I/O.
+
+mod allow_list;
+pub mod codec;
+mod container;
+mod ids;
+mod owner;
+mod ports;
+mod problem;
+mod reason;
+mod record;
+mod shared_labels;
+
+pub use allow_list::AllowList;
+pub use container::{Container, Health, Labels};
+pub use ids::{ClusterArn, InvalidId, ServiceArn, TaskId, is_ecs_name};
+pub use owner::Owner;
+pub use ports::{NetworkMode, Port, PortError, PortMapping, Protocol, ResolvedPort};
+pub use problem::{Notice, Problem, Rendered, Warning};
+pub use reason::{Reason, WarningReason};
+pub use record::{LeftOut, Registration, TaskRecord};
+pub use shared_labels::{RecordRef, SharedRecord};

@@ -1,0 +1,118 @@
+//! The codes of problems and warnings. They are stable, and each has a row in
+//! `docs/troubleshooting.md`.
+
+use serde::{Deserialize, Serialize};
+
+/// Why something was left out.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    // Labels of any kind.
+    /// A label's key is not one that we or Traefik know.
+    UnknownLabel,
+    /// A label's value has the wrong type or form.
+    InvalidLabel,
+    /// A label sets something that labels may not set.
+    ForbiddenLabel,
+    /// Two keys give one Prometheus label name.
+    LabelCollision,
+
+    // Addresses and ports.
+    /// The task has no address.
+    NoAddress,
+    /// No port label, and no port mapping to fall back on.
+    NoPort,
+    /// No port label, and several port mappings.
+    AmbiguousPort,
+    /// A port label names no port mapping.
+    UnknownPortName,
+    /// In bridge mode, nothing binds the port.
+    PortNotBound,
+    /// Service Connect answers on the port with TLS, and the scrape is in the clear.
+    ServiceConnectTls,
+
+    // Traefik.
+    /// A label is one of Traefik 1.
+    TraefikV1Label,
+    /// A label sets a field that the `version` in the URL lacks.
+    NeedsNewerTraefik,
+    /// A router has no rule or no service, and no default gives it one.
+    IncompleteRouter,
+    /// A label names a middleware or service that no valid, running container supplies.
+    MissingReference,
+    /// An older owner has the name of a router, service, middleware or TLS store.
+    NameConflict,
+    /// An older owner has a router with the same name, rule and entry points.
+    DuplicateRouter,
+    /// In bridge mode, a health check names a container port other than the server's.
+    HealthCheckPort,
+
+    // The record.
+    /// A container's labels did not fit in a Cloud Map instance.
+    LabelsTooLarge,
+    /// The task's tags did not fit.
+    TagsTooLarge,
+    /// A `cloudmap.<key>` label did not become an attribute.
+    AttributeRefused,
+    /// An instance holds a record that cannot be read.
+    CorruptRecord,
+
+    // The sweep.
+    /// A shard or the namespace holds as many instances as it may.
+    CatalogFull,
+    /// With `in-place`, ECS has no instance of the task in the namespaces named.
+    NotRegistered,
+    /// A cluster in the settings does not exist.
+    ClusterNotFound,
+    /// A call to AWS about the task kept failing. It also stands for a code from a later release.
+    #[serde(other)]
+    RecordFailed,
+}
+
+/// Why something that is served is probably a mistake.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum WarningReason {
+    /// A label has no effect, because another takes precedence or it is Traefik 1's.
+    IgnoredLabel,
+    /// Another owner wants a name, or a router, that this one has.
+    ContestedName,
+    /// Two owners' routers have one rule and priority.
+    TiedRouters,
+    /// A reference is met from a cluster that the URL does not name.
+    CrossClusterReference,
+    /// Traefik, at the `version` in the URL, disables the router for its rule.
+    RejectedRule,
+    /// A value in the URL matches no task, or names two clusters.
+    UnmatchedParameter,
+    /// `/prometheus` is near Lambda's limit on a response, or past it.
+    LargeAnswer,
+}

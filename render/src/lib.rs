@@ -1,0 +1,12 @@
+//! Task records in, Prometheus and Traefik documents out. It has no SDK and does no I/O.
+
+mod filter;
+pub mod fleet;
+mod left_out;
+mod notices;
+pub mod prometheus;
+pub mod traefik;
+
+pub use filter::{Filter, Selection};
+pub use left_out::record_problems;
+pub use notices::{Grouped, Notices};

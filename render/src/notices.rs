@@ -1,0 +1,138 @@
+//! Problems and warnings, each held once however many tasks have it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use model::{Notice, Reason, TaskId, TaskRecord, WarningReason};
+use serde::Serialize;
+
+/// What a task's id adds to an entry in JSON, at most.
+const ID_BYTES: usize = 66;
+
+/// What the answers leave out, and what they serve against their doubts.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Notices {
+    /// What is left out.
+    pub problems: Grouped<Reason>,
+    /// What is served, and is probably a mistake.
+    pub warnings: Grouped<WarningReason>,
+}
+
+impl Notices {
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.problems.merge(&other.problems);
+        self.warnings.merge(&other.warnings);
+    }
+}
+
+/// The tasks that have a notice. A revision's notices share one list.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tasks(Arc<[Option<TaskId>]>);
+
+impl<'a> FromIterator<&'a TaskRecord> for Tasks {
+    fn from_iter<I: IntoIterator<Item = &'a TaskRecord>>(records: I) -> Self {
+        Self(records.into_iter().map(|record| Some(record.id.clone())).collect())
+    }
+}
+
+/// Notices without their tasks, and the tasks that have each.
+#[derive(Clone, Debug)]
+pub struct Grouped<R>(BTreeMap<Notice<R>, BTreeSet<Tasks>>);
+
+impl<R> Default for Grouped<R> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<R: Copy + Ord> Extend<Notice<R>> for Grouped<R> {
+    fn extend<I: IntoIterator<Item = Notice<R>>>(&mut self, notices: I) {
+        for notice in notices {
+            let tasks = Tasks([notice.task.clone()].into());
+            self.add(notice, &tasks);
+        }
+    }
+}
+
+impl<R: Copy + Ord> Grouped<R> {
+    pub(crate) fn add(&mut self, notice: Notice<R>, tasks: &Tasks) {
+        if !tasks.0.is_empty() {
+            self.0.entry(Notice { task: None, ..notice }).or_default().insert(tasks.clone());
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        for (notice, lists) in &other.0 {
+            self.0.entry(notice.clone()).or_default().extend(lists.iter().cloned());
+        }
+    }
+
+    /// Each notice once, without a task.
+    pub fn distinct(&self) -> impl Iterator<Item = &Notice<R>> {
+        self.0.keys()
+    }
+
+    /// Each notice once, with the first task that has it.
+    pub fn examples(&self) -> impl Iterator<Item = Notice<R>> {
+        self.0.iter().filter_map(|(notice, lists)| Some(entry(notice, ids(lists).next()?)))
+    }
+
+    /// The notices that one task has.
+    pub fn of_task(&self, task: &TaskId) -> impl Iterator<Item = &Notice<R>> {
+        let has_it = move |lists| ids(lists).any(|id| id.as_ref() == Some(task));
+        self.0.iter().filter(move |(_, lists)| has_it(lists)).map(|(notice, _)| notice)
+    }
+
+    /// How many entries [`Self::expand`] has with a reason that `counts`.
+    pub fn count(&self, counts: impl Fn(R) -> bool) -> usize {
+        let counted = self.0.iter().filter(|(notice, _)| counts(notice.reason));
+        counted.flat_map(|(_, lists)| lists).map(|tasks| tasks.0.len()).sum()
+    }
+
+    /// An entry for each notice and task, by cluster, service and task.
+    pub fn expand(&self) -> Vec<Notice<R>> {
+        let entries =
+            self.0.iter().flat_map(|(notice, lists)| ids(lists).map(|id| entry(notice, id)));
+        sorted(entries.collect())
+    }
+
+    /// As much of [`Self::expand`] as fits in `bytes` of JSON. Every notice gets its first entry
+    /// before any gets its second, and the owners take turns, so that none crowds out another.
+    pub fn expand_within(&self, mut bytes: usize) -> Vec<Notice<R>>
+    where
+        R: Serialize,
+    {
+        let mut turns = BTreeMap::new();
+        let queue = self.0.iter().map(|(notice, lists)| {
+            let turn = turns.entry((&notice.cluster, &notice.service)).or_insert(0_usize);
+            *turn += 1;
+            let size = serde_json::to_vec(notice).map_or(0, |json| json.len()) + ID_BYTES;
+            (*turn, size, notice, ids(lists))
+        });
+        let (mut queue, mut entries) = (Vec::from_iter(queue), Vec::new());
+        queue.sort_by_key(|(turn, ..)| *turn);
+        while !queue.is_empty() {
+            queue.retain_mut(|(_, size, notice, ids)| {
+                let Some(id) = ids.next().filter(|_| *size <= bytes) else { return false };
+                bytes -= *size;
+                entries.push(entry(notice, id));
+                true
+            });
+        }
+        sorted(entries)
+    }
+}
+
+fn ids(lists: &BTreeSet<Tasks>) -> impl Iterator<Item = &Option<TaskId>> {
+    lists.iter().flat_map(|tasks| tasks.0.iter())
+}
+
+fn entry<R: Copy>(notice: &Notice<R>, task: &Option<TaskId>) -> Notice<R> {
+    Notice { task: task.clone(), ..notice.clone() }
+}
+
+fn sorted<T: Ord>(mut entries: Vec<T>) -> Vec<T> {
+    entries.sort();
+    entries
+}

@@ -1,0 +1,233 @@
+//! Checks a declared endpoint, and turns it into a port and the settings of its scrape.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use model::{Container, PortError, Problem, Protocol, Reason, ResolvedPort, TaskRecord};
+use serde::Serialize;
+
+use super::conventions::{Declared, Label};
+use super::duration;
+use super::keys::Field;
+use super::labels::{self, TargetLabels};
+
+/// Prometheus's default. It drops a target whose interval is shorter than its timeout.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The interval and timeout of the Helm chart's job for `prometheus.io/scrape-slow`.
+const SLOW: [&str; 2] = ["5m", "30s"];
+
+/// What an endpoint is in every task of a revision.
+#[derive(Default)]
+pub(crate) struct Endpoint<'a> {
+    pub name: Option<&'a str>,
+    port_key: String,
+    port: Option<&'a str>,
+    scheme: Option<String>,
+    path: Option<String>,
+    parameters: BTreeMap<String, String>,
+    interval: Option<String>,
+    timeout: Option<String>,
+    /// The user's own, with `job`.
+    labels: TargetLabels,
+}
+
+/// What Prometheus scrapes, as people read it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Target {
+    /// The container's name.
+    pub container: String,
+    /// The URL with its parameters, and with Prometheus's defaults for what no label sets.
+    pub url: String,
+    /// How often, if a label says so.
+    pub interval: Option<String>,
+    /// The target's own labels, without the meta labels.
+    pub labels: TargetLabels,
+}
+
+impl<'a> Endpoint<'a> {
+    /// `None` if it opts out. An error holds it back. What goes into `problems` does not.
+    pub fn check(
+        declared: Declared<'a>,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Option<Self>, Problem> {
+        let switch = |field| declared.fields.get(&field).map(|label| label.boolean()).transpose();
+        let is_slow = switch(Field::Slow)?.is_some();
+        if switch(Field::Scrape)? == Some(false) && !is_slow {
+            return Ok(None);
+        }
+        switch(Field::Dynamic)?;
+        let mut labels = labels::of_user(&declared.common_labels, problems)?;
+        labels.extend(labels::of_user(&declared.labels, problems)?);
+        labels.extend(declared.text(Field::Job).map(|it| ("job".into(), it.value.trim().into())));
+        let (name, port_key) = (declared.name, declared.port_key.clone());
+        let port = declared.fields.get(&Field::Port).map(|label| label.value);
+        let mut endpoint = Self { name, port_key, port, labels, ..Self::default() };
+        endpoint.set_url(&declared)?;
+        endpoint.set_timing(&declared)?;
+        if is_slow {
+            [endpoint.interval, endpoint.timeout] = SLOW.map(|it| Some(it.to_owned()));
+        }
+        Ok(Some(endpoint))
+    }
+
+    /// Its labels in http_sd: the user's own, and those that steer the scrape.
+    pub fn target_labels(&self) -> impl Iterator<Item = (Cow<'static, str>, String)> {
+        let settings = [
+            ("__scheme__", &self.scheme),
+            ("__metrics_path__", &self.path),
+            ("__scrape_interval__", &self.interval),
+            ("__scrape_timeout__", &self.timeout),
+        ];
+        let settings =
+            settings.into_iter().filter_map(|(name, it)| Some((name.into(), it.clone()?)));
+        let parameters =
+            self.parameters.iter().map(|(name, it)| (format!("__param_{name}").into(), it.clone()));
+        settings.chain(parameters).chain(self.labels.clone())
+    }
+
+    pub fn target(&self, container: &Container, address: SocketAddr) -> Target {
+        let (scheme, path) =
+            (self.scheme.as_deref().unwrap_or("http"), self.path.as_deref().unwrap_or("/metrics"));
+        let mut url = format!("{scheme}://{address}{path}");
+        if !self.parameters.is_empty() {
+            url.push('?');
+            let start = url.len();
+            form_urlencoded::Serializer::for_suffix(&mut url, start).extend_pairs(&self.parameters);
+        }
+        let (interval, labels) = (self.interval.clone(), self.labels.clone());
+        Target { container: container.name.clone(), url, interval, labels }
+    }
+
+    /// The problem of a scrape in the clear at a port where Service Connect answers with TLS.
+    pub fn behind_tls(&self, port: ResolvedPort) -> Option<Problem> {
+        (self.scheme.as_deref() != Some("https")).then(|| {
+            let message = format!(
+                "Service Connect answers on the port {} with TLS, so a scrape in the clear fails: \
+                 serve the metrics on a port that it does not publish, or set its \
+                 ingressPortOverride.",
+                port.container_port
+            );
+            Problem::new(Reason::ServiceConnectTls, message).at_label(&self.port_key)
+        })
+    }
+
+    /// Its port in one task.
+    pub fn port<'c>(
+        &self,
+        record: &TaskRecord,
+        container: &'c Container,
+    ) -> Result<ResolvedPort<'c>, Problem> {
+        let label = Label { key: &self.port_key, value: "" };
+        let refuse = |error: PortError| label.problem(error.reason(), &error);
+        let mappings = || container.mappings(Protocol::Tcp);
+        let own_name =
+            self.name.filter(|name| mappings().any(|it| it.name.as_deref() == Some(name)));
+        if let Some(text) = self.port.or(own_name) {
+            return container
+                .resolve_port(record.network_mode, text, Protocol::Tcp)
+                .map_err(refuse);
+        }
+        let Some(first) = mappings().next() else {
+            return Err(label.problem(
+                Reason::NoPort,
+                "is not set, and the container has no TCP port mapping: set it",
+            ));
+        };
+        if mappings().any(|it| it.container_port != first.container_port || it.range_end.is_some())
+        {
+            let ports: Vec<_> = mappings().map(|it| it.container_port.to_string()).collect();
+            let fault = format!(
+                "is not set, and the container maps several TCP ports ({}): set it",
+                ports.join(", ")
+            );
+            return Err(label.problem(Reason::AmbiguousPort, fault));
+        }
+        container
+            .resolve_port(record.network_mode, &first.container_port.to_string(), Protocol::Tcp)
+            .map_err(refuse)
+    }
+
+    fn set_url(&mut self, declared: &Declared) -> Result<(), Problem> {
+        if let Some(label) = declared.text(Field::Scheme) {
+            let scheme = label.value.trim().to_ascii_lowercase();
+            if scheme != "http" && scheme != "https" {
+                return Err(label.problem(
+                    Reason::InvalidLabel,
+                    format!("is {:?}: use http or https", label.value),
+                ));
+            }
+            self.scheme = Some(scheme);
+        }
+        if let Some(label) = declared.text(Field::Path) {
+            // Prometheus would escape the question mark.
+            let (path, query) =
+                label.value.trim().split_once('?').unwrap_or((label.value.trim(), ""));
+            if path.contains("://") {
+                return Err(label.problem(
+                    Reason::InvalidLabel,
+                    "is a whole URL: give only its path, such as /metrics",
+                ));
+            }
+            self.path = Some(format!("/{}", path.strip_prefix('/').unwrap_or(path)));
+            for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+                self.set_parameter(*label, &name, &value)?;
+            }
+        }
+        declared
+            .params
+            .iter()
+            .try_for_each(|(name, label)| self.set_parameter(*label, name, label.value))
+    }
+
+    /// A parameter travels as a label, so it has one value and a label's alphabet.
+    fn set_parameter(&mut self, label: Label, name: &str, value: &str) -> Result<(), Problem> {
+        let fault = if name.is_empty() || !name.chars().all(labels::is_name_character) {
+            "whose name http_sd cannot carry: use letters, digits and underscores"
+        } else if self.parameters.insert(name.to_owned(), value.to_owned()).is_some() {
+            "a second time, and http_sd carries one value: set it once"
+        } else {
+            return Ok(());
+        };
+        let fault =
+            format!("sets the URL parameter {name:?} {fault}, or use the scrape config's params");
+        Err(label.problem(Reason::InvalidLabel, fault))
+    }
+
+    fn set_timing(&mut self, declared: &Declared) -> Result<(), Problem> {
+        let read = |field| {
+            let parse = |label: &Label| {
+                let fault = || {
+                    format!(
+                        "is {:?}: use whole numbers with units, such as 30s or 1m30s",
+                        label.value
+                    )
+                };
+                let text = label.value.trim().to_owned();
+                let length = duration::parse(&text)
+                    .ok_or_else(|| label.problem(Reason::InvalidLabel, fault()))?;
+                Ok((text, length))
+            };
+            declared.fields.get(&field).map(parse).transpose()
+        };
+        let interval: Option<(String, Duration)> = read(Field::Interval)?;
+        self.timeout = match (read(Field::Timeout)?, &interval) {
+            (Some((text, length)), Some((every, interval))) if length > *interval => {
+                let fault = format!(
+                    "is {text:?}, which is longer than the interval of {every}: shorten it"
+                );
+                return Err(declared.fields[&Field::Timeout].problem(Reason::InvalidLabel, fault));
+            }
+            (Some((text, _)), _) => Some(text),
+            (None, Some((every, interval))) if *interval < DEFAULT_TIMEOUT => Some(every.clone()),
+            // The job's own timeout may be longer than this interval.
+            (None, Some(_)) => Some(format!("{}s", DEFAULT_TIMEOUT.as_secs())),
+            (None, None) => None,
+        };
+        self.interval = interval.map(|(text, _)| text);
+        Ok(())
+    }
+}

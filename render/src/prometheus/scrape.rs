@@ -1,0 +1,134 @@
+//! How one container of a revision is scraped, and the targets that this gives in each task.
+
+use std::net::SocketAddr;
+
+use model::{Container, Problem, Reason, TaskRecord, Warning};
+use serde::Serialize;
+
+use super::conventions;
+use super::endpoint::Endpoint;
+use super::labels::{self, TargetLabels};
+use crate::filter::Replicas;
+use crate::notices::Notices;
+
+/// Every endpoint repeats all of its container's labels, so a few hundred of them, which compress
+/// into one record, would take everybody's answer past Lambda's 6 MB.
+const MAX_BYTES_PER_CONTAINER: usize = 256 * 1024;
+
+/// One target with its labels.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct TargetGroup {
+    /// `address:port`.
+    pub targets: [String; 1],
+    /// Meta labels, scrape settings and the user's own labels.
+    pub labels: TargetLabels,
+}
+
+/// One endpoint in one task.
+pub(crate) struct Scraped<'a> {
+    pub endpoint: &'a Endpoint<'a>,
+    pub container: &'a Container,
+    pub address: SocketAddr,
+    pub group: TargetGroup,
+}
+
+/// All that a container's labels decide.
+#[derive(Default)]
+pub(super) struct Scrape<'a> {
+    endpoints: Vec<Endpoint<'a>>,
+    /// The meta labels of its Docker labels.
+    meta: TargetLabels,
+    meta_bytes: usize,
+    problems: Vec<Problem>,
+    warnings: Vec<Warning>,
+}
+
+impl<'a> Scrape<'a> {
+    pub fn of(container: &'a Container) -> Self {
+        let mut scrape = Self::default();
+        let Self { endpoints, problems, warnings, .. } = &mut scrape;
+        let declared = conventions::declared(&container.labels, problems, warnings);
+        let bytes = labels::size(&labels::of_container(container, &mut Vec::new()));
+        if let Err(problem) = check_size(declared.len(), bytes) {
+            problems.push(problem);
+            return scrape;
+        }
+        for declared in declared {
+            match Endpoint::check(declared, problems) {
+                Ok(endpoint) => endpoints.extend(endpoint),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        if !endpoints.is_empty() {
+            (scrape.meta, scrape.meta_bytes) = (labels::of_container(container, problems), bytes);
+        }
+        scrape
+    }
+
+    /// Reports what is wrong with the labels, for the tasks in which the container is live.
+    pub fn report(&self, replicas: &Replicas, index: usize, notices: &mut Notices) {
+        if self.problems.is_empty() && self.warnings.is_empty() {
+            return;
+        }
+        let (record, tasks) = (replicas.labelled, replicas.live(index).map(|it| it.0).collect());
+        let container = &record.containers[index];
+        for problem in self.problems.iter().cloned() {
+            notices.problems.add(problem.of_container(record, container), &tasks);
+        }
+        for warning in self.warnings.iter().cloned() {
+            notices.warnings.add(warning.of_container(record, container), &tasks);
+        }
+    }
+
+    /// The targets in one task, and what its address, ports and tags cost it.
+    pub fn targets<'s>(
+        &'s self,
+        record: &TaskRecord,
+        container: &'s Container,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Vec<Scraped<'s>>, Problem> {
+        let mut targets = Vec::new();
+        if self.endpoints.is_empty() {
+            return Ok(targets);
+        }
+        let address = record.address().ok_or_else(|| no_address(record))?;
+        let tags = labels::of_tags(record, problems);
+        check_size(self.endpoints.len(), self.meta_bytes + labels::size(&tags))?;
+        for endpoint in &self.endpoints {
+            let Ok(port) = endpoint.port(record, container).map_err(|it| problems.push(it)) else {
+                continue;
+            };
+            if record.publication(container, port.container_port).is_some_and(|it| it.tls) {
+                problems.extend(endpoint.behind_tls(port));
+            }
+            let mut labels = labels::meta(record, container, endpoint.name, port);
+            labels
+                .extend(self.meta.iter().chain(&tags).map(|(name, it)| (name.clone(), it.clone())));
+            labels.extend(endpoint.target_labels());
+            let address = SocketAddr::new(address, port.dial.get());
+            let group = TargetGroup { targets: [address.to_string()], labels };
+            targets.push(Scraped { endpoint, container, address, group });
+        }
+        Ok(targets)
+    }
+}
+
+fn no_address(record: &TaskRecord) -> Problem {
+    let message = format!(
+        "The task has no address in the network mode {}: use awsvpc, or bridge or host on EC2.",
+        record.network_mode
+    );
+    Problem::new(Reason::NoAddress, message)
+}
+
+fn check_size(endpoints: usize, bytes_each: usize) -> Result<(), Problem> {
+    if endpoints * bytes_each <= MAX_BYTES_PER_CONTAINER {
+        return Ok(());
+    }
+    let message = format!(
+        "Each of its {endpoints} endpoints repeats its labels, and together they pass {} KiB, so it \
+         has no target: declare fewer endpoints, or shorten the labels.",
+        MAX_BYTES_PER_CONTAINER / 1024
+    );
+    Err(Problem::new(Reason::LabelsTooLarge, message))
+}

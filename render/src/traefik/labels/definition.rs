@@ -1,0 +1,237 @@
+//! What one container's labels ask for, with the names, rule and service that Traefik's ECS
+//! provider would add. It is the same for every task of a revision.
+
+use model::{Container, Labels, Problem, Reason, TaskRecord, Warning, WarningReason};
+use serde_json::{Map, Value};
+
+use super::hold_back::{self, Doubt};
+use super::object::{Kind, Object, Section, lacks_provider};
+use super::server::Server;
+use super::{decode, exposure, middleware};
+use crate::traefik::options::Options;
+use crate::traefik::syntax::protocol::Protocol;
+use crate::traefik::syntax::template::normalize;
+use crate::traefik::syntax::{rule, yaml};
+
+/// Traefik keeps the thousand highest for its own routers.
+const MAX_PRIORITY: i64 = i64::MAX - 1000;
+
+#[derive(Debug, Default)]
+pub(crate) struct Definition {
+    pub objects: Vec<Object>,
+    /// One for each service in `objects` that has a load balancer, by its index there.
+    pub servers: Vec<(usize, Server)>,
+    pub problems: Vec<Problem>,
+    pub warnings: Vec<Warning>,
+    /// Whether a label could not be read, for which Traefik's provider drops the whole container.
+    pub has_unreadable_label: bool,
+    /// Whether a problem belongs to no one object. Its routers then fail closed, and the rest is
+    /// served only to other containers that need it, since Traefik's provider may well do so.
+    pub is_held_back: bool,
+    /// Whether a router could not fail closed, so that its requests may reach another router.
+    pub lacks_a_router: bool,
+}
+
+impl Definition {
+    /// `refusals` are the problems with `traefik.enable`, for which nothing of it is served.
+    pub fn of(
+        record: &TaskRecord,
+        container: &Container,
+        options: &Options,
+        refusals: Vec<Problem>,
+    ) -> Self {
+        let labels = &container.labels;
+        let (configuration, mut problems) = decode::decode(labels, options.version);
+        let mut definition = Self { objects: objects(configuration), ..Self::default() };
+        definition.has_unreadable_label = !problems.is_empty() || !refusals.is_empty();
+        let v1 = definition.check_v1_labels(labels);
+        let name = yaml::shorten(normalize(&format!("{}-{}", record.group, container.name)));
+        definition.add_default_objects(&name, options);
+
+        let (mut doubts, is_unplaced) = hold_back::place(&problems, &mut definition.objects);
+        definition.is_held_back = is_unplaced || v1.is_some() || !refusals.is_empty();
+        for mut object in std::mem::take(&mut definition.objects) {
+            let is_shared = matches!(object.kind.section, Section::Services | Section::Middlewares);
+            object.is_held_back |= !refusals.is_empty() || (definition.is_held_back && !is_shared);
+            let checked = match object.kind.section {
+                Section::Services => definition.take_server(&mut object, labels),
+                Section::Middlewares => {
+                    middleware::check(&object, options.version).map_err(|(field, rest)| {
+                        Problem::about(&object.label(labels, &field), Reason::InvalidLabel, rest)
+                    })
+                }
+                Section::Stores => check_store(&object, labels),
+                Section::Routers => {
+                    if let Err(problem) = settle_rule(&mut object, &name, labels, options) {
+                        // Without a rule, a router cannot even fail closed.
+                        problems.extend((!object.is_held_back).then_some(problem));
+                        continue;
+                    }
+                    let priority = check_priority(&mut object, labels).inspect_err(|_| {
+                        doubts.push(Doubt::about(&object, problems.len()));
+                    });
+                    let tls = check_tls_options(&mut object, labels);
+                    priority.and(tls).and(definition.link_service(&mut object, labels))
+                }
+            };
+            // After one problem, a second is most often its echo.
+            if let Err(problem) = checked
+                && !std::mem::replace(&mut object.is_held_back, true)
+            {
+                problems.push(problem);
+            }
+            object.find_references();
+            definition.objects.push(object);
+        }
+        definition.lacks_a_router =
+            hold_back::close(&doubts, &mut definition.objects, &mut problems);
+        problems.extend(refusals.into_iter().chain(v1));
+        Self { problems, ..definition }
+    }
+
+    /// Beside a router with a rule they are leftovers, which Traefik ignores. Without one, they are
+    /// the route that was meant.
+    fn check_v1_labels(&mut self, labels: &Labels) -> Option<Problem> {
+        if self.objects.iter().all(|object| object.text("rule").is_empty()) {
+            return exposure::v1_labels(labels).next().map(exposure::v1_problem);
+        }
+        let rest = "is a Traefik v1 label, which has no effect: remove it, or set its like under \
+                    traefik.http.*";
+        let warn = |key| Warning::about(key, WarningReason::IgnoredLabel, rest);
+        self.warnings.extend(exposure::v1_labels(labels).map(warn));
+        None
+    }
+
+    fn of_kind(&self, protocol: Protocol, section: Section) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(move |object| object.kind == Kind { protocol, section })
+    }
+
+    /// Leaves the routers last, so that they find their services.
+    fn add_default_objects(&mut self, name: &str, options: &Options) {
+        let count = |it: &Self, protocol, section| it.of_kind(protocol, section).count();
+        let is_used = |protocol| {
+            count(self, protocol, Section::Routers) + count(self, protocol, Section::Services) > 0
+        };
+        let mut protocols = vec![Protocol::Tcp, Protocol::Udp];
+        protocols.retain(|protocol| is_used(*protocol));
+        let has_http = self.objects.iter().any(|object| object.kind.protocol == Protocol::Http);
+        if has_http || protocols.is_empty() {
+            protocols.push(Protocol::Http);
+        }
+        for protocol in protocols {
+            let object =
+                |section, fields| Object::new(Kind { protocol, section }, name.into(), fields);
+            if count(self, protocol, Section::Services) == 0 {
+                let fields = Map::from_iter([("loadBalancer".to_owned(), Map::new().into())]);
+                self.objects.push(object(Section::Services, fields));
+            }
+            if protocol == Protocol::Http
+                && count(self, protocol, Section::Routers) == 0
+                && count(self, protocol, Section::Services) == 1
+                && !options.default_rule.is_empty()
+            {
+                self.objects.push(object(Section::Routers, Map::new()));
+            }
+        }
+        self.objects.sort_by_key(|object| object.kind.section == Section::Routers);
+    }
+
+    fn take_server(&mut self, service: &mut Object, labels: &Labels) -> Result<(), Problem> {
+        self.servers.push((self.objects.len(), Server::take(service, labels)?));
+        Ok(())
+    }
+
+    fn link_service(&self, router: &mut Object, labels: &Labels) -> Result<(), Problem> {
+        if !router.text("service").is_empty() {
+            return Ok(());
+        }
+        let services = self.of_kind(router.kind.protocol, Section::Services);
+        let names: Vec<_> = services.map(|service| service.name.as_str()).take(10).collect();
+        if let [only] = names[..] {
+            router.fields.insert("service".to_owned(), only.into());
+            return Ok(());
+        }
+        let rest = format!("is missing, and the container has several: name one of {names:?}");
+        Err(Problem::about(&router.label(labels, "service"), Reason::IncompleteRouter, rest))
+    }
+}
+
+fn check_store(store: &Object, labels: &Labels) -> Result<(), Problem> {
+    if store.name.eq_ignore_ascii_case("default") {
+        return Ok(());
+    }
+    let rest = "sets a TLS store that Traefik does not take from labels: use \
+                traefik.tls.stores.default";
+    Err(Problem::about(&store.label(labels, ""), Reason::ForbiddenLabel, rest))
+}
+
+/// Gives the router the default rule if it has none, and checks that Traefik can read its rule.
+fn settle_rule(
+    router: &mut Object,
+    name: &str,
+    labels: &Labels,
+    options: &Options,
+) -> Result<(), Problem> {
+    let (protocol, written) = (router.kind.protocol, router.text("rule"));
+    let outcome = match protocol {
+        Protocol::Udp | Protocol::Tls => Ok(()),
+        _ if !written.is_empty() => {
+            rule::check(protocol, written).map_err(|rest| (Reason::InvalidLabel, rest))
+        }
+        Protocol::Tcp => {
+            Err((Reason::IncompleteRouter, "is missing: a TCP router needs a rule".to_owned()))
+        }
+        Protocol::Http => {
+            let rule = options.default_rule.evaluate(name, labels).unwrap_or_default();
+            let checked = rule::check(protocol, &rule);
+            router.fields.insert("rule".to_owned(), rule.into());
+            checked.map_err(|_| {
+                let rest = "is missing, and defaultRule gives no rule that Traefik can read: set \
+                            the label, or correct defaultRule";
+                (Reason::IncompleteRouter, rest.to_owned())
+            })
+        }
+    };
+    outcome.map_err(|(reason, rest)| Problem::about(&router.label(labels, "rule"), reason, rest))
+}
+
+/// It also removes the priority, over which Traefik would disable the closed router too.
+fn check_priority(router: &mut Object, labels: &Labels) -> Result<(), Problem> {
+    if router.priority() <= MAX_PRIORITY {
+        return Ok(());
+    }
+    router.fields.remove("priority");
+    let rest = format!("must be at most {MAX_PRIORITY}");
+    Err(Problem::about(&router.label(labels, "priority"), Reason::InvalidLabel, rest))
+}
+
+fn check_tls_options(router: &mut Object, labels: &Labels) -> Result<(), Problem> {
+    let Some(Value::Object(tls)) = router.fields.get_mut("tls") else { return Ok(()) };
+    let is_unused = tls.get("passthrough").is_some_and(|it| *it == true);
+    let name =
+        tls.get("options").and_then(Value::as_str).filter(|it| *it != "default" && !is_unused);
+    let Some(rest) = name.and_then(lacks_provider) else { return Ok(()) };
+    // Or Traefik would disable the closed router too.
+    tls.insert("options".to_owned(), "default".into());
+    Err(Problem::about(&router.label(labels, "tls.options"), Reason::MissingReference, rest))
+}
+
+fn objects(mut configuration: Map<String, Value>) -> Vec<Object> {
+    let mut objects = Vec::new();
+    for protocol in [Protocol::Http, Protocol::Tcp, Protocol::Udp, Protocol::Tls] {
+        let Some(Value::Object(mut sections)) = configuration.remove::<str>(protocol.into()) else {
+            continue;
+        };
+        for section in [Section::Routers, Section::Services, Section::Middlewares, Section::Stores]
+        {
+            let Some(Value::Object(named)) = sections.remove::<str>(section.into()) else {
+                continue;
+            };
+            for (name, fields) in named {
+                let Value::Object(fields) = fields else { continue };
+                objects.push(Object::new(Kind { protocol, section }, name, fields));
+            }
+        }
+    }
+    objects
+}

@@ -1,0 +1,103 @@
+//! Whether a container is meant for Traefik at all.
+
+use model::{Container, Labels, Problem, Reason, TaskRecord};
+
+use super::tree::{after_root, strip_prefix};
+use crate::traefik::options::Options;
+use crate::traefik::syntax::scalar;
+
+/// Whether a container gets traffic, and if not, why. It prints as a phrase for people.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Exposure {
+    /// It is a server of its services.
+    #[strum(to_string = "it is routed")]
+    Routed,
+    /// It has no `traefik.enable`, and `exposedByDefault` is off.
+    #[strum(to_string = "it has no traefik.enable=true")]
+    NotEnabled,
+    /// It has `traefik.enable=false`.
+    #[strum(to_string = "it opts out with traefik.enable=false")]
+    OptedOut,
+    /// Its labels fail `constraints`.
+    #[strum(to_string = "its labels do not meet the constraints")]
+    FailsConstraints,
+    /// It is not running, is unhealthy, or waits for its health check.
+    #[strum(to_string = "it is not ready: it must be running, and healthy if it has a check")]
+    NotReady,
+    /// It has a problem, which is reported.
+    #[strum(to_string = "it is held back by a problem")]
+    HeldBack,
+}
+
+/// Whether the container's labels are read, as `traefik.enable` and the URL decide. What goes into
+/// `problems` for a container that is admitted holds it back.
+pub(crate) fn admit(
+    record: &TaskRecord,
+    container: &Container,
+    options: &Options,
+    problems: &mut Vec<Problem>,
+) -> Result<(), Exposure> {
+    let labels = &container.labels;
+    if record.left_out.labels.contains(&container.name) {
+        return Err(Exposure::HeldBack);
+    }
+    let mut unreadable = Vec::new();
+    let enable = read_enable(labels, &mut unreadable);
+    if enable == Some(false) {
+        return Err(Exposure::OptedOut);
+    } else if options.constraints.as_ref().is_some_and(|it| !it.admit(labels)) {
+        return Err(Exposure::FailsConstraints);
+    }
+    // Behind an unreadable switch the routers fail closed, unless it was plainly meant to be off.
+    let means_off = |problem: &Problem| {
+        let value = problem.label.as_ref().and_then(|key| labels.get(key));
+        value.is_some_and(|it| ["false", "0", "no", "off"].contains(&&*it.trim().to_lowercase()))
+    };
+    let is_admitted = enable.unwrap_or(match &unreadable[..] {
+        [] => options.exposed_by_default,
+        all => !all.iter().all(means_off),
+    });
+    problems.append(&mut unreadable);
+    if is_admitted {
+        return Ok(());
+    }
+    // Traefik 1 exposed containers by default, so its labels count without traefik.enable.
+    problems.extend(v1_labels(labels).next().map(v1_problem));
+    Err(if problems.is_empty() { Exposure::NotEnabled } else { Exposure::HeldBack })
+}
+
+pub(crate) fn v1_labels(labels: &Labels) -> impl Iterator<Item = &str> {
+    labels.keys().map(String::as_str).filter(|key| is_v1(key))
+}
+
+pub(crate) fn v1_problem(key: &str) -> Problem {
+    let rest = "is a Traefik v1 label: replace the v1 labels with traefik.http.routers.* and \
+                traefik.http.services.*";
+    Problem::about(key, Reason::TraefikV1Label, rest)
+}
+
+/// Traefik decodes every key that starts with `traefik.enable`, and skips the container if one fails.
+fn read_enable(labels: &Labels, problems: &mut Vec<Problem>) -> Option<bool> {
+    let mut enable = None;
+    for (key, value) in labels {
+        let Some(rest) = strip_prefix(key, "traefik.enable") else { continue };
+        if !rest.is_empty() || !key.starts_with("traefik.") {
+            let rest = "is not a Traefik label: the nearest is traefik.enable";
+            problems.push(Problem::about(key, Reason::UnknownLabel, rest));
+        } else if let Some(value) = scalar::boolean(value) {
+            enable = Some(value);
+        } else {
+            let rest = format!("is {value:?}, but must be true or false");
+            problems.push(Problem::about(key, Reason::InvalidLabel, rest));
+        }
+    }
+    enable
+}
+
+/// `traefik.port`, `traefik.frontend.rule` and the like, also under a v1 segment's name.
+fn is_v1(key: &str) -> bool {
+    let is_one_of =
+        |segment: &str, names: &[&str]| names.iter().any(|it| it.eq_ignore_ascii_case(segment));
+    let mut segments = after_root(key).unwrap_or_default().split('.').take(2);
+    segments.any(|it| is_one_of(it, &["frontend", "backend", "port", "protocol", "weight"]))
+}

@@ -1,0 +1,168 @@
+//! A named router, service, middleware or TLS store, as one container declares it.
+
+use std::fmt;
+
+use model::Labels;
+use serde_json::{Map, Value};
+
+use super::schema::{Field, ROOT};
+use super::tree::strip_prefix;
+use crate::traefik::syntax::protocol::Protocol;
+use crate::traefik::syntax::scalar::Type;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "camelCase")]
+pub(crate) enum Section {
+    Routers,
+    Services,
+    Middlewares,
+    Stores,
+}
+
+/// A space of names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Kind {
+    pub protocol: Protocol,
+    pub section: Section,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Object {
+    pub kind: Kind,
+    pub name: String,
+    /// Its fields as a document holds them. A service has no servers yet.
+    pub fields: Map<String, Value>,
+    /// The objects of ours that it names.
+    pub references: Vec<Reference>,
+    /// Whether a problem keeps it from being served.
+    pub is_held_back: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reference {
+    pub kind: Kind,
+    pub name: String,
+    /// The path to the field that holds it.
+    pub field: String,
+}
+
+impl Kind {
+    pub fn schema(self) -> &'static Field {
+        let section = ROOT.get(self.protocol.into()).and_then(|it| it.get(self.section.into()));
+        section.unwrap_or(&ROOT)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let noun = match self.section {
+            Section::Routers => "router",
+            Section::Services => "service",
+            Section::Middlewares => "middleware",
+            Section::Stores => "store",
+        };
+        write!(f, "{} {noun}", self.protocol.to_string().to_uppercase())
+    }
+}
+
+impl Object {
+    pub fn new(kind: Kind, name: String, fields: Map<String, Value>) -> Self {
+        Self { kind, name, fields, references: Vec::new(), is_held_back: false }
+    }
+
+    /// Fills `references`. `name@ecs` meant an object from labels, and those are `@http` now.
+    pub fn find_references(&mut self) {
+        self.kind.schema().visit_references(
+            &mut self.fields,
+            &mut Vec::new(),
+            &mut |ty, path, name| {
+                if let Some((bare, "ecs" | "http")) =
+                    name.split_once('@').filter(|it| !it.0.is_empty())
+                {
+                    *name = bare.to_owned();
+                }
+                let section =
+                    if ty == Type::Service { Section::Services } else { Section::Middlewares };
+                if !name.contains('@') {
+                    let kind = Kind { section, ..self.kind };
+                    self.references.push(Reference {
+                        kind,
+                        name: name.clone(),
+                        field: path.join("."),
+                    });
+                }
+            },
+        );
+    }
+
+    /// Its fields, with `names` in the place of its references.
+    pub fn fields_naming(&self, mut names: impl Iterator<Item = String>) -> Map<String, Value> {
+        let mut fields = self.fields.clone();
+        self.kind.schema().visit_references(&mut fields, &mut Vec::new(), &mut |_, _, name| {
+            if !name.contains('@') {
+                *name = names.next().unwrap_or_default();
+            }
+        });
+        fields
+    }
+
+    /// Its fields, without those that only repeat a default.
+    pub fn without_defaults(&self) -> Value {
+        self.kind.schema().without_defaults(&self.fields).into()
+    }
+
+    /// A text field; empty if it is not set, as in Traefik.
+    pub fn text(&self, field: &str) -> &str {
+        self.fields.get(field).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// Whether a router ends or passes TLS.
+    pub fn has_tls(&self) -> bool {
+        self.fields.get("tls").is_some_and(Value::is_object)
+    }
+
+    /// A router's priority. Traefik's default is the length of the rule.
+    pub fn priority(&self) -> i64 {
+        let set = self.fields.get("priority").and_then(Value::as_i64).filter(|it| *it != 0);
+        set.unwrap_or_else(|| self.text("rule").len().try_into().unwrap_or(i64::MAX))
+    }
+
+    /// What follows this object's name in the key of one of its labels.
+    pub fn field_in<'a>(&self, key: &'a str) -> Option<&'a str> {
+        let (protocol, section): (&str, &str) =
+            (self.kind.protocol.into(), self.kind.section.into());
+        let mut path = ["traefik", protocol, section, &self.name].into_iter();
+        path.try_fold(key, |rest, segment| strip_prefix(rest, segment)?.strip_prefix('.'))
+    }
+
+    /// A router's entry points. None stands for Traefik's default ones.
+    pub fn entry_points(&self) -> impl Iterator<Item = &str> {
+        let list = self.fields.get("entryPoints").and_then(Value::as_array);
+        list.into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    /// The key of the label that sets `field`, as its author spelt it, else the key that would.
+    /// With no `field`, the object's first label.
+    pub fn label(&self, labels: &Labels, field: &str) -> String {
+        let section: &str = self.kind.section.into();
+        let object = format!("traefik.{}.{section}.{}", self.kind.protocol, self.name);
+        let wanted =
+            if field.is_empty() { object } else { format!("{object}.{}", field.to_lowercase()) };
+        let is_under = |rest: &str| rest.is_empty() || rest.starts_with('.');
+        let written = labels.keys().find(|key| strip_prefix(key, &wanted).is_some_and(is_under));
+        written.cloned().unwrap_or(wanted)
+    }
+}
+
+/// For the name of what no label can define, such as a servers transport: the rest of a sentence,
+/// unless it names another provider's.
+pub(crate) fn lacks_provider(name: &str) -> Option<String> {
+    let (bare, provider) = name.split_once('@').unwrap_or((name, "ecs"));
+    (!name.is_empty() && ["ecs", "http"].contains(&provider)).then(|| {
+        format!(
+            "is {name:?}, which no label can define: define it in Traefik's file provider, and \
+             write {}@file",
+            bare.escape_debug()
+        )
+    })
+}

@@ -1,0 +1,126 @@
+//! Flat label keys as a tree, by the rules of Traefik's label parser.
+
+use model::{Labels, Problem, Reason};
+
+use crate::traefik::syntax::yaml;
+
+/// No field is half as deep. It bounds the recursion over a plugin's free-form options.
+const MAX_DEPTH: usize = 32;
+
+/// The prefixes that Traefik decodes. It ignores the other `traefik.*` labels.
+const DECODED: [&str; 5] = ["http", "tcp", "udp", "tls", "ecs."];
+const SECTIONS: [&str; 3] = ["routers", "services", "middlewares"];
+
+/// One segment of a key, and all that the labels say under it.
+#[derive(Debug, Default)]
+pub(crate) struct Node<'a> {
+    /// The segment as it was first spelt. An index keeps its brackets.
+    pub name: &'a str,
+    /// The label that set the value, else the first one that passes through here.
+    pub label: &'a str,
+    /// Where the segment starts in `label`.
+    pub offset: usize,
+    pub value: &'a str,
+    pub children: Vec<Node<'a>>,
+}
+
+/// What follows `traefik.` in a key, whatever its letter case.
+pub(crate) fn after_root(key: &str) -> Option<&str> {
+    strip_prefix(key, "traefik.")
+}
+
+pub(crate) fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+/// The tree under `traefik`. Keys come in byte order, as Traefik takes them: the first spelling of
+/// a name stays, the last value wins, and `[10]` comes before `[2]`.
+pub(crate) fn build<'a>(labels: &'a Labels, problems: &mut Vec<Problem>) -> Node<'a> {
+    let mut root = Node::default();
+    for (key, value) in labels {
+        if !after_root(key).is_some_and(is_configuration) {
+            continue;
+        }
+        if !key.starts_with("traefik.") {
+            problems.push(Problem::about(
+                key,
+                Reason::UnknownLabel,
+                "must start with lower-case traefik",
+            ));
+        }
+        match segments(key) {
+            Ok(path) => root.insert(&path[1..], key, value),
+            Err(rest) => problems.push(Problem::about(key, Reason::UnknownLabel, rest)),
+        }
+    }
+    root
+}
+
+/// Also true of `traefik.htp.routers.a.middlewares`, which Traefik would ignore, and with it the
+/// router's authentication.
+fn is_configuration(key: &str) -> bool {
+    let is_section = |segment: &str| SECTIONS.iter().any(|it| it.eq_ignore_ascii_case(segment));
+    DECODED.iter().any(|prefix| strip_prefix(key, prefix).is_some())
+        || (key.split('.').count() > 2 && key.split('.').take(2).any(is_section))
+}
+
+fn segments(key: &str) -> Result<Vec<(usize, &str)>, &'static str> {
+    let mut path = Vec::new();
+    let mut offset = 0;
+    for segment in key.split('.') {
+        if segment.is_empty() {
+            return Err("has an empty segment: remove the stray dot");
+        } else if !yaml::is_short_key(segment) {
+            return Err("has a name that is too long for Traefik's decoder: use 600 characters");
+        }
+        match (segment.find('['), segment.ends_with(']')) {
+            (Some(0), _) | (None, true) => {
+                return Err("has a misplaced bracket: write an index as in domains[0].main");
+            }
+            (Some(at), true) => {
+                path.extend([(offset, &segment[..at]), (offset + at, &segment[at..])]);
+            }
+            (_, false) => path.push((offset, segment)),
+        }
+        offset += segment.len() + 1;
+    }
+    if path.len() > MAX_DEPTH {
+        Err("is nested too deeply: use 32 segments at most")
+    } else {
+        Ok(path)
+    }
+}
+
+impl<'a> Node<'a> {
+    fn insert(&mut self, path: &[(usize, &'a str)], label: &'a str, value: &'a str) {
+        let Some((&(offset, name), rest)) = path.split_first() else { return };
+        // Sorted keys make the last child the likeliest.
+        let known = self.children.iter().rposition(|child| same_name(child.name, name));
+        let index = known.unwrap_or_else(|| {
+            self.children.push(Node { name, label, offset, ..Node::default() });
+            self.children.len() - 1
+        });
+        let child = &mut self.children[index];
+        if rest.is_empty() {
+            (child.label, child.offset, child.value) = (label, offset, value);
+        }
+        child.insert(rest, label, value);
+    }
+
+    pub fn is_index(&self) -> bool {
+        self.name.starts_with('[')
+    }
+
+    /// The label with this segment replaced.
+    pub fn label_with(&self, segment: &str) -> String {
+        let (before, rest) = self.label.split_at(self.offset);
+        let dot = if self.is_index() { "." } else { "" };
+        let after = rest.find('.').map_or("", |end| &rest[end..]);
+        format!("{before}{dot}{segment}{after}")
+    }
+}
+
+fn same_name(a: &str, b: &str) -> bool {
+    a.eq_ignore_ascii_case(b) || (!a.is_ascii() && a.to_lowercase() == b.to_lowercase())
+}

@@ -1,0 +1,232 @@
+//! From settled claims to the document: what is served, and what fails closed.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::{Map, Value, json};
+
+use super::claim::Candidate;
+use super::document::{Configuration, Route};
+use super::groups::{Claims, Group};
+use super::revision::Readiness;
+use crate::traefik::labels::object::{Kind, Object, Section};
+use crate::traefik::syntax::protocol::Protocol;
+
+/// The service of every router that fails closed. No label can give a name with a dot.
+const UNAVAILABLE: &str = "cloudmap-sd.unavailable";
+
+/// The fields of a router that decide which requests it gets.
+const MATCHING: [&str; 5] = ["rule", "ruleSyntax", "entryPoints", "priority", "tls"];
+
+/// The document, and what became of the routers.
+pub(crate) struct Assembly<'a> {
+    claims: &'a Claims<'a>,
+    pub configuration: Configuration,
+    /// The routers in the document.
+    pub routers: Vec<Router<'a>>,
+    /// Each router that is left out for an older one of its name and rule, with that one.
+    pub duplicates: Vec<(&'a Group, &'a Group)>,
+    /// The addresses in each service's group.
+    servers: HashMap<usize, Vec<String>>,
+}
+
+pub(crate) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
+    let mut assembly = Assembly {
+        claims,
+        configuration: Configuration::default(),
+        routers: Vec::new(),
+        duplicates: Vec::new(),
+        servers: HashMap::new(),
+    };
+    let (routers, others): (Vec<_>, Vec<_>) = (claims.groups.iter().enumerate())
+        .partition(|(_, group)| claims.served(group).object.kind.section == Section::Routers);
+    let usable = claims.groups.iter().filter(|group| group.is_usable);
+    let references = usable.flat_map(|group| claims.references(claims.served(group)));
+    let needed: BTreeSet<_> = references.filter_map(|(_, group)| group).collect();
+    for (index, group) in others.into_iter().filter(|(_, group)| group.is_usable) {
+        if needed.contains(&index) || !claims.served(group).revision.definition.is_held_back {
+            assembly.add_object(index, group);
+        }
+    }
+    let routers = routers.into_iter().map(|(_, group)| Router::of(claims, group)).collect();
+    let routers = assembly.without_duplicates(routers);
+    for router in without_shadows(&routers).filter(|it| it.is_open || can_close(it)) {
+        assembly.add_router(router);
+    }
+    assembly
+}
+
+#[derive(Clone)]
+pub(crate) struct Router<'a> {
+    pub group: &'a Group,
+    pub served: &'a Candidate<'a>,
+    entry_points: BTreeSet<&'a str>,
+    pub is_open: bool,
+}
+
+impl<'a> Router<'a> {
+    fn of(claims: &'a Claims<'a>, group: &'a Group) -> Self {
+        let served = claims.served(group);
+        let is_open = group.is_usable && served.readiness() == Readiness::Ready;
+        Self { group, served, entry_points: served.object.entry_points().collect(), is_open }
+    }
+
+    /// Routers that agree on this, and share an entry point, tie: Traefik picks one by chance.
+    pub fn contest(&self) -> (Kind, &'a str, i64, bool) {
+        let object = self.served.object;
+        (object.kind, object.text("rule"), object.priority(), object.has_tls())
+    }
+
+    pub fn shares_an_entry_point(&self, other: &Self) -> bool {
+        self.entry_points.is_empty()
+            || other.entry_points.is_empty()
+            || !self.entry_points.is_disjoint(&other.entry_points)
+    }
+
+    /// Whether `other`, which ties with it, should get its requests.
+    fn yields_to(&self, other: &Self) -> bool {
+        let (mine, theirs) = (self.served.revision, other.served.revision);
+        if self.is_open {
+            // A deploy that renames a router.
+            self.entry_points == other.entry_points
+                && self.group.members.len() == 1
+                && (&mine.owner, &mine.record().family) == (&theirs.owner, &theirs.record().family)
+                && mine.record().revision != theirs.record().revision
+                && mine.newest < theirs.newest
+        } else {
+            self.shares_an_entry_point(other)
+        }
+    }
+}
+
+/// Leaves out the routers that would take requests from a better one with the same rule.
+fn without_shadows<'r, 'a>(routers: &'r [Router<'a>]) -> impl Iterator<Item = &'r Router<'a>> {
+    let mut open = HashMap::<_, Vec<&Router>>::new();
+    for router in routers.iter().filter(|router| router.is_open) {
+        open.entry(router.contest()).or_default().push(router);
+    }
+    routers.iter().filter(move |router| {
+        !open.get(&router.contest()).into_iter().flatten().any(|other| router.yields_to(other))
+    })
+}
+
+impl<'a> Assembly<'a> {
+    /// The group's fields, with its references under the names that they have in the document.
+    fn fields(&self, group: &Group) -> Map<String, Value> {
+        let served = self.claims.served(group);
+        let targets = self.claims.references(served).filter_map(|(_, group)| group);
+        served.object.fields_naming(targets.map(|it| self.claims.groups[it].name.clone()))
+    }
+
+    fn add_object(&mut self, index: usize, group: &Group) {
+        let kind = self.claims.served(group).object.kind;
+        if kind.section == Section::Stores && group.rival.is_some() {
+            return;
+        }
+        let mut fields = self.fields(group);
+        if let Some(Value::Object(balancer)) = fields.get_mut("loadBalancer") {
+            let servers = self.servers_of(group);
+            let key = if kind.protocol == Protocol::Http { "url" } else { "address" };
+            let listed = servers.iter().map(|(&address, &fields)| {
+                let mut server = fields.clone();
+                server.insert(key.to_owned(), address.into());
+                Value::from(server)
+            });
+            balancer.insert("servers".to_owned(), listed.collect());
+            self.servers.insert(index, servers.into_keys().map(str::to_owned).collect());
+        }
+        self.configuration.insert(kind, &group.name, fields.into());
+    }
+
+    /// The ready servers of every revision of every member, each address once. Those that lack a
+    /// router or are held back are the last resort: another revision's router could lead past its guard.
+    fn servers_of(&self, group: &Group) -> BTreeMap<&'a str, &'a Map<String, Value>> {
+        let mut servers = BTreeMap::new();
+        let all = || group.members.iter().flat_map(|it| &self.claims.claims[*it].candidates);
+        let is_whole = |it: &Candidate| {
+            let definition = &it.revision.definition;
+            !definition.lacks_a_router && !definition.is_held_back
+        };
+        let has_whole = all().any(|it| is_whole(it) && it.readiness() == Readiness::Ready);
+        for candidate in all().filter(|it| is_whole(it) || !has_whole) {
+            let revision = candidate.revision;
+            let declared = revision.definition.servers.iter().zip(&revision.addresses);
+            for ((_, server), addresses) in declared.filter(|((at, _), _)| *at == candidate.index) {
+                for address in addresses {
+                    servers.entry(address.as_str()).or_insert(&server.fields);
+                }
+            }
+        }
+        servers
+    }
+
+    /// Of routers with one name, rule and set of entry points, keeps the oldest. One that is closed
+    /// gives way, but not to another cluster: production's requests must not reach staging.
+    fn without_duplicates(&mut self, routers: Vec<Router<'a>>) -> Vec<Router<'a>> {
+        let mut kept = Vec::<Router>::new();
+        let mut places = HashMap::new();
+        for router in routers {
+            let Object { kind, name, .. } = router.served.object;
+            let key = (kind, name, router.served.object.text("rule"), router.entry_points.clone());
+            let place = *places.entry(key).or_insert(kept.len());
+            let Some(older) = kept.get_mut(place) else {
+                kept.push(router);
+                continue;
+            };
+            let owners = [&*older, &router].map(|it| &it.served.revision.owner);
+            if router.is_open && !older.is_open && self.claims.trust.joins(owners[0], owners[1]) {
+                *older = router;
+            } else {
+                self.duplicates.push((router.group, older.group));
+            }
+        }
+        kept
+    }
+
+    fn add_router(&mut self, router: &Router<'a>) {
+        let Router { group, served, .. } = *router;
+        let object = served.object;
+        let mut servers = None;
+        let fields = if router.is_open {
+            let mut references = self.claims.references(served);
+            let service = references.find(|(it, _)| it.kind.section == Section::Services);
+            servers = service.and_then(|(_, group)| self.servers.get(&group?)).cloned();
+            self.fields(group)
+        } else {
+            let service = Kind { section: Section::Services, ..object.kind };
+            self.configuration.insert(
+                service,
+                UNAVAILABLE,
+                json!({"loadBalancer": {"servers": []}}),
+            );
+            let mut fields = object.fields.clone();
+            fields.retain(|name, _| MATCHING.contains(&name.as_str()));
+            fields.insert("service".to_owned(), UNAVAILABLE.into());
+            fields
+        };
+        let record = served.revision.record();
+        let route = Route {
+            protocol: object.kind.protocol,
+            router: group.name.clone(),
+            rule: object.text("rule").to_owned(),
+            entry_points: object.entry_points().map(str::to_owned).collect(),
+            service: fields.get("service").and_then(Value::as_str).unwrap_or_default().to_owned(),
+            fails_closed: !router.is_open || servers.as_ref().is_some_and(Vec::is_empty),
+            servers: servers.unwrap_or_default(),
+            cluster: record.cluster.name().to_owned(),
+            group: record.group.clone(),
+        };
+        self.configuration.insert_router(route, fields.into());
+        self.routers.push(router.clone());
+    }
+}
+
+/// UDP has no rules, so no broader router. A TCP catch-all whose entry points are unknown would
+/// take every connection of every team.
+fn can_close(router: &Router) -> bool {
+    let object = router.served.object;
+    match object.kind.protocol {
+        Protocol::Http => true,
+        Protocol::Tcp => !router.entry_points.is_empty() || !object.text("rule").contains('*'),
+        Protocol::Udp | Protocol::Tls => false,
+    }
+}

@@ -1,0 +1,77 @@
+//! The dynamic configuration, and where each of its routers leads.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::ser::Serializer;
+
+use crate::traefik::labels::object::{Kind, Section};
+use crate::traefik::syntax::protocol::Protocol;
+use crate::traefik::syntax::yaml::YamlSafe;
+
+/// What Traefik's HTTP provider gets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Configuration {
+    /// By protocol, section and name. A map is made for its first entry: Traefik rejects an empty one.
+    objects: BTreeMap<&'static str, BTreeMap<&'static str, BTreeMap<String, Value>>>,
+    pub(crate) routes: Vec<Route>,
+}
+
+/// One router of the document, and where it leads.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Route {
+    /// HTTP, TCP or UDP.
+    pub protocol: Protocol,
+    /// The router's name in the document.
+    pub router: String,
+    /// Its rule. A UDP router has none.
+    pub rule: String,
+    /// Its entry points. None stands for Traefik's default ones.
+    pub entry_points: Vec<String>,
+    /// Its service's name in the document, or that of another provider's service.
+    pub service: String,
+    /// The URLs or addresses of the service's servers, if the service is ours.
+    pub servers: Vec<String>,
+    /// The name of its owner's cluster.
+    pub cluster: String,
+    /// Its owner's task group, such as `service:api`.
+    pub group: String,
+    /// Whether it answers 503, or for TCP closes the connection.
+    pub fails_closed: bool,
+}
+
+impl Configuration {
+    pub(crate) fn insert(&mut self, kind: Kind, name: &str, object: Value) {
+        let sections = self.objects.entry(kind.protocol.into()).or_default();
+        sections.entry(kind.section.into()).or_default().insert(name.to_owned(), object);
+    }
+
+    pub(crate) fn insert_router(&mut self, route: Route, router: Value) {
+        self.insert(
+            Kind { protocol: route.protocol, section: Section::Routers },
+            &route.router,
+            router,
+        );
+        self.routes.push(route);
+    }
+
+    /// The document. Equal records give equal bytes, which is how Traefik sees that nothing changed.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.objects
+            .serialize(&mut Serializer::with_formatter(&mut bytes, YamlSafe))
+            .expect("maps with string keys serialise into memory");
+        bytes
+    }
+
+    /// The routers, by protocol and name.
+    pub fn routes(&self) -> Vec<Route> {
+        self.routes.clone()
+    }
+
+    /// How many routers there are, with those that fail closed.
+    pub fn router_count(&self) -> usize {
+        self.routes.len()
+    }
+}

@@ -1,0 +1,253 @@
+//! The problems and warnings that arise between objects and between owners. Both sides hear of a
+//! conflict: the one that loses gets the problem, and the other a warning.
+
+use std::collections::HashMap;
+
+use model::{Notice, Reason, Warning, WarningReason};
+
+use super::assemble::{Assembly, Router};
+use super::claim::{Candidate, Claim};
+use super::groups::{Claims, Group};
+use super::revision::{Readiness, Revision};
+use super::scope::Holder;
+use crate::notices::{Grouped, Notices};
+use crate::traefik::labels::object::{Object, Reference, Section};
+use crate::traefik::syntax::matchers;
+use crate::traefik::syntax::protocol::Protocol;
+use crate::traefik::syntax::version::Version;
+
+pub(crate) struct Reporter<'a> {
+    pub claims: &'a Claims<'a>,
+    pub notices: &'a mut Notices,
+}
+
+impl<'a> Reporter<'a> {
+    pub fn report(&mut self, revisions: &[Revision], assembly: &Assembly<'a>, version: Version) {
+        let claims = self.claims;
+        for claim in &claims.claims {
+            claim.candidates.iter().for_each(|candidate| self.references(claim, candidate));
+        }
+        let others = claims.groups.iter().filter(|group| {
+            group.is_usable && claims.served(group).object.kind.section != Section::Routers
+        });
+        others.chain(assembly.routers.iter().map(|it| it.group)).for_each(|it| self.lost_name(it));
+        assembly.duplicates.iter().for_each(|(loser, winner)| self.duplicate(loser, winner));
+        self.ties(&assembly.routers);
+        revisions.iter().for_each(|revision| self.rules(revision, version));
+        self.absent_suppliers(revisions);
+    }
+
+    fn references(&mut self, claim: &Claim<'a>, candidate: &Candidate<'a>) {
+        let claims = self.claims;
+        if candidate.readiness() == Readiness::Absent {
+            return;
+        }
+        for (Reference { kind, name, field }, group) in claims.references(candidate) {
+            let about = |rest: &str| format!("names the {kind} {name:?}, which {rest}");
+            let rest = match claims.holders.seen_by(claim.party, (*kind, name)) {
+                Holder::Claim(target) if group.is_some() => {
+                    let target = &claims.claims[target];
+                    let cluster = &target.party.owner.cluster;
+                    if *cluster != claim.party.owner.cluster
+                        && !(target.is_supplier || claims.trust.named_clusters.contains(cluster))
+                    {
+                        let rest = about(&format!(
+                            "comes from {} in another cluster: define it in this one, or name its \
+                             supplier with supplier= in the URL",
+                            describe(target)
+                        ));
+                        let reason = WarningReason::CrossClusterReference;
+                        report_at(candidate, field, reason, &rest, &mut self.notices.warnings);
+                    }
+                    continue;
+                }
+                // The container has a problem about that object already.
+                Holder::Claim(target) if holds_back(candidate.revision, &claims.claims[target]) => {
+                    continue;
+                }
+                Holder::Contested(guard) => about(&format!(
+                    "is a guard on {} and none on an older owner, so nobody has that name: rename \
+                     one, or name the right owner with supplier= in the URL",
+                    describe(&claims.claims[guard])
+                )),
+                Holder::Nobody if !claims.trust.suppliers.is_empty() => about(
+                    "neither its own service nor a running supplier in the URL defines: correct \
+                     the name, or add its provider, as in @file",
+                ),
+                Holder::Claim(_) | Holder::Nobody => about(
+                    "no running container with valid labels supplies: correct the name, or add its \
+                     provider, as in @file",
+                ),
+            };
+            report_at(
+                candidate,
+                field,
+                Reason::MissingReference,
+                &rest,
+                &mut self.notices.problems,
+            );
+        }
+    }
+
+    fn lost_name(&mut self, group: &Group) {
+        let claims = self.claims;
+        let Object { kind, name, .. } = claims.served(group).object;
+        let rest = match group.rival {
+            None | Some(Holder::Nobody) => return,
+            Some(Holder::Contested(guard)) => format!(
+                "defines the {kind} {name:?}, which is a guard on {} and none on an older owner, so \
+                 nobody has that name and other owners' routers fail closed on it: rename one, or \
+                 name the right owner with supplier= in the URL",
+                describe(&claims.claims[guard])
+            ),
+            Some(Holder::Claim(keeper)) => {
+                let keepers = &claims.groups[claims.group_of[keeper]];
+                self.warn_winner(keepers, group, &format!("keeps the {kind} {name:?}"));
+                let outcome = match kind.section {
+                    Section::Stores => "left out: set it in one place".to_owned(),
+                    _ => format!(
+                        "served as {:?}: rename it, or to merge them make them equal and, across \
+                         clusters, name both clusters in the URL",
+                        group.name
+                    ),
+                };
+                let keeper = describe(&claims.claims[keepers.served]);
+                format!("defines the {kind} {name:?}, which {keeper} has, so it is {outcome}")
+            }
+        };
+        report_to_members(claims, group, Reason::NameConflict, &rest, &mut self.notices.problems);
+    }
+
+    fn duplicate(&mut self, loser: &Group, winner: &Group) {
+        let claims = self.claims;
+        let Object { kind, name, .. } = claims.served(loser).object;
+        let rest = format!(
+            "defines the {kind} {name:?} with the rule and entry points that it has on {}, so it is \
+             held back: change the rule, or to share the traffic make both routers and services \
+             equal and, across clusters, name both clusters in the URL",
+            describe(&claims.claims[winner.served])
+        );
+        report_to_members(
+            claims,
+            loser,
+            Reason::DuplicateRouter,
+            &rest,
+            &mut self.notices.problems,
+        );
+        self.warn_winner(winner, loser, &format!("takes all the traffic of the {kind} {name:?}"));
+    }
+
+    fn warn_winner(&mut self, winner: &Group, loser: &Group, outcome: &str) {
+        let (claims, loser) = (self.claims, &self.claims.claims[loser.served]);
+        if loser.best().readiness() > Readiness::Absent {
+            let rest =
+                format!("{outcome}, which {} defines too: agree whose it is", describe(loser));
+            report_to_members(
+                claims,
+                winner,
+                WarningReason::ContestedName,
+                &rest,
+                &mut self.notices.warnings,
+            );
+        }
+    }
+
+    /// Each router hears of one other that it ties with.
+    fn ties(&mut self, routers: &[Router]) {
+        let mut contests = HashMap::<_, Vec<&Router>>::new();
+        for router in routers.iter().filter(|it| it.is_open) {
+            contests.entry(router.contest()).or_default().push(router);
+        }
+        for (router, rivals) in
+            contests.values().flat_map(|all| all.iter().map(move |it| (it, all)))
+        {
+            let is_rival = |other: &&&Router| {
+                other.served.revision.owner != router.served.revision.owner
+                    && router.shares_an_entry_point(other)
+            };
+            let Some(rival) = rivals.iter().find(is_rival) else { continue };
+            let rest = format!(
+                "belongs to a router that ties with {:?} on {}, so one of them gets all the \
+                 requests: change its rule, priority or entry points",
+                rival.group.name,
+                describe(&self.claims.claims[rival.group.served])
+            );
+            let warnings = &mut self.notices.warnings;
+            report_to_members(
+                self.claims,
+                router.group,
+                WarningReason::TiedRouters,
+                &rest,
+                warnings,
+            );
+        }
+    }
+
+    fn rules(&mut self, revision: &Revision, version: Version) {
+        let routers =
+            revision.definition.objects.iter().filter(|it| {
+                it.kind.section == Section::Routers && it.kind.protocol != Protocol::Udp
+            });
+        for router in routers {
+            let (rule, syntax) = (router.text("rule"), router.text("ruleSyntax"));
+            if let Some(rest) =
+                matchers::rejection(router.kind.protocol, rule, syntax, router.has_tls(), version)
+            {
+                let label = router.label(&revision.container.labels, "rule");
+                let warning = Warning::about(&label, WarningReason::RejectedRule, rest);
+                revision.report(warning, &mut self.notices.warnings);
+            }
+        }
+    }
+
+    fn absent_suppliers(&mut self, revisions: &[Revision]) {
+        let trust = self.claims.trust;
+        let absent = (trust.suppliers.iter())
+            .filter(|supplier| !revisions.iter().any(|it| supplier.is(&it.owner, trust.home)));
+        self.notices.warnings.extend(absent.map(|supplier| {
+            let message = format!(
+                "The URL's \"supplier={}/{}\" matches no task that is enabled for Traefik and passes \
+                 the filters: correct it, or start that service.",
+                supplier.cluster.escape_debug(), supplier.service
+            );
+            Warning::new(WarningReason::UnmatchedParameter, message)
+        }));
+    }
+}
+
+fn holds_back(revision: &Revision, claim: &Claim) -> bool {
+    claim
+        .candidates
+        .iter()
+        .any(|it| std::ptr::addr_eq(it.revision, revision) && it.object.is_held_back)
+}
+
+fn describe(claim: &Claim) -> String {
+    format!("container {:?} of {}", claim.best().revision.container.name, claim.party.owner)
+}
+
+/// Reports at the label of `field`. `rest` finishes a sentence that starts with its key.
+fn report_at<R: Copy + Ord>(
+    candidate: &Candidate,
+    field: &str,
+    reason: R,
+    rest: &str,
+    to: &mut Grouped<R>,
+) {
+    let label = candidate.object.label(&candidate.revision.container.labels, field);
+    candidate.revision.report(Notice::about(&label, reason, rest), to);
+}
+
+/// Reports to each member that has no worse trouble.
+fn report_to_members<R: Copy + Ord>(
+    claims: &Claims,
+    group: &Group,
+    reason: R,
+    rest: &str,
+    to: &mut Grouped<R>,
+) {
+    let members = group.members.iter().map(|member| claims.claims[*member].best());
+    members
+        .filter(|it| it.readiness() > Readiness::Absent)
+        .for_each(|it| report_at(it, "", reason, rest, to));
+}

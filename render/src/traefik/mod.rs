@@ -1,0 +1,77 @@
+//! `traefik.*` labels as a document for Traefik's HTTP provider. No I/O happens here.
+//!
+//! One unknown field makes Traefik reject the whole document and serve stale routes in silence, so
+//! nothing reaches the document that `schema.txt` does not list. The steps:
+//!
+//! 1. `labels` reads each container of each revision, with the grammars in `syntax`, and adds
+//!    Traefik's defaults.
+//! 2. `merge` decides who gets each name, and builds the document, in which a router that cannot
+//!    serve fails closed. When somebody asks, it says what that cost whom.
+
+mod labels;
+mod merge;
+mod options;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use model::{Container, Rendered, TaskRecord};
+
+use self::merge::assemble;
+use self::merge::groups::{Claims, Trust};
+use self::merge::report::Reporter;
+use self::merge::revision::{self, Readiness, Revision};
+use crate::filter::{Filter, Selection};
+use crate::notices::Notices;
+
+pub use self::labels::exposure::Exposure;
+pub use self::merge::document::{Configuration, Route};
+pub use self::options::{OptionError, Options};
+pub use self::syntax::protocol::Protocol;
+
+/// The configuration for the containers that pass `filter`, and what had to be left out of it.
+pub fn render(
+    records: &[&TaskRecord],
+    filter: &Filter,
+    options: &Options,
+) -> Rendered<Configuration> {
+    let mut notices = Notices::default();
+    let document = build(&filter.apply(records.iter().copied()), options, None, Some(&mut notices));
+    Rendered { document, problems: notices.problems.expand() }
+}
+
+/// The configuration for `selection`. `home` is how ARNs start in the stack's own account and Region.
+pub fn build(
+    selection: &Selection,
+    options: &Options,
+    home: Option<&str>,
+    mut notices: Option<&mut Notices>,
+) -> Configuration {
+    let revisions = revision::collect(&selection.revisions, options, notices.as_deref_mut());
+    let (named_clusters, suppliers) = (&selection.named_clusters, &options.suppliers);
+    let claims = Claims::settle(&revisions, Trust { named_clusters, suppliers, home });
+    let assembly = assemble::assemble(&claims);
+    if let Some(notices) = notices {
+        Reporter { claims: &claims, notices }.report(&revisions, &assembly, options.version);
+    }
+    assembly.configuration
+}
+
+/// Whether one container gets traffic, as far as its own labels and state decide.
+pub fn exposure(record: &TaskRecord, container: &Container, options: &Options) -> Exposure {
+    let alone = TaskRecord { containers: vec![container.clone()], ..record.clone() };
+    let selection = Filter::default().apply([&alone]);
+    let revision = match Revision::of(&selection.revisions[0], 0, options, None) {
+        Ok(revision) => revision,
+        Err(refusal) => return refusal,
+    };
+    let objects = &revision.definition.objects;
+    let mut services = revision.definition.servers.iter().map(|(at, _)| &objects[*at]);
+    if revision.definition.is_held_back || services.all(|service| service.is_held_back) {
+        Exposure::HeldBack
+    } else if revision.readiness == Readiness::Ready {
+        Exposure::Routed
+    } else {
+        Exposure::NotReady
+    }
+}

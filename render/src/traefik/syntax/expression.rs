@@ -1,0 +1,144 @@
+//! The grammar that rules and constraints share: calls with string arguments, joined by `&&`, `||`
+//! and `!`. Traefik reads both as Go expressions.
+
+use winnow::ascii::{multispace1, till_line_ending};
+use winnow::combinator::{alt, delimited, fail, opt, preceded, repeat, separated, terminated};
+use winnow::token::{any, take, take_till, take_until, take_while};
+use winnow::{Parser, Result};
+
+/// How deep parentheses and `!` may nest. It bounds the stack.
+pub(crate) const MAX_DEPTH: usize = 32;
+
+/// A condition over calls of type `C`.
+#[derive(Clone, Debug)]
+pub(crate) enum Expression<C> {
+    Call(C),
+    Not(Box<Self>),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+}
+
+/// A call as it was written.
+#[derive(Debug)]
+pub(crate) struct Call {
+    pub name: String,
+    pub arguments: Vec<String>,
+}
+
+/// Reads `text`; `None` if it is malformed or nested too deeply.
+pub(crate) fn parse(text: &str) -> Option<Expression<Call>> {
+    // Go's scanner refuses these two anywhere, also in a string.
+    if text.contains(['\0', '\u{feff}']) {
+        return None;
+    }
+    terminated(|input: &mut &str| any_of(input, 0), blank).parse(text).ok()
+}
+
+impl<C> Expression<C> {
+    /// The same condition over what `convert` makes of each call.
+    pub fn try_map<D, E>(
+        self,
+        convert: &mut impl FnMut(C) -> Result<D, E>,
+    ) -> Result<Expression<D>, E> {
+        let mut each = |parts: Vec<Self>| -> Result<Vec<_>, E> {
+            parts.into_iter().map(|part| part.try_map(convert)).collect()
+        };
+        Ok(match self {
+            Self::All(parts) => Expression::All(each(parts)?),
+            Self::Any(parts) => Expression::Any(each(parts)?),
+            Self::Not(inner) => Expression::Not(Box::new(inner.try_map(convert)?)),
+            Self::Call(call) => Expression::Call(convert(call)?),
+        })
+    }
+
+    /// The calls, from left to right.
+    pub fn calls(&self) -> Vec<&C> {
+        match self {
+            Self::Call(call) => vec![call],
+            Self::Not(inner) => inner.calls(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::calls).collect(),
+        }
+    }
+
+    /// Whether every way to meet the condition needs a call that passes `test`.
+    pub fn requires(&self, test: &impl Fn(&C) -> bool) -> bool {
+        match self {
+            Self::Call(call) => test(call),
+            Self::Not(_) => false,
+            Self::All(parts) => parts.iter().any(|part| part.requires(test)),
+            Self::Any(parts) => parts.iter().all(|part| part.requires(test)),
+        }
+    }
+
+    pub fn holds(&self, test: &impl Fn(&C) -> bool) -> bool {
+        match self {
+            Self::Call(call) => test(call),
+            Self::Not(inner) => !inner.holds(test),
+            Self::All(parts) => parts.iter().all(|part| part.holds(test)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(test)),
+        }
+    }
+}
+
+fn any_of(input: &mut &str, depth: usize) -> Result<Expression<Call>> {
+    let all_of = separated(1.., |input: &mut &str| operand(input, depth), token("&&"));
+    separated(1.., all_of.map(Expression::All), token("||")).map(Expression::Any).parse_next(input)
+}
+
+fn operand(input: &mut &str, depth: usize) -> Result<Expression<Call>> {
+    if depth > MAX_DEPTH {
+        return fail(input);
+    }
+    alt((
+        preceded(token("!"), |input: &mut &str| operand(input, depth + 1))
+            .map(|inner| Expression::Not(Box::new(inner))),
+        delimited(token("("), |input: &mut &str| any_of(input, depth + 1), token(")")),
+        call.map(Expression::Call),
+    ))
+    .parse_next(input)
+}
+
+fn call(input: &mut &str) -> Result<Call> {
+    let name = preceded(blank, take_while(1.., char::is_alphanumeric));
+    let arguments =
+        terminated(separated(1.., preceded(blank, string), token(",")), opt(token(",")));
+    (name, delimited(token("("), arguments, token(")")))
+        .map(|(name, arguments): (&str, _)| Call { name: name.to_owned(), arguments })
+        .parse_next(input)
+}
+
+fn token<'a>(text: &'static str) -> impl FnMut(&mut &'a str) -> Result<&'a str> {
+    move |input| preceded(blank, text).parse_next(input)
+}
+
+fn blank(input: &mut &str) -> Result<()> {
+    let comment =
+        alt((("/*", take_until(0.., "*/"), "*/").void(), ("//", till_line_ending).void()));
+    repeat(0.., alt((multispace1.void(), comment))).parse_next(input)
+}
+
+/// A Go string literal: raw in backticks, or in double quotes with escapes.
+pub(crate) fn string(input: &mut &str) -> Result<String> {
+    let plain = any.verify(|c| !matches!(c, '"' | '\\' | '\n'));
+    alt((
+        delimited('`', take_till(0.., '`'), '`').map(|raw: &str| raw.replace('\r', "")),
+        delimited('"', repeat(0.., alt((plain, preceded('\\', escape)))), '"'),
+    ))
+    .parse_next(input)
+}
+
+fn escape(input: &mut &str) -> Result<char> {
+    let code = |digits: usize, radix| {
+        take(digits).verify_map(move |it| char::from_u32(u32::from_str_radix(it, radix).ok()?))
+    };
+    let letter =
+        any.verify_map(|c| "\x07\x08\x0c\n\r\t\x0b\\\"".chars().nth("abfnrtv\\\"".find(c)?));
+    alt((
+        preceded('x', code(2, 16)),
+        preceded('u', code(4, 16)),
+        preceded('U', code(8, 16)),
+        code(3, 8),
+        letter,
+    ))
+    .parse_next(input)
+}

@@ -1,0 +1,128 @@
+//! The one instance that says that Cloud Map holds the whole fleet.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use model::Problem;
+use model::codec::{self, Attributes, DecodeError, get_json, put_json};
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Settings;
+
+const SWEEP: &str = "CLOUDMAP_SD_SWEEP";
+const COVERAGE: &str = "CLOUDMAP_SD_COVERAGE";
+
+/// The settings that decide where a record is. A reader with other ones would see half a fleet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// `catalog` or `in-place`.
+    pub placement: String,
+    /// The shard count.
+    pub shards: u16,
+}
+
+impl Layout {
+    /// The layout that `settings` ask for.
+    pub fn of(settings: &Settings) -> Self {
+        Self { placement: settings.placement.to_string(), shards: settings.shards }
+    }
+}
+
+/// The reserved instance in `tasks-0`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marker {
+    /// The layout that the annotator writes.
+    #[serde(flatten)]
+    pub layout: Layout,
+    /// The last sweep that finished under that layout. None while the first is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<SweepSummary>,
+}
+
+/// What a sweep found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SweepSummary {
+    /// When it started.
+    pub started_at: Timestamp,
+    /// When it finished.
+    pub finished_at: Timestamp,
+    /// How many running tasks ECS listed.
+    pub listed: u32,
+    /// How many tasks have a record.
+    pub recorded: u32,
+    /// How many tasks and clusters it failed to record.
+    pub failed: u32,
+    /// The first of those failures, as many as fit.
+    pub failures: Vec<Problem>,
+}
+
+/// What the sweeps have yet to cover, and why. It is stored beside the [`Marker`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// The names of the clusters that have failed in every sweep of this layout.
+    pub unswept: BTreeSet<String>,
+    /// Why the latest sweep did not finish, and then what it failed to record.
+    pub obstacles: Vec<Problem>,
+    /// The layout that this one replaces, until its first sweep has finished.
+    pub previous: Option<PreviousLayout>,
+}
+
+/// What a layout was not serving when it was replaced. Its successor must serve all the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PreviousLayout {
+    /// When it was replaced.
+    pub until: Timestamp,
+    /// Its unswept clusters, and as `<cluster>/<service>` the owners of tasks that it had failed.
+    pub unserved: BTreeSet<String>,
+    /// Whether it had no room for some tasks.
+    pub was_full: bool,
+}
+
+impl Coverage {
+    /// Reads it from the marker's attributes. A marker without one covers everything.
+    pub fn decode(attributes: &Attributes) -> Self {
+        get_json(attributes, COVERAGE).unwrap_or_default()
+    }
+}
+
+impl Marker {
+    /// The instance's id. No task id has a dot.
+    pub const ID: &str = "cloudmap-sd.sweep";
+
+    /// The marker as attributes, with as many failures as fit.
+    pub fn encode(&self) -> Attributes {
+        self.encode_with(&Coverage::default())
+    }
+
+    /// The same with `coverage`, whose lists are cut last.
+    pub fn encode_with(&self, coverage: &Coverage) -> Attributes {
+        let (mut marker, mut coverage) = (self.clone(), coverage.clone());
+        loop {
+            let mut attributes =
+                [(codec::FORMAT.to_owned(), codec::MAJOR_VERSION.to_string())].into();
+            put_json(&mut attributes, SWEEP, &marker);
+            if coverage != Coverage::default() {
+                put_json(&mut attributes, COVERAGE, &coverage);
+            }
+            let mut shorten = || {
+                marker.sweep.as_mut().and_then(|it| it.failures.pop()).is_some()
+                    || (coverage.obstacles.len() > 1 && coverage.obstacles.pop().is_some())
+                    || coverage.previous.as_mut().and_then(|it| it.unserved.pop_last()).is_some()
+                    || coverage.unswept.pop_last().is_some()
+            };
+            if codec::fit(&attributes) || !shorten() {
+                return attributes;
+            }
+        }
+    }
+
+    /// Reads a marker.
+    pub fn decode(attributes: &Attributes) -> Result<Self, DecodeError> {
+        codec::check_format(attributes)?;
+        get_json(attributes, SWEEP)
+    }
+}

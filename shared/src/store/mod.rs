@@ -1,0 +1,214 @@
+//! Cloud Map as the store of records: whole reads, and single reads and writes.
+//!
+//! The calls are boxed, or the SDK's deep futures would count against each caller's recursion limit.
+
+mod decode_cache;
+pub(crate) mod error;
+pub(crate) mod marker;
+pub mod placement;
+pub(crate) mod snapshot;
+
+use std::sync::Arc;
+
+use aws_types::SdkConfig;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use model::codec::Attributes;
+use model::{Problem, Registration, TaskId};
+
+use self::decode_cache::DecodeCache;
+use self::error::Error;
+use self::marker::{Coverage, Marker};
+use self::placement::entry::Entry;
+use self::placement::instances::{self, Instances};
+use self::placement::interface::{Goal, Placement, Standing, Step};
+use self::placement::site::{Listing, Scope, Site, Source};
+use self::snapshot::{Contents, Snapshot};
+use crate::aws::cloud_map::{CloudMap, Discovered, Instance};
+use crate::settings::Settings;
+
+/// At 30 ms a call this is about the 1,000 calls a second that `DiscoverInstances` allows.
+const CONCURRENT_READS: usize = 32;
+
+/// The records in Cloud Map, under whichever placement the settings choose.
+pub struct Store {
+    instances: Arc<Instances>,
+    placement: Box<dyn Placement>,
+    cache: DecodeCache,
+}
+
+impl Store {
+    /// Makes no call.
+    pub fn new(config: &SdkConfig, settings: Settings) -> Self {
+        let instances = Arc::new(Instances::new(settings, CloudMap::new(config)));
+        Self {
+            placement: placement::choose(instances.clone()),
+            instances,
+            cache: DecodeCache::default(),
+        }
+    }
+
+    /// The settings that it was made with.
+    pub fn settings(&self) -> &Settings {
+        &self.instances.settings
+    }
+
+    /// The client, for questions that are not about records.
+    pub fn cloud_map(&self) -> &CloudMap {
+        &self.instances.cloud_map
+    }
+
+    /// Checks that the namespaces in the settings exist. Once they do, it makes no more calls.
+    pub async fn verify(&self) -> Result<(), Error> {
+        self.placement.verify().await
+    }
+
+    /// The account that the stack is in.
+    pub async fn account(&self) -> Result<&str, Error> {
+        Ok(self.instances.namespace().await?.account())
+    }
+
+    /// Every record that is served, or an error: never a part.
+    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
+        Ok(self.contents().await?.snapshot())
+    }
+
+    /// The same in less memory, and with what the sweeps have yet to cover.
+    pub async fn contents(&self) -> Result<Contents, Error> {
+        let decode = |site: &Site, found| self.cache.decode(site, found);
+        let instances = self.read_as(Scope::Served, decode).await?;
+        self.cache.evict_unused();
+        let home = Some(self.instances.namespace().await?.ecs_arn_prefix());
+        Ok(Contents { home, ..Contents::of(instances, self.settings())? })
+    }
+
+    /// Every instance in `scope`, by id and site, or an error: never a part.
+    pub async fn read(&self, scope: Scope<'_>) -> Result<Vec<Entry>, Error> {
+        let mut entries = self.read_as(scope, Entry::new).await?;
+        // Cloud Map's order is random.
+        entries.sort_unstable_by(|a, b| (&a.id, &a.site).cmp(&(&b.id, &b.site)));
+        Ok(entries)
+    }
+
+    /// Converts each reply as it arrives, so that few are in memory at once.
+    async fn read_as<T>(
+        &self,
+        scope: Scope<'_>,
+        convert: impl Fn(&Site, Discovered) -> T,
+    ) -> Result<Vec<T>, Error> {
+        match self.read_listed(scope, Listing::Recent, &convert).await {
+            // A service was deleted since it was listed.
+            Err(Error::Aws(error)) if error.is("ServiceNotFound") => {
+                self.read_listed(scope, Listing::Fresh, &convert).await
+            }
+            read => read,
+        }
+    }
+
+    async fn read_listed<T>(
+        &self,
+        scope: Scope<'_>,
+        listing: Listing,
+        convert: &impl Fn(&Site, Discovered) -> T,
+    ) -> Result<Vec<T>, Error> {
+        let sources = self.placement.sources(scope, listing).await?;
+        let reads = futures::stream::iter(sources).map(|source: Source| async move {
+            let found = self.instances.discover(&source, scope).boxed().await?;
+            Ok(Vec::from_iter(found.into_iter().map(|it| convert(&source.site, it))))
+        });
+        reads.buffer_unordered(CONCURRENT_READS).try_concat().await
+    }
+
+    /// Where the record of a task belongs, given where ECS publishes it.
+    pub fn homes(&self, task: &TaskId, registrations: &[Registration]) -> Vec<Site> {
+        self.placement.homes(task, registrations)
+    }
+
+    /// Whether a task's id is enough to find its record. If not, it takes the task's deployment,
+    /// or a read of its service's records.
+    pub fn finds_by_id(&self) -> bool {
+        self.placement.finds_by_id()
+    }
+
+    /// Why a task with labels may have no home; `None` if every task has one.
+    pub fn why_not_covered(&self) -> Option<Problem> {
+        self.placement.why_not_covered()
+    }
+
+    /// Why `site` takes no further record.
+    pub fn why_full(&self, site: &Site) -> Problem {
+        self.instances.why_full(site)
+    }
+
+    /// How to bring one instance to `goal`.
+    pub fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
+        self.placement.plan(goal, standing)
+    }
+
+    /// Reads one instance.
+    pub async fn instance(&self, site: &Site, id: &str) -> Result<Option<Instance>, Error> {
+        if !self.placement.reaches(site) {
+            // A look from before a change of placement, or to fewer shards.
+            return Ok(None);
+        }
+        self.instances.get(site, id).boxed().await
+    }
+
+    /// Reads what one site holds about a task.
+    pub async fn entry(&self, site: &Site, id: &str) -> Result<Option<Entry>, Error> {
+        let instance = self.instance(site, id).await?;
+        Ok(instance.map(|instance| Entry { site: site.clone(), id: id.to_owned(), instance }))
+    }
+
+    /// Starts to take a step that [`Self::plan`] gave.
+    pub async fn apply(&self, site: &Site, task: &TaskId, step: Step) -> Result<(), Error> {
+        match step {
+            Step::Register(attributes) => self.register(site, task.as_str(), attributes).await,
+            Step::Deregister => self.deregister(site, task.as_str()).await,
+            Step::Keep | Step::Wait | Step::Defer | Step::Refuse(_) => Ok(()),
+        }
+    }
+
+    /// Starts to write one instance. Cloud Map finishes later, and may fail then.
+    pub async fn register(
+        &self,
+        site: &Site,
+        id: &str,
+        attributes: Attributes,
+    ) -> Result<(), Error> {
+        self.instances.register(site, id, &attributes).boxed().await
+    }
+
+    /// Starts to remove one instance.
+    pub async fn deregister(&self, site: &Site, id: &str) -> Result<(), Error> {
+        self.instances.deregister(site, id).boxed().await
+    }
+
+    /// The marker, unless there is none that this release can read.
+    pub async fn marker(&self) -> Result<Option<Marker>, Error> {
+        Ok(self.marker_with_coverage().await?.map(|(marker, _)| marker))
+    }
+
+    /// The same, with what is stored beside it.
+    pub async fn marker_with_coverage(&self) -> Result<Option<(Marker, Coverage)>, Error> {
+        Ok(self.entry(&Site::OF_MARKER, Marker::ID).await?.and_then(|it| it.marker().ok()))
+    }
+
+    /// Starts to write the marker.
+    pub async fn write_marker(&self, marker: &Marker) -> Result<(), Error> {
+        self.write_marker_with(marker, &Coverage::default()).await
+    }
+
+    /// The same, with `coverage` beside it.
+    pub async fn write_marker_with(
+        &self,
+        marker: &Marker,
+        coverage: &Coverage,
+    ) -> Result<(), Error> {
+        self.register(&Site::OF_MARKER, Marker::ID, marker.encode_with(coverage)).await
+    }
+
+    /// The record whose removal frees a place for the marker at the least cost.
+    pub fn cheapest_to_evict<'a>(&self, entries: &'a [Entry]) -> Option<&'a Entry> {
+        instances::cheapest_to_evict(entries)
+    }
+}

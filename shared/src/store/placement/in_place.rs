@@ -1,0 +1,142 @@
+//! Records on the instances that ECS registered.
+//!
+//! Cloud Map has no patch and no conditional write: `RegisterInstance` replaces every attribute,
+//! and creates the instance if ECS has just removed it. `docs/placements.md` has the risks.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use model::codec::{self, Attributes};
+use model::{Health, Problem, Reason, Registration, TaskId, TaskRecord};
+use tokio::sync::OnceCell;
+
+use super::catalog::Catalog;
+use super::instances::{INITIAL_HEALTH, Instances};
+use super::interface::{Goal, Placement, Standing, Step};
+use super::service_list::ServiceList;
+use super::site::{Listing, Scope, Site, Source};
+use crate::aws::cloud_map::Instance;
+use crate::store::error::Error;
+
+pub(super) struct InPlace {
+    catalog: Catalog,
+    names: Vec<String>,
+    verified: OnceCell<()>,
+    services: ServiceList,
+}
+
+impl InPlace {
+    pub fn new(instances: Arc<Instances>) -> Self {
+        let services = ServiceList::new(&instances.settings, instances.cloud_map.clone());
+        let names = instances.settings.namespaces.clone();
+        Self { catalog: Catalog::new(instances), names, verified: OnceCell::new(), services }
+    }
+}
+
+#[async_trait]
+impl Placement for InPlace {
+    async fn verify(&self) -> Result<(), Error> {
+        let named =
+            self.verified.get_or_try_init(|| async { self.services.namespaces().await.map(drop) });
+        futures::try_join!(self.catalog.verify(), named).map(drop)
+    }
+
+    async fn sources(&self, scope: Scope<'_>, listing: Listing) -> Result<Vec<Source>, Error> {
+        let account = self.catalog.instances.namespace().await?.account();
+        let services = self.services.get(listing, account).await?;
+        let mut sources = self.catalog.sources(scope, listing).await?;
+        let mut only_of = None;
+        match scope {
+            Scope::Everything => {}
+            Scope::Served => sources.truncate(1),
+            Scope::Service(cluster, service) => {
+                sources.clear();
+                only_of = Some(cluster.service_arn(service));
+            }
+        }
+        let may_hold =
+            |it: &&Source| only_of.is_none() || it.managed_by.is_none() || it.managed_by == only_of;
+        sources.extend(services.iter().filter(may_hold).cloned());
+        Ok(sources)
+    }
+
+    fn homes(&self, _: &TaskId, registrations: &[Registration]) -> Vec<Site> {
+        let named = registrations.iter().filter(|it| self.names.contains(&it.namespace));
+        named.map(|registration| Site::Ecs(registration.arn.clone())).collect()
+    }
+
+    fn reaches(&self, site: &Site) -> bool {
+        matches!(site, Site::Ecs(_)) || self.catalog.reaches(site)
+    }
+
+    fn finds_by_id(&self) -> bool {
+        false
+    }
+
+    fn why_not_covered(&self) -> Option<Problem> {
+        let message = format!(
+            "The task has labels, and ECS registers it in none of the namespaces {:?}. Put its \
+             service in Service Connect or service discovery there, or use the catalog placement, \
+             which covers every task.",
+            self.names
+        );
+        Some(Problem::new(Reason::NotRegistered, message))
+    }
+
+    fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
+        if let Site::Shard(_) = standing.site {
+            // Left by the catalog placement.
+            return self.catalog.plan(Goal::NoRecord, standing);
+        }
+        let Some(instance) = standing.instance else {
+            // Creating the instance is for ECS alone.
+            return if let Goal::Record { .. } = goal { Step::Wait } else { Step::Keep };
+        };
+        let ours = standing.follows_write || instance.attributes.contains_key(codec::FORMAT);
+        let from_ecs = codec::strip(&instance.attributes);
+        match goal {
+            Goal::Record { record, in_service } => {
+                let port = stands_for(record, standing.site);
+                match self.catalog.encoder.encode(record, &from_ecs, &port) {
+                    Ok(wanted) => rewrite(instance, wanted, in_service && standing.follows_write),
+                    Err(too_large) => Step::Refuse(too_large),
+                }
+            }
+            Goal::NoRecord => rewrite(instance, from_ecs, false),
+            Goal::Stopping if ours => Step::Defer,
+            Goal::Ended if ours => Step::Deregister,
+            Goal::Stopping | Goal::Ended => Step::Keep,
+        }
+    }
+}
+
+/// Registering again may reset an instance's health to `AWS_INIT_HEALTH_STATUS`, so that attribute
+/// follows the current health. If ECS marked the instance healthy between our read and our write,
+/// the write undid it and ECS will not say it twice. So once the task is in service, the look
+/// after a write of UNHEALTHY is told to `revive` it, whatever a possibly stale read shows.
+fn rewrite(instance: &Instance, mut wanted: Attributes, revive: bool) -> Step {
+    let unchanged = wanted == instance.attributes;
+    let Some(initial) = wanted.get_mut(INITIAL_HEALTH) else {
+        return if unchanged { Step::Keep } else { Step::Register(wanted) };
+    };
+    if revive && initial == "UNHEALTHY" {
+        *initial = Health::Healthy.to_string();
+    } else if unchanged {
+        return Step::Keep;
+    } else if instance.health != Health::Unknown {
+        *initial = instance.health.to_string();
+    }
+    Step::Register(wanted)
+}
+
+/// Which container and port an instance is, as plain attributes.
+fn stands_for(record: &TaskRecord, site: &Site) -> Attributes {
+    let pairs = site.registration_in(record).into_iter().flat_map(|it| {
+        [
+            ("ECS_CONTAINER_NAME", it.container.clone()),
+            ("ECS_CONTAINER_PORT", it.port.map(|port| port.to_string())),
+            ("ECS_PORT_NAME", it.port_name.clone()),
+        ]
+    });
+    pairs.filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+}

@@ -1,0 +1,178 @@
+//! Reads and writes instances by their site. It knows the stack's namespace and its shards.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use model::codec::{self, Attributes};
+use model::{Problem, Reason};
+use tokio::sync::{Mutex, OnceCell};
+use tokio::time::Instant;
+
+use super::entry::Entry;
+use super::service_list::Pages;
+use super::site::{Scope, Site, Source};
+use crate::aws::AwsError;
+use crate::aws::cloud_map::{CloudMap, Discovered, Instance, MAX_INSTANCES_PER_SERVICE, Namespace};
+use crate::settings::{SettingError, Settings, Variable};
+use crate::store::error::Error;
+
+/// Present on instances whose health ECS reports to Cloud Map.
+pub(super) const INITIAL_HEALTH: &str = "AWS_INIT_HEALTH_STATUS";
+
+/// While a shard is missing, each of its tasks would otherwise list the account's services.
+const MISSING_SHARD_PAUSE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Instances {
+    pub settings: Settings,
+    pub cloud_map: CloudMap,
+    namespace: OnceCell<Namespace>,
+    shard_ids: Mutex<ShardIds>,
+}
+
+#[derive(Default)]
+struct ShardIds {
+    by_name: BTreeMap<String, String>,
+    listing: Pages,
+    listed_at: Option<Instant>,
+}
+
+impl Instances {
+    pub fn new(settings: Settings, cloud_map: CloudMap) -> Self {
+        Self { settings, cloud_map, namespace: OnceCell::new(), shard_ids: Mutex::default() }
+    }
+
+    pub async fn namespace(&self) -> Result<&Namespace, Error> {
+        let look_up = || async {
+            self.cloud_map.namespace(&self.settings.catalog).await?.ok_or_else(|| {
+                let rest = format!(
+                    "is {:?}, and this account and region have no such namespace",
+                    self.settings.catalog
+                );
+                Error::from(Variable::Catalog.error(rest))
+            })
+        };
+        self.namespace.get_or_try_init(look_up).await
+    }
+
+    /// Only writes need a shard's id: `DiscoverInstances` takes its name. `stale` is an id that
+    /// Cloud Map has just refused.
+    async fn shard_id(&self, shard: u16, stale: Option<&str>) -> Result<String, Error> {
+        let (name, mut ids) = (Site::Shard(shard).to_string(), self.shard_ids.lock().await);
+        if stale.is_some() && ids.by_name.get(&name).map(String::as_str) == stale {
+            ids.by_name.remove(&name);
+            ids.listed_at = None;
+        }
+        if !ids.by_name.contains_key(&name)
+            && ids.listed_at.is_none_or(|at| at.elapsed() > MISSING_SHARD_PAUSE)
+        {
+            let services = ids.listing.finish(&self.cloud_map, &self.settings.catalog).await?;
+            ids.by_name =
+                services.into_iter().map(|it| (it.name, it.arn.id().to_owned())).collect();
+            ids.listed_at = Some(Instant::now());
+        }
+        Ok(ids.by_name.get(&name).ok_or_else(|| self.no_shard(shard))?.clone())
+    }
+
+    fn no_shard(&self, shard: u16) -> SettingError {
+        Variable::Shards.error(format!(
+            "is {}, but the namespace {} has no service tasks-{shard}: use the stack's shard count",
+            self.settings.shards, self.settings.catalog
+        ))
+    }
+
+    /// Every instance of `source` that may be in `scope`.
+    pub async fn discover(
+        &self,
+        source: &Source,
+        scope: Scope<'_>,
+    ) -> Result<Vec<Discovered>, Error> {
+        let Source { site, http_name, owner, service, managed_by } = source;
+        let matching = match scope {
+            // Service Connect's instances name no ECS service until we have written to them.
+            Scope::Service(cluster, service) if managed_by.is_none() => {
+                &[(codec::CLUSTER_NAME, cluster.name()), (codec::SERVICE_NAME, service)][..]
+            }
+            _ => &[],
+        };
+        let found = self.cloud_map.discover(http_name, owner.as_deref(), service, matching).await;
+        match (found, site) {
+            (Err(error), Site::Shard(shard)) if error.is("ServiceNotFound") => {
+                Err(self.no_shard(*shard).into())
+            }
+            (found, _) => Ok(found?),
+        }
+    }
+
+    pub async fn get(&self, site: &Site, id: &str) -> Result<Option<Instance>, Error> {
+        let read = self.in_service(site, |service| async move {
+            let Some(attributes) = self.cloud_map.instance(&service, id).await? else {
+                return Ok(None);
+            };
+            if !attributes.contains_key(INITIAL_HEALTH) {
+                return Ok(Some(Instance { attributes, ..Instance::default() }));
+            }
+            let health = self.cloud_map.health(&service, id).await?;
+            Ok(health.map(|health| Instance { attributes, health }))
+        });
+        match read.await {
+            Err(error) if error.is("ServiceNotFound") => Ok(None),
+            read => read,
+        }
+    }
+
+    pub async fn register(
+        &self,
+        site: &Site,
+        id: &str,
+        attributes: &Attributes,
+    ) -> Result<(), Error> {
+        let call =
+            |it: String| async move { self.cloud_map.register(&it, id, attributes.clone()).await };
+        self.in_service(site, call).await
+    }
+
+    pub async fn deregister(&self, site: &Site, id: &str) -> Result<(), Error> {
+        self.in_service(site, |it| async move { self.cloud_map.deregister(&it, id).await }).await
+    }
+
+    /// Makes a call with the id of `site`'s service. A shard that was deleted and made again has
+    /// a new id.
+    async fn in_service<T, Call: Future<Output = Result<T, AwsError>>>(
+        &self,
+        site: &Site,
+        call: impl Fn(String) -> Call,
+    ) -> Result<T, Error> {
+        let service = match site {
+            Site::Shard(shard) => self.shard_id(*shard, None).await?,
+            Site::Ecs(arn) if arn.account() == self.namespace().await?.account() => {
+                arn.id().to_owned()
+            }
+            Site::Ecs(shared) => shared.to_string(),
+        };
+        match (call(service.clone()).await, site) {
+            (Err(error), Site::Shard(shard)) if error.is("ServiceNotFound") => {
+                Ok(call(self.shard_id(*shard, Some(&service)).await?).await?)
+            }
+            (result, _) => Ok(result?),
+        }
+    }
+
+    pub fn why_full(&self, site: &Site) -> Problem {
+        let message = format!(
+            "Cloud Map has no room in {site}. Raise the quota \"Instances per namespace\" (set here \
+             as {}) in Service Quotas, or, if the shard is at the fixed quota of 1,000 \"Instances \
+             per service\", deploy with more than {} shards.",
+            self.settings.namespace_quota, self.settings.shards
+        );
+        Problem::new(Reason::CatalogFull, message)
+    }
+}
+
+/// The youngest task's record, from the marker's own shard if that one is full.
+pub(crate) fn cheapest_to_evict(entries: &[Entry]) -> Option<&Entry> {
+    let in_shard = |entry: &&Entry| entry.site == Site::OF_MARKER;
+    let is_full = entries.iter().filter(in_shard).count() >= MAX_INSTANCES_PER_SERVICE as usize;
+    let candidates = entries.iter().filter(|it| it.site.is_own() && (!is_full || in_shard(it)));
+    let aged = candidates.filter_map(|entry| Some((entry.record()?.ok()?.created_at, entry)));
+    aged.max_by_key(|(created_at, _)| *created_at).map(|(_, entry)| entry)
+}
