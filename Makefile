@@ -8,20 +8,26 @@ SHELL := /usr/bin/env bash
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 COMMAND := cloudmap-sd-$(VERSION)-x86_64-linux
 
-.PHONY: test test-deploy lint tools audit dist fuzz bench simulate yardstick
+.PHONY: test test-compat test-deploy lint tools audit dist fuzz bench simulate yardstick
 
 # Every check that needs no release build.
 test: lint
 	cargo test --workspace --locked
+	cargo build --manifest-path fuzz/Cargo.toml --locked
 
 # Builds the stack with the SAM CLI, and deploys, updates and deletes it on an emulator.
 test-deploy:
 	@scripts/install-tools sam cargo-lambda zig ministack
 	cargo test --workspace --locked --test deploy -- --nocapture
 
+# The first release's tests against this code, and its functions beside these.
+test-compat:
+	scripts/build-release 5e8775b
+	cargo test --workspace --locked --test compat
+
 lint: tools
 	cargo fmt --all --check
-	shellcheck .ci/run scripts/install-tools
+	shellcheck .ci/run scripts/install-tools scripts/build-release
 	ruff format --no-cache --check scripts
 	ruff check --no-cache scripts
 	mypy --strict --cache-dir .tools/mypy-cache --python-executable .tools/rattler/bin/python scripts
@@ -29,7 +35,9 @@ lint: tools
 	sam validate --lint --region us-east-1
 	cargo deny --locked check bans licenses sources
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	cargo clippy --workspace --test deploy --locked -- -D warnings
+	cargo clippy --workspace --test deploy --test compat --locked -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
 
 tools:
 	@scripts/install-tools traefik-2.11.2 traefik-3.0.0 traefik-3.6.12 traefik-3.7.1 prometheus \

@@ -22,11 +22,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-deploy, audit]
+        target: [test, test-compat, test-deploy, audit]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # `make test-compat` builds an earlier commit.
+          fetch-depth: 0
       - run: apt-get update && apt-get install --yes --no-install-recommends python3-venv
       - run: rustup component add clippy rustfmt
       - run: make ${{ matrix.target }}

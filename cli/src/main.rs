@@ -11,7 +11,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{check, demo, explain, serve, status, sweep};
 use crate::input::account;
-use crate::report::terminal::{self, Exit};
+use crate::report::{Exit, terminal};
 
 const EXAMPLES: &str = "\
 Examples:

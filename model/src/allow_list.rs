@@ -26,9 +26,7 @@ pub struct AllowList {
 impl AllowList {
     /// Whether a label with this key is copied.
     pub fn allows_label(&self, key: &str) -> bool {
-        let built_in = |prefix: &str| {
-            key.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
-        };
+        let built_in = |prefix| strip_prefix(key, prefix).is_some();
         BUILT_IN.into_iter().chain(BUILT_IN_SINCE_COMPOSER_1).any(built_in)
             || key.starts_with(ATTRIBUTE_PREFIX)
             || self.label_prefixes.iter().any(|prefix| key.starts_with(prefix))
@@ -55,4 +53,10 @@ impl AllowList {
 
 fn keep(all: &Labels, allowed: impl Fn(&str) -> bool) -> Labels {
     all.iter().filter(|(key, _)| allowed(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
+}
+
+/// What follows `prefix` in a label's key, whatever its letter case.
+pub fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }

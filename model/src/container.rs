@@ -40,6 +40,17 @@ pub enum Health {
     Unhealthy,
 }
 
+impl Health {
+    /// From the name that ECS or Cloud Map gives it.
+    pub fn named(status: Option<&str>) -> Self {
+        match status {
+            Some("HEALTHY") => Self::Healthy,
+            Some("UNHEALTHY") => Self::Unhealthy,
+            _ => Self::Unknown,
+        }
+    }
+}
+
 impl Container {
     /// The container's mappings of one protocol.
     pub fn mappings(&self, protocol: Protocol) -> impl Iterator<Item = &PortMapping> {

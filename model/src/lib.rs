@@ -11,7 +11,7 @@ mod reason;
 mod record;
 mod shared_labels;
 
-pub use allow_list::AllowList;
+pub use allow_list::{AllowList, strip_prefix};
 pub use container::{Container, Health, Labels};
 pub use ids::{ClusterArn, InvalidId, ServiceArn, TaskId, is_ecs_name};
 pub use owner::Owner;

@@ -2,6 +2,7 @@
 //! `docs/troubleshooting.md`.
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter};
 
 /// Why something was left out.
 #[derive(
@@ -15,8 +16,8 @@ use serde::{Deserialize, Serialize};
     Hash,
     Serialize,
     Deserialize,
-    strum::Display,
-    strum::EnumIter,
+    Display,
+    EnumIter,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -85,17 +86,7 @@ pub enum Reason {
 
 /// Why something that is served is probably a mistake.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumIter,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumIter,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

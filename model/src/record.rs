@@ -110,11 +110,6 @@ impl TaskRecord {
         Owner::new(&self.cluster, &self.group)
     }
 
-    /// Whether both have one owner.
-    pub fn has_owner_of(&self, other: &Self) -> bool {
-        (&self.cluster, &self.group) == (&other.cluster, &other.group)
-    }
-
     /// What people call the task's owner: `<cluster>/<service>`, or its family or group.
     pub fn owner_name(&self) -> String {
         self.owner().to_string()

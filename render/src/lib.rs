@@ -6,6 +6,7 @@ mod left_out;
 mod notices;
 pub mod prometheus;
 pub mod traefik;
+mod typo;
 
 pub use filter::{Filter, Selection};
 pub use left_out::record_problems;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::{Notice, Reason, TaskId, TaskRecord, WarningReason};
+use model::{Container, Notice, Reason, TaskId, TaskRecord, WarningReason};
 use serde::Serialize;
 
 /// What a task's id adds to an entry in JSON, at most.
@@ -62,6 +62,17 @@ impl<R: Copy + Ord> Grouped<R> {
         }
     }
 
+    /// Adds what a container's labels give, for each of `tasks`.
+    pub(crate) fn add_all(
+        &mut self,
+        notices: &[Notice<R>],
+        record: &TaskRecord,
+        container: &Container,
+        tasks: &Tasks,
+    ) {
+        notices.iter().for_each(|it| self.add(it.clone().of_container(record, container), tasks));
+    }
+
     fn merge(&mut self, other: &Self) {
         for (notice, lists) in &other.0 {
             self.0.entry(notice.clone()).or_default().extend(lists.iter().cloned());
@@ -89,20 +100,17 @@ impl<R: Copy + Ord> Grouped<R> {
         let counted = self.0.iter().filter(|(notice, _)| counts(notice.reason));
         counted.flat_map(|(_, lists)| lists).map(|tasks| tasks.0.len()).sum()
     }
+}
 
+impl<R: Copy + Ord + Serialize> Grouped<R> {
     /// An entry for each notice and task, by cluster, service and task.
     pub fn expand(&self) -> Vec<Notice<R>> {
-        let entries =
-            self.0.iter().flat_map(|(notice, lists)| ids(lists).map(|id| entry(notice, id)));
-        sorted(entries.collect())
+        self.expand_within(usize::MAX)
     }
 
     /// As much of [`Self::expand`] as fits in `bytes` of JSON. Every notice gets its first entry
     /// before any gets its second, and the owners take turns, so that none crowds out another.
-    pub fn expand_within(&self, mut bytes: usize) -> Vec<Notice<R>>
-    where
-        R: Serialize,
-    {
+    pub fn expand_within(&self, mut bytes: usize) -> Vec<Notice<R>> {
         let mut turns = BTreeMap::new();
         let queue = self.0.iter().map(|(notice, lists)| {
             let turn = turns.entry((&notice.cluster, &notice.service)).or_insert(0_usize);
@@ -120,7 +128,8 @@ impl<R: Copy + Ord> Grouped<R> {
                 true
             });
         }
-        sorted(entries)
+        entries.sort();
+        entries
     }
 }
 
@@ -130,9 +139,4 @@ fn ids(lists: &BTreeSet<Tasks>) -> impl Iterator<Item = &Option<TaskId>> {
 
 fn entry<R: Copy>(notice: &Notice<R>, task: &Option<TaskId>) -> Notice<R> {
     Notice { task: task.clone(), ..notice.clone() }
-}
-
-fn sorted<T: Ord>(mut entries: Vec<T>) -> Vec<T> {
-    entries.sort();
-    entries
 }

@@ -8,7 +8,7 @@ pub mod telemetry;
 pub use settings::{SettingError, Settings, Variables};
 pub use store::error::Error;
 pub use store::marker::{Coverage, Layout, Marker, PreviousLayout, SweepSummary};
-pub use store::placement::entry::Entry;
+pub use store::placement::Entry;
 pub use store::snapshot::{Contents, Snapshot};
 pub use store::{Store, placement};
 

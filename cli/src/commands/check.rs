@@ -14,11 +14,8 @@ use serde_json::json;
 use shared::settings::Variable;
 use shared::{Settings, Snapshot, Variables, placement};
 
-use crate::input::definition::STANDARD_INPUT;
-use crate::input::files::{CLUSTER, Files, Named};
-use crate::input::traefik_flags::TraefikFlags;
-use crate::report::definitions;
-use crate::report::terminal::{self, Exit, Text, Tone};
+use crate::input::{CLUSTER, Files, Named, STANDARD_INPUT, TraefikFlags};
+use crate::report::{Exit, Text, Tone, definitions, terminal};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -5,10 +5,8 @@ use discovery::status::{self, LastSweep, Report};
 use shared::aws::Clock;
 use shared::{Settings, Store};
 
-use crate::input::account::AccountFlags;
-use crate::input::traefik_flags::TraefikFlags;
-use crate::report::notices::{distinct, no_sweep, write_table};
-use crate::report::terminal::{self, Exit, Text, Tone, count};
+use crate::input::{AccountFlags, TraefikFlags};
+use crate::report::{Exit, Text, Tone, count, distinct, no_sweep, terminal, write_table};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -8,9 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use shared::{Layout, Marker, Store, SweepSummary};
 
-use crate::input::account::AccountFlags;
-use crate::report::notices::{distinct, write_table};
-use crate::report::terminal::{self, Exit, Text, count};
+use crate::input::AccountFlags;
+use crate::report::{Exit, Text, count, distinct, terminal, write_table};
 
 const EXAMPLES: &str = "\
 Examples:

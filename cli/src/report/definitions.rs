@@ -8,7 +8,7 @@ use shared::Snapshot;
 
 use super::terminal::{self, Text, Tone, count};
 use super::{services, unserved};
-use crate::input::files::{CLUSTER, Files, Named};
+use crate::input::{CLUSTER, Files, Named};
 
 /// What one definition gives.
 #[derive(Serialize)]

@@ -1,8 +1,12 @@
 //! What we show, on a terminal and on the page.
 
 pub mod definitions;
-pub mod notices;
+mod notices;
 pub mod page;
 pub mod services;
 pub mod terminal;
 pub mod unserved;
+
+pub use notices::{distinct, no_sweep, within_service, write_table};
+pub use services::{describe_route, describe_target};
+pub use terminal::{Exit, Text, Tone, count};

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use discovery::status::{Report, Status};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use model::Notice;
 use render::Grouped;
 use render::fleet::Service;
 
@@ -105,20 +106,8 @@ fn service(title: &str, service: &Service, unfolded: bool) -> Markup {
             }
             // A link to something inside a folded section unfolds it.
             table id=(title) {
-                @for problem in problems {
-                    tr {
-                        th.bad { "Problem" }
-                        td { (problem.container.unwrap_or_default()) }
-                        td { (problem.message) }
-                    }
-                }
-                @for warning in &service.warnings {
-                    tr {
-                        th.doubtful { "Warning" }
-                        td { (warning.container.as_deref().unwrap_or_default()) }
-                        td { (warning.message) }
-                    }
-                }
+                @for it in &problems { (notice_row("bad", "Problem", it)) }
+                @for it in &service.warnings { (notice_row("doubtful", "Warning", it)) }
                 @for route in &service.routes {
                     tr {
                         th { "Route" }
@@ -156,4 +145,9 @@ fn service(title: &str, service: &Service, unfolded: bool) -> Markup {
             }
         }
     }
+}
+
+fn notice_row<R>(tone: &str, kind: &str, notice: &Notice<R>) -> Markup {
+    let container = notice.container.as_deref().unwrap_or_default();
+    html! { tr { th class=(tone) { (kind) } td { (container) } td { (notice.message) } } }
 }

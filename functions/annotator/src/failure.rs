@@ -70,24 +70,16 @@ impl From<Problem> for Failure {
 
 impl From<&AwsError> for Failure {
     fn from(error: &AwsError) -> Self {
-        let action = error.action;
+        let allow =
+            format!("Allow {} to the annotator's role, in every policy that applies", error.action);
         let (kind, fix) = if error.is_denied() {
-            (
-                Kind::Denied,
-                format!("Allow {action} to the annotator's role, in every policy that applies"),
-            )
+            (Kind::Denied, allow.as_str())
         } else if error.is("ClientException") || error.is("InvalidInput") {
-            (
-                Kind::Permanent,
-                "AWS refuses the request itself: see that what it names exists".into(),
-            )
+            (Kind::Permanent, "AWS refuses the request itself: see that what it names exists")
         } else if error.is_throttled() {
-            (
-                Kind::Transient,
-                "If that lasts, find what else uses up the account's rate limit".into(),
-            )
+            (Kind::Transient, "If that lasts, find what else uses up the account's rate limit")
         } else {
-            (Kind::Transient, "If that lasts, see the AWS Health Dashboard".into())
+            (Kind::Transient, "If that lasts, see the AWS Health Dashboard")
         };
         let mut answer = causes(error);
         answer.truncate(answer.floor_char_boundary(MAX_ANSWER));

@@ -18,7 +18,7 @@ mod sweep;
 use std::time::Duration;
 
 use aws_types::SdkConfig;
-use futures::future::BoxFuture;
+use futures::FutureExt;
 use serde_json::Value;
 use shared::{SettingError, Settings, Store, Variables};
 
@@ -48,12 +48,7 @@ impl Annotator {
 
     /// Handles a task event, a sweep or an SQS batch of messages, within `time_left`.
     pub async fn handle(&self, payload: Value, time_left: Duration) -> Handled {
-        self.handle_boxed(payload, time_left).await
-    }
-
-    /// Hides the SDK's deep futures, which would count against each caller's recursion limit.
-    fn handle_boxed(&self, payload: Value, time_left: Duration) -> BoxFuture<'_, Handled> {
-        Box::pin(self.handler.handle(&self.reconciler, payload, time_left))
+        self.handler.handle(&self.reconciler, payload, time_left).boxed().await
     }
 
     /// Runs a whole sweep here and now, however long it takes.

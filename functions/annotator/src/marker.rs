@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use model::{Problem, Reason};
 use shared::aws::Clock;
-use shared::placement::Scope;
+use shared::placement::{Scope, cheapest_to_evict};
 use shared::{Coverage, Layout, Marker, PreviousLayout, Store};
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
@@ -70,6 +70,17 @@ impl MarkerWriter<'_> {
         }
     }
 
+    /// Keeps the marker a place in a catalog that is about to fill up. If it is full already, the
+    /// sweep's removals come first.
+    pub async fn reserve_a_place(&self) -> Result<(), shared::Error> {
+        match self.store.write_marker(&Marker { layout: self.layout(), sweep: None }).await {
+            Err(error) if error.is("ResourceLimitExceeded") || error.is("DuplicateRequest") => {
+                Ok(())
+            }
+            written => written,
+        }
+    }
+
     /// Puts into `/status`, and into the 503 before a first marker, why sweeps do not finish.
     pub async fn report(&self, obstacles: Vec<Problem>) -> Result<(), shared::Error> {
         let unfinished = || (Marker { layout: self.layout(), sweep: None }, Coverage::default());
@@ -90,14 +101,13 @@ impl MarkerWriter<'_> {
     pub async fn write(&self, marker: &Marker, coverage: &Coverage) -> Result<bool, shared::Error> {
         let started_at = |it: &Marker| it.sweep.as_ref().map(|sweep| sweep.started_at);
         let is_shown = || async {
-            Ok::<_, shared::Error>(self.store.marker_with_coverage().await?.is_some_and(
-                |(shown, beside)| {
-                    let is_later = started_at(&shown) > started_at(marker);
-                    let is_same = started_at(&shown) == started_at(marker)
-                        && beside.obstacles.first() == coverage.obstacles.first();
-                    shown.layout == marker.layout && (is_later || is_same)
-                },
-            ))
+            let stored = self.store.marker_with_coverage().await?;
+            Ok(stored.is_some_and(|(shown, beside)| {
+                let is_later = started_at(&shown) > started_at(marker);
+                let is_same = started_at(&shown) == started_at(marker)
+                    && beside.obstacles.first() == coverage.obstacles.first();
+                shown.layout == marker.layout && (is_later || is_same)
+            }))
         };
         // An operation that is under way may be another worker's, and do as well.
         let mut pause = Duration::from_millis(50);
@@ -133,7 +143,7 @@ impl MarkerWriter<'_> {
     /// gives its place back.
     async fn evict_a_record(&self) -> Result<(), shared::Error> {
         let entries = self.store.read(Scope::Everything).await?;
-        let Some(entry) = self.store.cheapest_to_evict(&entries) else { return Ok(()) };
+        let Some(entry) = cheapest_to_evict(&entries) else { return Ok(()) };
         self.store.deregister(&entry.site, &entry.id).await?;
         tracing::warn!(task = entry.id, site = %entry.site, "removed a record to make room for the marker");
         await_shown(|| async { Ok(self.store.entry(&entry.site, &entry.id).await?.is_none()) })

@@ -1,7 +1,8 @@
 //! What one invocation did, for CloudWatch.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::Mutex;
 
 /// Reported by every invocation, also when they are zero.
 const COUNTERS: [&str; 3] = ["Writes", "Removals", "FailedLooks"];
@@ -11,20 +12,16 @@ pub(crate) struct Metrics(Mutex<BTreeMap<&'static str, f64>>);
 
 impl Metrics {
     pub fn count(&self, name: &'static str) {
-        *self.values().entry(name).or_default() += 1.0;
+        *self.0.lock().entry(name).or_default() += 1.0;
     }
 
     pub fn set(&self, name: &'static str, value: f64) {
-        self.values().insert(name, value);
+        self.0.lock().insert(name, value);
     }
 
     pub fn take(&self) -> Vec<(&'static str, f64)> {
-        let mut values = std::mem::take(&mut *self.values());
+        let mut values = std::mem::take(&mut *self.0.lock());
         let counters = COUNTERS.map(|name| (name, values.remove(name).unwrap_or_default()));
         counters.into_iter().chain(values).collect()
-    }
-
-    fn values(&self) -> MutexGuard<'_, BTreeMap<&'static str, f64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -3,12 +3,13 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Write};
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
 use flate2::Compression;
 use lru::LruCache;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -39,13 +40,13 @@ impl Default for LabelPacker {
 
 impl LabelPacker {
     pub fn pack(&self, labels: &Labels) -> Arc<str> {
-        let mut packed = self.packed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut packed = self.packed.lock();
         packed.get_or_insert(self.key.hash_one(labels), || pack(&json(labels)).into()).clone()
     }
 
     #[cfg(test)]
     pub fn compressions(&self) -> usize {
-        self.packed.lock().unwrap().len()
+        self.packed.lock().len()
     }
 }
 

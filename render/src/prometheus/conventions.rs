@@ -14,9 +14,9 @@ pub(crate) struct Label<'a> {
 }
 
 impl Label<'_> {
-    /// `fault` continues a sentence that starts with the label's key.
-    pub fn problem(self, reason: Reason, fault: impl std::fmt::Display) -> Problem {
-        Problem::new(reason, format!("{} {fault}.", self.key)).at_label(self.key)
+    /// `rest` continues a sentence that starts with the label's key.
+    pub fn problem(self, reason: Reason, rest: impl std::fmt::Display) -> Problem {
+        Problem::new(reason, format!("{} {rest}.", self.key)).at_label(self.key)
     }
 
     pub fn boolean(self) -> Result<bool, Problem> {
@@ -24,8 +24,8 @@ impl Label<'_> {
             "true" | "1" => Ok(true),
             "false" | "0" => Ok(false),
             _ => {
-                let fault = format!("is {:?}: use true or false", self.value);
-                Err(self.problem(Reason::InvalidLabel, fault))
+                let rest = format!("is {:?}: use true or false", self.value);
+                Err(self.problem(Reason::InvalidLabel, rest))
             }
         }
     }
@@ -70,8 +70,8 @@ pub(super) fn declared<'a>(
     for (key, value) in labels.iter().filter(|(key, _)| keys::is_for_prometheus(key)) {
         let label = Label { key, value };
         if !conventions.add(label) {
-            let (fault, meant) = keys::refusal(key, labels);
-            problems.push(label.problem(Reason::UnknownLabel, fault));
+            let (rest, meant) = keys::refusal(key, labels);
+            problems.push(label.problem(Reason::UnknownLabel, rest));
             conventions.meant.extend(meant);
         }
     }

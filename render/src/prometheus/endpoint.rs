@@ -126,39 +126,32 @@ impl<'a> Endpoint<'a> {
         let mappings = || container.mappings(Protocol::Tcp);
         let own_name =
             self.name.filter(|name| mappings().any(|it| it.name.as_deref() == Some(name)));
+        let resolve = |text: &str| container.resolve_port(record.network_mode, text, Protocol::Tcp);
         if let Some(text) = self.port.or(own_name) {
-            return container
-                .resolve_port(record.network_mode, text, Protocol::Tcp)
-                .map_err(refuse);
+            return resolve(text).map_err(refuse);
         }
         let Some(first) = mappings().next() else {
-            return Err(label.problem(
-                Reason::NoPort,
-                "is not set, and the container has no TCP port mapping: set it",
-            ));
+            let rest = "is not set, and the container has no TCP port mapping: set it";
+            return Err(label.problem(Reason::NoPort, rest));
         };
         if mappings().any(|it| it.container_port != first.container_port || it.range_end.is_some())
         {
             let ports: Vec<_> = mappings().map(|it| it.container_port.to_string()).collect();
-            let fault = format!(
+            let rest = format!(
                 "is not set, and the container maps several TCP ports ({}): set it",
                 ports.join(", ")
             );
-            return Err(label.problem(Reason::AmbiguousPort, fault));
+            return Err(label.problem(Reason::AmbiguousPort, rest));
         }
-        container
-            .resolve_port(record.network_mode, &first.container_port.to_string(), Protocol::Tcp)
-            .map_err(refuse)
+        resolve(&first.container_port.to_string()).map_err(refuse)
     }
 
     fn set_url(&mut self, declared: &Declared) -> Result<(), Problem> {
         if let Some(label) = declared.text(Field::Scheme) {
             let scheme = label.value.trim().to_ascii_lowercase();
             if scheme != "http" && scheme != "https" {
-                return Err(label.problem(
-                    Reason::InvalidLabel,
-                    format!("is {:?}: use http or https", label.value),
-                ));
+                let rest = format!("is {:?}: use http or https", label.value);
+                return Err(label.problem(Reason::InvalidLabel, rest));
             }
             self.scheme = Some(scheme);
         }
@@ -167,40 +160,36 @@ impl<'a> Endpoint<'a> {
             let (path, query) =
                 label.value.trim().split_once('?').unwrap_or((label.value.trim(), ""));
             if path.contains("://") {
-                return Err(label.problem(
-                    Reason::InvalidLabel,
-                    "is a whole URL: give only its path, such as /metrics",
-                ));
+                let rest = "is a whole URL: give only its path, such as /metrics";
+                return Err(label.problem(Reason::InvalidLabel, rest));
             }
             self.path = Some(format!("/{}", path.strip_prefix('/').unwrap_or(path)));
             for (name, value) in form_urlencoded::parse(query.as_bytes()) {
                 self.set_parameter(*label, &name, &value)?;
             }
         }
-        declared
-            .params
-            .iter()
-            .try_for_each(|(name, label)| self.set_parameter(*label, name, label.value))
+        let mut parameters = declared.params.iter();
+        parameters.try_for_each(|(name, label)| self.set_parameter(*label, name, label.value))
     }
 
     /// A parameter travels as a label, so it has one value and a label's alphabet.
     fn set_parameter(&mut self, label: Label, name: &str, value: &str) -> Result<(), Problem> {
-        let fault = if name.is_empty() || !name.chars().all(labels::is_name_character) {
+        let rest = if name.is_empty() || !name.chars().all(labels::is_name_character) {
             "whose name http_sd cannot carry: use letters, digits and underscores"
         } else if self.parameters.insert(name.to_owned(), value.to_owned()).is_some() {
             "a second time, and http_sd carries one value: set it once"
         } else {
             return Ok(());
         };
-        let fault =
-            format!("sets the URL parameter {name:?} {fault}, or use the scrape config's params");
-        Err(label.problem(Reason::InvalidLabel, fault))
+        let rest =
+            format!("sets the URL parameter {name:?} {rest}, or use the scrape config's params");
+        Err(label.problem(Reason::InvalidLabel, rest))
     }
 
     fn set_timing(&mut self, declared: &Declared) -> Result<(), Problem> {
         let read = |field| {
             let parse = |label: &Label| {
-                let fault = || {
+                let rest = || {
                     format!(
                         "is {:?}: use whole numbers with units, such as 30s or 1m30s",
                         label.value
@@ -208,7 +197,7 @@ impl<'a> Endpoint<'a> {
                 };
                 let text = label.value.trim().to_owned();
                 let length = duration::parse(&text)
-                    .ok_or_else(|| label.problem(Reason::InvalidLabel, fault()))?;
+                    .ok_or_else(|| label.problem(Reason::InvalidLabel, rest()))?;
                 Ok((text, length))
             };
             declared.fields.get(&field).map(parse).transpose()
@@ -216,10 +205,10 @@ impl<'a> Endpoint<'a> {
         let interval: Option<(String, Duration)> = read(Field::Interval)?;
         self.timeout = match (read(Field::Timeout)?, &interval) {
             (Some((text, length)), Some((every, interval))) if length > *interval => {
-                let fault = format!(
+                let rest = format!(
                     "is {text:?}, which is longer than the interval of {every}: shorten it"
                 );
-                return Err(declared.fields[&Field::Timeout].problem(Reason::InvalidLabel, fault));
+                return Err(declared.fields[&Field::Timeout].problem(Reason::InvalidLabel, rest));
             }
             (Some((text, _)), _) => Some(text),
             (None, Some((every, interval))) if *interval < DEFAULT_TIMEOUT => Some(every.clone()),

@@ -1,14 +1,14 @@
 //! The keys of each convention, and what to say about any other.
 
-use model::Labels;
+use model::{Labels, strip_prefix};
+
+use crate::typo;
 
 pub(super) const ENDPOINTS: &str = "prometheus.endpoints.";
 pub(super) const COMMON_LABELS: &str = "prometheus.labels.";
 pub(super) const PARAMETER: &str = "prometheus.io/param_";
 pub(super) const SUFFIXED_PORT: &str = "ECS_PROMETHEUS_EXPORTER_PORT_";
 
-/// The most edits that a typo is taken to have.
-const NEAR: usize = 2;
 /// The search for the nearest key takes the square of a key's length, in every team's polls.
 const LONGEST_COMPARED: usize = 200;
 
@@ -84,9 +84,7 @@ const REFUSED: [(&str, &str); 4] = [
 pub(super) fn is_for_prometheus(key: &str) -> bool {
     let prefixes =
         ["prometheus.", "prometheus_exporter_", "prometheus_dynamic_export", "ecs_prometheus_"];
-    prefixes.iter().any(|prefix| {
-        key.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
-    })
+    prefixes.iter().any(|prefix| strip_prefix(key, prefix).is_some())
 }
 
 /// The key's convention in [`FLAT`], and its field.
@@ -124,9 +122,5 @@ fn near_key(key: &str) -> Option<String> {
     let fields = ENDPOINT_FIELDS.iter().map(|(field, _)| format!("{ENDPOINTS}{name}.{field}"));
     let maps = ["params", "labels"].map(|map| format!("{ENDPOINTS}{name}.{map}.{last}"));
     let candidates = flat.chain(fields).chain(maps).chain([format!("{COMMON_LABELS}{last}")]);
-    let typed = key.to_lowercase();
-    let measured = candidates
-        .filter(|it| it.len().abs_diff(key.len()) <= NEAR)
-        .map(|it| (strsim::osa_distance(&it.to_lowercase(), &typed), it));
-    measured.filter(|it| it.0 <= NEAR).min_by_key(|it| it.0).map(|(_, key)| key)
+    typo::nearest(key, candidates, String::as_str)
 }

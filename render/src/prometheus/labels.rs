@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use model::{Container, Labels, Problem, Reason, ResolvedPort, TaskRecord};
+use model::{Container, Labels, Problem, Reason, ResolvedPort, TaskRecord, strip_prefix};
 
 use super::conventions::Label;
 
@@ -60,9 +60,7 @@ pub(super) fn size(labels: &TargetLabels) -> usize {
 
 /// Traefik's labels hold password hashes.
 fn shown(container: &Container) -> impl Iterator<Item = (&str, Label<'_>)> {
-    let is_traefiks =
-        |key: &str| key.get(..8).is_some_and(|start| start.eq_ignore_ascii_case("traefik."));
-    keyed(&container.labels).filter(move |(key, _)| !is_traefiks(key))
+    keyed(&container.labels).filter(|(key, _)| strip_prefix(key, "traefik.").is_none())
 }
 
 fn keyed(labels: &Labels) -> impl Iterator<Item = (&str, Label<'_>)> {
@@ -81,9 +79,9 @@ pub(super) fn of_user(
                 .problem(Reason::InvalidLabel, "has no label name: add one after the last dot"));
         }
         if sanitise("", name).starts_with("__") {
-            let fault =
+            let rest =
                 "gives a name that starts with __, which Prometheus reserves: choose another";
-            return Err(label.problem(Reason::ForbiddenLabel, fault));
+            return Err(label.problem(Reason::ForbiddenLabel, rest));
         }
     }
     Ok(named("", labels.iter().copied(), problems))
@@ -109,11 +107,11 @@ fn named<'a>(
             .iter()
             .any(|it| it.reason == Reason::LabelCollision && it.label.as_deref() == Some(loser.key))
         {
-            let fault = format!(
+            let rest = format!(
                 "is left out, because {} also gives the name {name}: rename one",
                 winner.key
             );
-            problems.push(loser.problem(Reason::LabelCollision, fault));
+            problems.push(loser.problem(Reason::LabelCollision, rest));
         }
     }
     winners.into_iter().map(|(name, label)| (name.into(), label.value.to_owned())).collect()

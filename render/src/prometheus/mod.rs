@@ -47,7 +47,7 @@ pub(crate) fn by_task<'a, T>(
     mut notices: Option<&mut Notices>,
     keep: fn(Scraped) -> T,
 ) -> Vec<(&'a TaskId, T)> {
-    let by_owner = selection.revisions.chunk_by(|a, b| a.labelled.has_owner_of(b.labelled));
+    let by_owner = selection.revisions.chunk_by(|a, b| a.labelled.owner() == b.labelled.owner());
     let mut owners: Vec<_> = by_owner
         .map(|revisions| of_owner(revisions, limit, notices.as_deref_mut(), keep))
         .collect();

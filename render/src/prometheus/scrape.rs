@@ -72,12 +72,8 @@ impl<'a> Scrape<'a> {
         }
         let (record, tasks) = (replicas.labelled, replicas.live(index).map(|it| it.0).collect());
         let container = &record.containers[index];
-        for problem in self.problems.iter().cloned() {
-            notices.problems.add(problem.of_container(record, container), &tasks);
-        }
-        for warning in self.warnings.iter().cloned() {
-            notices.warnings.add(warning.of_container(record, container), &tasks);
-        }
+        notices.problems.add_all(&self.problems, record, container, &tasks);
+        notices.warnings.add_all(&self.warnings, record, container, &tasks);
     }
 
     /// The targets in one task, and what its address, ports and tags cost it.

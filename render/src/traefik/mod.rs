@@ -17,17 +17,14 @@ mod tests;
 
 use model::{Container, Rendered, TaskRecord};
 
-use self::merge::assemble;
-use self::merge::groups::{Claims, Trust};
-use self::merge::report::Reporter;
-use self::merge::revision::{self, Readiness, Revision};
+use self::merge::{Claims, Readiness, Reporter, Revision, Trust, assemble, revision};
 use crate::filter::{Filter, Selection};
 use crate::notices::Notices;
 
-pub use self::labels::exposure::Exposure;
-pub use self::merge::document::{Configuration, Route};
+pub use self::labels::Exposure;
+pub use self::merge::{Configuration, Route};
 pub use self::options::{OptionError, Options};
-pub use self::syntax::protocol::Protocol;
+pub use self::syntax::Protocol;
 
 /// The configuration for the containers that pass `filter`, and what had to be left out of it.
 pub fn render(

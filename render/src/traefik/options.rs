@@ -2,10 +2,7 @@
 
 use model::{ClusterArn, Owner, is_ecs_name};
 
-use super::syntax::constraints::Constraints;
-use super::syntax::scalar;
-use super::syntax::template::Template;
-use super::syntax::version::Version;
+use super::syntax::{Constraints, Template, Version, scalar};
 
 /// The longest value of a parameter, in bytes.
 const MAX_LENGTH: usize = 4096;

@@ -20,6 +20,7 @@ use super::error::{AwsError, Cause, optional};
 /// Also the most that `DiscoverInstances` returns, so one call reads a whole service.
 pub const MAX_INSTANCES_PER_SERVICE: u32 = 1000;
 
+const DISCOVER: &str = "servicediscovery:DiscoverInstances";
 const LIST_SERVICES: &str = "servicediscovery:ListServices";
 
 const NO_INSTANCE: [&str; 2] = ["InstanceNotFound", "ServiceNotFound"];
@@ -202,15 +203,10 @@ impl CloudMap {
             request = request.query_parameters(*key, *value);
         }
         let sent = request.send().await;
-        let reply = sent.map_err(AwsError::from_sdk("servicediscovery:DiscoverInstances"))?;
+        let instances = sent.map_err(AwsError::from_sdk(DISCOVER))?.instances;
         // A body that is cut short, or not Cloud Map's, must not read as an empty service.
-        let instances = reply.instances.ok_or_else(|| {
-            AwsError::other(
-                "servicediscovery:DiscoverInstances",
-                "the reply has no list of instances",
-            )
-        })?;
-        Ok(instances.into_iter().map(Discovered).collect())
+        let lacks_list = || AwsError::other(DISCOVER, "the reply has no list of instances");
+        Ok(instances.ok_or_else(lacks_list)?.into_iter().map(Discovered).collect())
     }
 
     /// The ids of every instance of a service; none if the service is gone.
@@ -274,11 +270,7 @@ impl CloudMap {
 }
 
 fn health(status: Option<&HealthStatus>) -> Health {
-    match status {
-        Some(HealthStatus::Healthy) => Health::Healthy,
-        Some(HealthStatus::Unhealthy) => Health::Unhealthy,
-        _ => Health::Unknown,
-    }
+    Health::named(status.map(HealthStatus::as_str))
 }
 
 /// The SDK puts `data-` before the host of `DiscoverInstances`, also when the host is

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use model::codec::DecodeError;
 use model::{Problem, SharedRecord, TaskRecord};
+use parking_lot::Mutex;
 
 use super::marker::{Coverage, Marker};
-use super::placement::entry::Entry;
-use super::placement::site::Site;
+use super::placement::{Entry, Site};
 use crate::aws::cloud_map::Discovered;
 
 /// One instance, without its attributes.
@@ -31,7 +31,7 @@ pub(crate) enum Content {
 impl DecodedInstance {
     pub fn of(entry: &Entry, share: impl Fn(TaskRecord) -> SharedRecord) -> Self {
         let read = if entry.is_marker() {
-            entry.marker().map(|it| Content::Marker(it.into()))
+            entry.decode_marker().map(|it| Content::Marker(it.into()))
         } else {
             let record = entry.record().transpose();
             record.map(|it| it.map_or(Content::Nothing, |it| Content::Record(share(it))))
@@ -63,11 +63,11 @@ impl DecodeCache {
         let hash = self.key.hash_one((site, found.id(), attributes.fold(0, u64::wrapping_add)));
         let decode =
             || Arc::new(DecodedInstance::of(&Entry::new(site, found), |it| self.share(it)));
-        lock(&self.by_content).entry(hash).or_insert_with(decode).clone()
+        self.by_content.lock().entry(hash).or_insert_with(decode).clone()
     }
 
     fn share(&self, record: TaskRecord) -> SharedRecord {
-        let mut all = lock(&self.labelled);
+        let mut all = self.labelled.lock();
         let labelled = all.entry(self.key.hash_one(record.label_key())).or_default();
         if let Some(labelled) = labelled.upgrade() {
             return SharedRecord::new(record, labelled);
@@ -79,11 +79,7 @@ impl DecodeCache {
 
     /// Forgets every instance that no caller holds.
     pub fn evict_unused(&self) {
-        lock(&self.by_content).retain(|_, decoded| Arc::strong_count(decoded) > 1);
-        lock(&self.labelled).retain(|_, record| record.strong_count() > 0);
+        self.by_content.lock().retain(|_, decoded| Arc::strong_count(decoded) > 1);
+        self.labelled.lock().retain(|_, record| record.strong_count() > 0);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

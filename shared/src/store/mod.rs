@@ -18,10 +18,9 @@ use model::{Problem, Registration, TaskId};
 use self::decode_cache::DecodeCache;
 use self::error::Error;
 use self::marker::{Coverage, Marker};
-use self::placement::entry::Entry;
-use self::placement::instances::{self, Instances};
-use self::placement::interface::{Goal, Placement, Standing, Step};
-use self::placement::site::{Listing, Scope, Site, Source};
+use self::placement::{
+    Entry, Goal, Instances, Listing, Placement, Scope, Site, Source, Standing, Step,
+};
 use self::snapshot::{Contents, Snapshot};
 use crate::aws::cloud_map::{CloudMap, Discovered, Instance};
 use crate::settings::Settings;
@@ -190,7 +189,7 @@ impl Store {
 
     /// The same, with what is stored beside it.
     pub async fn marker_with_coverage(&self) -> Result<Option<(Marker, Coverage)>, Error> {
-        Ok(self.entry(&Site::OF_MARKER, Marker::ID).await?.and_then(|it| it.marker().ok()))
+        Ok(self.entry(&Site::OF_MARKER, Marker::ID).await?.and_then(|it| it.marker()))
     }
 
     /// Starts to write the marker.
@@ -205,10 +204,5 @@ impl Store {
         coverage: &Coverage,
     ) -> Result<(), Error> {
         self.register(&Site::OF_MARKER, Marker::ID, marker.encode_with(coverage)).await
-    }
-
-    /// The record whose removal frees a place for the marker at the least cost.
-    pub fn cheapest_to_evict<'a>(&self, entries: &'a [Entry]) -> Option<&'a Entry> {
-        instances::cheapest_to_evict(entries)
     }
 }

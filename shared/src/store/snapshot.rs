@@ -8,7 +8,7 @@ use model::{Health, Problem, RecordRef, SharedRecord, TaskRecord};
 use super::decode_cache::{Content, DecodedInstance};
 use super::error::Error;
 use super::marker::{Coverage, Layout, SweepSummary};
-use super::placement::entry::Entry;
+use super::placement::Entry;
 use crate::settings::Settings;
 
 /// One whole read.

@@ -20,9 +20,8 @@ use tokio::net::TcpListener;
 
 use self::stack::Stack;
 use super::serve::server;
-use crate::input::traefik_flags::TraefikFlags;
-use crate::report::definitions;
-use crate::report::terminal::{Exit, Text, count};
+use crate::input::TraefikFlags;
+use crate::report::{Exit, Text, count, definitions};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use simulator::{Registry, ServiceSpec, Simulator, TaskSpec};
 
 use super::stack::NAMESPACE;
-use crate::input::files::{CLUSTER, Files, Named};
+use crate::input::{CLUSTER, Files, Named};
 
 pub fn start(aws: &Simulator, folder: &Path) -> anyhow::Result<Files> {
     let listing = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);

@@ -9,8 +9,7 @@ use simulator::{ConnectPort, Registry, ServiceSpec, Simulator, TaskSpec};
 
 use super::app;
 use super::stack::NAMESPACE;
-use crate::report::services;
-use crate::report::terminal::{Text, count};
+use crate::report::{Text, count, services};
 
 /// The host name in the shop's routes.
 pub const HOST: &str = "shop.localhost";

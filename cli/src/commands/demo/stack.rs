@@ -75,7 +75,7 @@ impl Stack {
     async fn invoke(&self, batch: &Batch) {
         match self.annotator.handle(batch.payload.clone(), FUNCTION_TIMEOUT).await.response {
             Ok(response) => self.aws.complete(batch, &response),
-            Err(error) => crate::terminal::error(&shared::aws::causes(&error)),
+            Err(error) => crate::report::terminal::error(&shared::aws::causes(&error)),
         }
     }
 }

@@ -11,9 +11,7 @@ use shared::{Entry, Snapshot, Store};
 
 use super::subject::Found;
 use super::trace::{Outcome, Stage, Trace};
-use crate::report::services::{describe_route, describe_target};
-use crate::report::terminal::count;
-use crate::report::unserved;
+use crate::report::{count, describe_route, describe_target, unserved};
 
 const REPAIR: &str = "If that lasts, run `cloudmap-sd sweep`.";
 

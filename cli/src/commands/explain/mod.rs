@@ -12,10 +12,8 @@ use shared::{Settings, Store};
 use self::context::Context;
 use self::subject::Subject;
 use self::trace::{Outcome, Trace};
-use crate::input::account::AccountFlags;
-use crate::input::traefik_flags::TraefikFlags;
-use crate::report::notices::no_sweep;
-use crate::report::terminal::{self, Exit, Text, Tone, count};
+use crate::input::{AccountFlags, TraefikFlags};
+use crate::report::{Exit, Text, Tone, count, no_sweep, terminal};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,10 +1,10 @@
 //! What each stage made of one task.
 
-use model::{Owner, Problem, TaskId};
+use model::{Notice, Owner, Problem, TaskId};
 use render::Notices;
 use serde::Serialize;
 
-use crate::report::notices::within_service;
+use crate::report::within_service;
 
 #[derive(Serialize)]
 pub struct Trace {
@@ -73,17 +73,18 @@ impl Trace {
     }
 
     pub fn report(&mut self, stage: Stage, problem: &Problem) {
-        let (reason, message) = (Some(problem.reason.to_string()), within_service(problem));
-        self.steps.push(StageResult { stage, outcome: Outcome::Problem, reason, message });
+        self.add_notice(stage, Outcome::Problem, problem);
     }
 
     /// The task's own problems and warnings.
     pub fn report_own(&mut self, stage: Stage, notices: &Notices) {
         let task = self.task.clone();
-        notices.problems.of_task(&task).for_each(|problem| self.report(stage, problem));
-        for warning in notices.warnings.of_task(&task) {
-            let (reason, message) = (Some(warning.reason.to_string()), within_service(warning));
-            self.steps.push(StageResult { stage, outcome: Outcome::Warning, reason, message });
-        }
+        notices.problems.of_task(&task).for_each(|it| self.report(stage, it));
+        notices.warnings.of_task(&task).for_each(|it| self.add_notice(stage, Outcome::Warning, it));
+    }
+
+    fn add_notice(&mut self, stage: Stage, outcome: Outcome, it: &Notice<impl Clone + ToString>) {
+        let (reason, message) = (Some(it.reason.to_string()), within_service(it));
+        self.steps.push(StageResult { stage, outcome, reason, message });
     }
 }

@@ -10,8 +10,8 @@ use discovery::Discovery;
 use shared::settings::Variable;
 use tokio::net::TcpListener;
 
-use crate::input::account::AccountFlags;
-use crate::report::terminal::Exit;
+use crate::input::AccountFlags;
+use crate::report::Exit;
 
 const EXAMPLES: &str = "\
 Examples:

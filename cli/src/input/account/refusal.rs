@@ -2,25 +2,22 @@
 
 use shared::aws::{AwsError, causes};
 
+const UNKNOWN_CALLER: [&str; 3] =
+    ["UnrecognizedClientException", "InvalidClientTokenId", "AuthFailure"];
+
 pub fn describe(error: &anyhow::Error) -> String {
-    let refusal = aws_error(error).and_then(|error| Some((error.action, error.code.as_deref()?)));
+    let refusal = aws_error(error).and_then(|error| Some((error, error.code.as_deref()?)));
     match refusal {
-        Some((action, "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation")) => {
-            format!(
-                "Your AWS credentials lack the permission {action}: add it, or use another --profile."
-            )
-        }
+        Some((error, _)) if error.is_denied() => format!(
+            "Your AWS credentials lack the permission {}: add it, or use another --profile.",
+            error.action
+        ),
         Some((_, "ExpiredToken" | "ExpiredTokenException" | "RequestExpired")) => {
             "Your AWS credentials have expired: renew them, as with `aws sso login`.".to_owned()
         }
-        Some((
-            _,
-            code @ ("UnrecognizedClientException" | "InvalidClientTokenId" | "AuthFailure"),
-        )) => {
-            format!(
-                "AWS does not know your credentials ({code}): check the profile and the region."
-            )
-        }
+        Some((_, code)) if UNKNOWN_CALLER.contains(&code) => format!(
+            "AWS does not know your credentials ({code}): check the profile and the region."
+        ),
         _ => causes(error.as_ref()),
     }
 }

@@ -7,7 +7,6 @@ use model::{Labels, NetworkMode, Port, PortMapping, Protocol};
 use shared::aws::AwsError;
 
 use super::client::Client;
-use crate::cache::Cache;
 
 /// One revision of a task definition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,29 +47,18 @@ impl From<Definition> for Revision {
     }
 }
 
-/// By ARN. A revision never changes.
-#[derive(Default)]
-pub(super) struct Definitions(Cache<String, Revision>);
-
-impl Definitions {
-    pub async fn get(&self, client: &Client, arn: &str) -> Result<Revision, AwsError> {
-        const ACTION: &str = "ecs:DescribeTaskDefinition";
-        if let Some(definition) = self.0.get(arn) {
-            return Ok(definition);
-        }
-        // A Managed Daemon's definition has no labels, and this call refuses its ARN.
-        if arn.contains(":daemon-task-definition/") {
-            return Ok(Revision::default());
-        }
-        let call = client.call(ACTION, arn, async {
-            let sent = client.ecs.describe_task_definition().task_definition(arn).send().await;
-            let described = sent.map_err(AwsError::from_sdk(ACTION))?.task_definition;
-            described.ok_or_else(|| AwsError::other(ACTION, "the reply is empty"))
-        });
-        let definition = from_sdk(call.await?);
-        self.0.put(arn.to_owned(), definition.clone());
-        Ok(definition)
+pub(super) async fn describe(client: &Client, arn: &str) -> Result<Revision, AwsError> {
+    const ACTION: &str = "ecs:DescribeTaskDefinition";
+    // A Managed Daemon's definition has no labels, and this call refuses its ARN.
+    if arn.contains(":daemon-task-definition/") {
+        return Ok(Revision::default());
     }
+    let call = client.call(ACTION, arn, async {
+        let sent = client.ecs.describe_task_definition().task_definition(arn).send().await;
+        let described = sent.map_err(AwsError::from_sdk(ACTION))?.task_definition;
+        described.ok_or_else(|| AwsError::other(ACTION, "the reply is empty"))
+    });
+    call.await.map(from_sdk)
 }
 
 fn from_sdk(definition: sdk::TaskDefinition) -> Revision {
@@ -99,12 +87,8 @@ fn has_health_check(container: &sdk::ContainerDefinition) -> bool {
 
 fn container(container: sdk::ContainerDefinition) -> ContainerDefinition {
     let ports = container.port_mappings().iter().filter_map(|it| {
-        port_mapping(
-            it.name(),
-            it.container_port(),
-            it.container_port_range(),
-            protocol(it.protocol()),
-        )
+        let (range, protocol) = (it.container_port_range(), protocol(it.protocol()));
+        port_mapping(it.name(), it.container_port(), range, protocol)
     });
     ContainerDefinition {
         ports: ports.collect(),

@@ -89,10 +89,8 @@ impl Loader<'_> {
             // `serviceRegistries` can be updated, so the first reading is the nearest to the truth.
             if self.caches.by_id.get(&key).is_none() {
                 let service_created_at = timestamp(service.created_at());
-                self.caches.by_id.put(
-                    key,
-                    Arc::new(Deployment { created_at, service_created_at, registrations }),
-                );
+                let deployment = Deployment { created_at, service_created_at, registrations };
+                self.caches.by_id.put(key, deployment.into());
             }
         };
         let classic = self.classic(service.service_registries()).await?;
@@ -139,14 +137,11 @@ impl Loader<'_> {
             let arn = resources
                 .find(|it| it.discovery_name() == Some(name))
                 .and_then(|it| it.discovery_arn());
-            registrations.push(self.registration(arn).await?.map(|named| {
-                Registration {
-                    port_name: Some(entry.port_name().to_owned()),
-                    // With an override the proxy listens elsewhere, and the container port is the app's.
-                    tls: entry.tls().is_some() && port(entry.ingress_port_override()).is_none(),
-                    ..named
-                }
-            }));
+            // With an override the proxy listens elsewhere, and the container port is the app's.
+            let tls = entry.tls().is_some() && port(entry.ingress_port_override()).is_none();
+            let (named, port_name) =
+                (self.registration(arn).await?, Some(entry.port_name().into()));
+            registrations.push(named.map(|named| Registration { port_name, tls, ..named }));
         }
         Ok(registrations)
     }
@@ -160,15 +155,8 @@ impl Loader<'_> {
         };
         Ok(names.map(|(namespace, service)| {
             self.caches.service_names.put(arn.clone(), (namespace.clone(), service.clone()));
-            Registration {
-                arn,
-                namespace,
-                service,
-                container: None,
-                port: None,
-                port_name: None,
-                tls: false,
-            }
+            let (container, port, port_name) = (None, None, None);
+            Registration { arn, namespace, service, container, port, port_name, tls: false }
         }))
     }
 

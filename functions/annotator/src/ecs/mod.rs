@@ -13,6 +13,8 @@ use model::{ClusterArn, TaskId};
 use shared::aws::AwsError;
 use shared::aws::cloud_map::CloudMap;
 
+use crate::cache::Cache;
+
 pub use definition::{ContainerDefinition, Definition, Revision, port_mapping};
 pub use deployment::Deployment;
 pub(crate) use deployment::SERVICES_PER_CALL;
@@ -23,7 +25,8 @@ pub(crate) use task::{YOUTH, is_before_running};
 /// An ECS client.
 pub struct Ecs {
     client: client::Client,
-    definitions: definition::Definitions,
+    /// By ARN. A revision never changes.
+    definitions: Cache<String, Revision>,
     deployments: deployment::Deployments,
     hosts: host::Hosts,
 }
@@ -73,7 +76,11 @@ impl Ecs {
 
     /// The same, with what its containers mean for each other.
     pub(crate) async fn revision(&self, arn: &str) -> Result<Revision, AwsError> {
-        self.definitions.get(&self.client, arn).await
+        if let Some(revision) = self.definitions.get(arn) {
+            return Ok(revision);
+        }
+        let described = definition::describe(&self.client, arn).await;
+        described.inspect(|it| self.definitions.put(arn.to_owned(), it.clone()))
     }
 
     /// The task's own deployment, if [`Self::load_deployments`] has found it.
@@ -98,7 +105,7 @@ impl Ecs {
 
     /// Reads the addresses of at most 100 container instances.
     pub async fn load_hosts(&self, cluster: &ClusterArn, arns: &[&str]) -> Result<(), AwsError> {
-        self.hosts.load(&self.client, cluster, arns).await
+        host::load(&self.client, &self.hosts, cluster, arns).await
     }
 
     /// Lets the calls that have just failed be made again at once.

@@ -3,7 +3,7 @@
 use aws_sdk_ecs::primitives::DateTime;
 use aws_sdk_ecs::types::{self as sdk, HealthStatus, TaskField};
 use jiff::{SignedDuration, Timestamp};
-use model::{ClusterArn, Health, InvalidId, Labels, Owner, Port, PortMapping, TaskId};
+use model::{ClusterArn, Health, InvalidId, Labels, Owner, PortMapping, TaskId};
 use shared::aws::{AwsError, optional};
 
 use super::client::{Client, NO_CLUSTER};
@@ -83,10 +83,8 @@ pub(super) async fn list(
     let request = client.ecs.list_tasks().cluster(cluster).set_next_token(token);
     let call = client.call(ACTION, cluster, async {
         let sent = request.set_service_name(service.map(str::to_owned)).send().await;
-        optional(
-            sent.map_err(AwsError::from_sdk(ACTION)),
-            &[NO_CLUSTER[0], "ServiceNotFoundException"],
-        )
+        let absent = [NO_CLUSTER[0], "ServiceNotFoundException"];
+        optional(sent.map_err(AwsError::from_sdk(ACTION)), &absent)
     });
     let Some(page) = call.await? else { return Ok(None) };
     let name = cluster.rsplit('/').next().unwrap_or(cluster);
@@ -187,14 +185,9 @@ fn addresses(task: &sdk::Task) -> Addresses {
 
 fn container(container: &sdk::Container) -> ContainerState {
     let bindings = container.network_bindings().iter().filter_map(|it| {
-        let mapping = port_mapping(
-            None,
-            it.container_port(),
-            it.container_port_range(),
-            protocol(it.protocol()),
-        )?;
-        let host_port: Option<Port> =
-            first_and_last(it.host_port(), it.host_port_range()).map(|it| it.0);
+        let (range, protocol) = (it.container_port_range(), protocol(it.protocol()));
+        let mapping = port_mapping(None, it.container_port(), range, protocol)?;
+        let host_port = first_and_last(it.host_port(), it.host_port_range()).map(|it| it.0);
         Some(PortMapping { host_port, ..mapping })
     });
     ContainerState {
@@ -206,11 +199,7 @@ fn container(container: &sdk::Container) -> ContainerState {
 }
 
 fn health(status: Option<&HealthStatus>) -> Health {
-    match status {
-        Some(HealthStatus::Healthy) => Health::Healthy,
-        Some(HealthStatus::Unhealthy) => Health::Unhealthy,
-        _ => Health::Unknown,
-    }
+    Health::named(status.map(HealthStatus::as_str))
 }
 
 /// ECS sends seconds as a float, so anything finer than a millisecond is rounding.

@@ -56,11 +56,8 @@ pub async fn handle(config: &SdkConfig, payload: Value, time_left: Duration) -> 
 
     let mut response = Response::default();
     if let Err(mut reason) = outcome {
-        tracing::error!(
-            request = request.request_type,
-            error = reason,
-            "the custom resource failed"
-        );
+        let request = &request.request_type;
+        tracing::error!(request, error = reason, "the custom resource failed");
         // The whole answer may have 4,096 bytes.
         reason.truncate(reason.floor_char_boundary(1000));
         (response.status, response.reason) = (Status::Failed, Some(reason));
@@ -93,9 +90,8 @@ async fn empty(cloud_map: &CloudMap, services: Vec<&str>) -> Result<(), AwsError
     loop {
         let mut instances = Vec::new();
         for service in &services {
-            instances.extend(
-                cloud_map.instance_ids(service).await?.into_iter().map(|id| (*service, id)),
-            );
+            let ids = cloud_map.instance_ids(service).await?;
+            instances.extend(ids.into_iter().map(|id| (*service, id)));
         }
         if instances.is_empty() {
             return Ok(());

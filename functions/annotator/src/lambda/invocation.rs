@@ -15,7 +15,7 @@ use crate::error::{Error, MessageError};
 use crate::failure::{Failure, Kind};
 use crate::queue::backoff;
 use crate::reconcile::{Batch, Index, Reconciler, Request, RequestKey};
-use crate::sweep::{STINT, Stints};
+use crate::sweep::{Sweeper, TURN, Turn};
 
 /// Kept back from the function's time-out, to hand failed messages back.
 const RESERVE: Duration = Duration::from_secs(6);
@@ -36,7 +36,7 @@ pub struct Handled {
 /// What a worker remembers between invocations, besides its reconciler's caches.
 #[derive(Debug, Default)]
 pub(crate) struct Handler {
-    stints: Stints,
+    sweeper: Sweeper,
     check_failed_at: Mutex<Option<Instant>>,
 }
 
@@ -48,7 +48,7 @@ impl Handler {
         time_left: Duration,
     ) -> Handled {
         let deadline = Instant::now() + time_left - RESERVE.min(time_left / 4);
-        let invocation = Invocation { reconciler, stints: &self.stints, deadline };
+        let invocation = Invocation { reconciler, sweeper: &self.sweeper, deadline };
         let response = async {
             self.check_settings(reconciler).await?;
             invocation.answer(payload).await
@@ -72,7 +72,7 @@ impl Handler {
 
 struct Invocation<'a> {
     reconciler: &'a Reconciler,
-    stints: &'a Stints,
+    sweeper: &'a Sweeper,
     deadline: Instant,
 }
 
@@ -120,13 +120,12 @@ impl Invocation<'_> {
             .collect();
         let to_retry = self.reconcile(requests.concat()).await;
 
-        let (mut results, stint_end) = (Vec::new(), Instant::now() + STINT);
+        let mut results = Vec::new();
+        let turn = Turn { end: Instant::now() + TURN, deadline: self.deadline };
         for (message, requests) in messages.into_iter().zip(requests) {
             let finish = async {
                 match message? {
-                    Message::Sweep(sweep) => {
-                        self.stints.run(self.reconciler, *sweep, stint_end, self.deadline).await
-                    }
+                    Message::Sweep(sweep) => self.sweeper.run(self.reconciler, *sweep, turn).await,
                     Message::Event(_) | Message::Looks(_) => self.retry(requests, &to_retry).await,
                 }
             };

@@ -2,10 +2,11 @@
 //! the basis of a write.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use model::{Owner, TaskId, TaskRecord};
+use parking_lot::Mutex;
 use shared::placement::Scope;
 use shared::{Entry, Store};
 
@@ -31,10 +32,10 @@ impl From<Entry> for Indexed {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Index(Mutex<Contents>);
+pub(crate) struct Index(Mutex<Entries>);
 
 #[derive(Debug, Default)]
-struct Contents {
+struct Entries {
     by_task: BTreeMap<String, Vec<Arc<Indexed>>>,
     by_owner: BTreeMap<Owner, BTreeMap<TaskId, Arc<TaskRecord>>>,
     services_read: BTreeSet<Owner>,
@@ -44,61 +45,48 @@ struct Contents {
 impl Index {
     /// An index of everything, which needs no further read.
     pub fn whole(entries: impl IntoIterator<Item = Indexed>) -> Self {
-        let mut contents = Contents { is_whole: true, ..Contents::default() };
-        entries.into_iter().for_each(|entry| contents.add(entry));
-        Self(contents.into())
+        let mut all = Entries { is_whole: true, ..Entries::default() };
+        entries.into_iter().for_each(|entry| all.add(entry));
+        Self(all.into())
     }
 
     pub fn has_read(&self, service: &Owner) -> bool {
-        let contents = self.contents();
-        contents.is_whole || contents.services_read.contains(service)
+        let all = self.0.lock();
+        all.is_whole || all.services_read.contains(service)
     }
 
     /// Reads those of `services` that it has not, and returns the ones that failed.
     pub async fn read(&self, store: &Store, services: BTreeSet<Owner>) -> BTreeMap<Owner, Failure> {
         let read = |owner: Owner| async move {
-            match store.read(Scope::Service(&owner.cluster, owner.name())).await {
-                Ok(entries) => {
-                    let mut contents = self.contents();
-                    entries.into_iter().for_each(|entry| contents.add(entry.into()));
-                    contents.services_read.insert(owner);
-                    None
-                }
-                Err(error) => Some((owner, Failure::from(error))),
-            }
+            let read = store.read(Scope::Service(&owner.cluster, owner.name())).await;
+            let (entries, mut all) =
+                (read.map_err(|it| (owner.clone(), it.into()))?, self.0.lock());
+            entries.into_iter().for_each(|entry| all.add(entry.into()));
+            Ok(all.services_read.insert(owner))
         };
         let reads: Vec<_> =
             services.into_iter().filter(|it| !self.has_read(it)).map(read).collect();
-        let failures: Vec<_> =
+        let results: Vec<_> =
             futures::stream::iter(reads).buffered(CONCURRENT_CALLS).collect().await;
-        failures.into_iter().flatten().collect()
+        results.into_iter().filter_map(Result::err).collect()
     }
 
     pub fn entries(&self, task: &TaskId) -> Vec<Arc<Indexed>> {
-        self.contents().by_task.get(task.as_str()).cloned().unwrap_or_default()
+        self.0.lock().by_task.get(task.as_str()).cloned().unwrap_or_default()
     }
 
     /// One record of each of the owner's tasks.
     pub fn records_of(&self, owner: &Owner) -> Vec<Arc<TaskRecord>> {
-        self.contents()
-            .by_owner
-            .get(owner)
-            .into_iter()
-            .flat_map(|it| it.values().cloned())
-            .collect()
+        self.0.lock().by_owner.get(owner).map_or(Vec::new(), |it| it.values().cloned().collect())
     }
 
     /// One record of each task.
     pub fn records(&self) -> Vec<Arc<TaskRecord>> {
-        self.contents().by_owner.values().flat_map(|it| it.values().cloned()).collect()
-    }
-
-    fn contents(&self) -> MutexGuard<'_, Contents> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().by_owner.values().flat_map(|it| it.values().cloned()).collect()
     }
 }
 
-impl Contents {
+impl Entries {
     fn add(&mut self, indexed: Indexed) {
         if let Some(record) = &indexed.record {
             let records = self.by_owner.entry(record.owner()).or_default();

@@ -13,13 +13,12 @@ mod wanted;
 mod write;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use aws_types::SdkConfig;
 use futures::future::join_all;
 use model::{ClusterArn, TaskId};
 use shared::Store;
-use shared::aws::{Clock, Pacer};
+use shared::aws::Clock;
 use shared::placement::Step;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -204,13 +203,7 @@ impl Reconciler {
             planned.iter().flatten().filter(|it| it.running().is_some()).collect();
         let failed = self.writer().write(&staying).await;
         let written = staying.into_iter().filter(|it| !failed.contains_key(&it.request.task));
-        self.await_shown(written.collect(), siblings::BUDGET).await;
-    }
-
-    /// Waits until Cloud Map shows the changes of `plans`, for `patience` at most. Returns the
-    /// plans that it does not show.
-    pub async fn await_shown<'a>(&self, plans: Vec<&'a Plan>, patience: Duration) -> Vec<&'a Plan> {
-        self.writer().await_shown(plans, patience).await
+        self.writer().await_shown(written.collect(), siblings::BUDGET).await;
     }
 
     pub fn marker(&self) -> MarkerWriter<'_> {
@@ -218,11 +211,7 @@ impl Reconciler {
         MarkerWriter { store, queue, clock, claimed }
     }
 
-    pub fn removal_pacer(&self) -> &Pacer {
-        &self.pacers.removals
-    }
-
-    fn writer(&self) -> Writer<'_> {
+    pub fn writer(&self) -> Writer<'_> {
         let Self { store, queue, pacers, full_sites, metrics, clock, .. } = self;
         Writer { store, queue, marker: self.marker(), pacers, full_sites, metrics, clock }
     }

@@ -65,17 +65,13 @@ impl Plan {
     /// The step for `site`, given what it holds.
     pub fn step(&self, store: &Store, site: &Site, entry: Option<&Entry>, now: Timestamp) -> Step {
         let follows_write = self.request.follows.iter().any(|followed| followed.site == *site);
-        let plan = |goal| store.plan(goal, Standing::new(site, entry, follows_write));
+        let plan = |goal: Goal| store.plan(goal, Standing::new(site, entry, follows_write));
         match &self.observation {
             Observation::Running(running) => {
                 let stored = entry.and_then(|entry| entry.record()?.ok());
-                match supersede(&running.record, stored.as_ref(), now) {
-                    Some(record) => {
-                        let goal = Goal::Record { record: &record, in_service: running.in_service };
-                        store.plan(goal, Standing::new(site, entry, follows_write))
-                    }
-                    None => Step::Wait,
-                }
+                supersede(&running.record, stored.as_ref(), now).map_or(Step::Wait, |record| {
+                    plan(Goal::Record { record: &record, in_service: running.in_service })
+                })
             }
             Observation::NothingToCopy => plan(Goal::NoRecord),
             Observation::Stopping => plan(Goal::Stopping),

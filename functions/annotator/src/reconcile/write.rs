@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::join_all;
 use model::TaskId;
-use shared::Store;
 use shared::aws::{Clock, Pacer};
 use shared::placement::{Site, Step};
+use shared::{Entry, Store};
 use tokio::time::{Instant, sleep};
 
 use super::full_sites::FullSites;
 use super::index::CONCURRENT_CALLS;
-use super::plan::Plan;
+use super::plan::{Plan, SitePlan};
 use super::requeue::{self, Requeue};
 use crate::failure::{Failure, Kind};
 use crate::marker::MarkerWriter;
@@ -26,7 +27,7 @@ const WRITES_PER_SECOND: u32 = 12;
 /// One worker's pace of each kind of write.
 pub(super) struct Pacers {
     registrations: Pacer,
-    pub removals: Pacer,
+    removals: Pacer,
 }
 
 impl Default for Pacers {
@@ -36,12 +37,12 @@ impl Default for Pacers {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     pub store: &'a Store,
     pub queue: &'a Queue,
     pub marker: MarkerWriter<'a>,
-    pub pacers: &'a Pacers,
-    pub full_sites: &'a FullSites,
+    pub(super) pacers: &'a Pacers,
+    pub(super) full_sites: &'a FullSites,
     pub metrics: &'a Metrics,
     pub clock: &'a Clock,
 }
@@ -60,12 +61,10 @@ impl Writer<'_> {
             it.step == Step::Deregister || !failed.contains_key(&plan.request.task)
         });
         changes.sort_by_key(|(_, it)| it.step != Step::Deregister);
-        let writes: Vec<_> = changes
-            .into_iter()
-            .map(|(plan, it)| async move {
-                (plan, &it.site, self.change(plan, &it.site, &it.step).await)
-            })
-            .collect();
+        let mut writes = Vec::new();
+        for (plan, SitePlan { site, step, .. }) in changes {
+            writes.push(async move { (plan, site, self.change(plan, site, step).await) });
+        }
         let results: Vec<_> =
             futures::stream::iter(writes).buffer_unordered(CONCURRENT_CALLS).collect().await;
 
@@ -101,11 +100,8 @@ impl Writer<'_> {
         for Requeue { delay, request } in requeues {
             by_delay.entry(delay).or_default().push(request);
         }
-        let sends =
-            by_delay.iter().map(|(delay, requests)| self.queue.send_looks(requests, *delay));
-        for (sent, requests) in
-            futures::future::join_all(sends).await.into_iter().zip(by_delay.values())
-        {
+        let sends = by_delay.iter().map(|(delay, it)| self.queue.send_looks(it, *delay));
+        for (sent, requests) in join_all(sends).await.into_iter().zip(by_delay.values()) {
             let Err(error) = sent else { continue };
             let failure = Failure::from(shared::Error::from(error));
             failed.extend(requests.iter().map(|request| (request.task.clone(), failure.clone())));
@@ -133,6 +129,17 @@ impl Writer<'_> {
             tracing::info!(%task, %site, version, "wrote the record");
         }
         self.metrics.count(if removes { "Removals" } else { "Writes" });
+        Ok(())
+    }
+
+    /// The bulk read may be stale, and show a record from before its repair.
+    pub async fn remove_unreadable(&self, entry: &Entry) -> Result<(), shared::Error> {
+        self.pacers.removals.turn().await;
+        let now = self.store.entry(&entry.site, &entry.id).await?;
+        if now.is_some_and(|now| now.digest() == entry.digest()) {
+            self.store.deregister(&entry.site, &entry.id).await?;
+            tracing::warn!(instance = entry.id, site = %entry.site, "removed an unreadable instance");
+        }
         Ok(())
     }
 

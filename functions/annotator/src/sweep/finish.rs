@@ -14,7 +14,6 @@ use crate::error::Error;
 use crate::failure::{Failure, Kind};
 use crate::marker::not_shown;
 use crate::queue::backoff;
-use crate::reconcile::Reconciler;
 
 pub(super) enum Ending {
     /// There is more to do, after this pause.
@@ -37,7 +36,7 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
             }
             // Had its task been running, the listing would have led us to rewrite it.
             Some(Err(_)) if repairs && entry.site.is_own() && !has_failed(&pass.state, entry) => {
-                remove_unreadable(reconciler, entry).await?;
+                reconciler.writer().remove_unreadable(entry).await?;
             }
             _ => {}
         }
@@ -65,7 +64,7 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
         return Ok(Ending::Withheld(report, obstacle));
     }
     // Either read may be stale.
-    let in_bulk = entries.iter().find(|it| it.is_marker()).and_then(|it| it.marker().ok());
+    let in_bulk = entries.iter().find_map(Entry::marker);
     let serving = stored
         .into_iter()
         .chain(in_bulk)
@@ -98,10 +97,8 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
 /// A sweep that could see no cluster must not renew the marker, whose age raises the alarm.
 fn why_nothing_was_swept(state: &Sweep) -> Option<Failure> {
     let failed_all = !state.has_swept_a_cluster && !state.failed_clusters.is_empty();
-    let cause = state
-        .no_cluster_list
-        .as_ref()
-        .or(main_failure(state).filter(|_| failed_all).map(|it| &it.message))?;
+    let of_clusters = main_failure(state).filter(|_| failed_all).map(|it| &it.message);
+    let cause = state.no_cluster_list.as_ref().or(of_clusters)?;
     Some(Failure::transient(format!("The sweep failed: {cause}")))
 }
 
@@ -112,10 +109,9 @@ fn why_no_first_marker(state: &Sweep) -> Option<Failure> {
         let owner: Vec<_> = awaited.cluster.iter().chain(&awaited.service).cloned().collect();
         (awaited, format!("The first sweep waits for {}.", owner.join("/")))
     } else if left_out > recorded || (recorded == 0 && !state.failed_clusters.is_empty()) {
-        (
-            main_failure(state)?,
-            format!("The first sweep recorded {recorded} tasks and failed on {left_out}."),
-        )
+        let message =
+            format!("The first sweep recorded {recorded} tasks and failed on {left_out}.");
+        (main_failure(state)?, message)
     } else {
         return None;
     };
@@ -136,21 +132,6 @@ fn main_failure(state: &Sweep) -> Option<&Problem> {
 }
 
 fn has_failed(state: &Sweep, entry: &Entry) -> bool {
-    state
-        .summary
-        .failures
-        .iter()
-        .filter_map(|it| it.task.as_ref())
-        .any(|task| task.as_str() == entry.id)
-}
-
-/// The bulk read may be stale, and show a record from before its repair.
-async fn remove_unreadable(reconciler: &Reconciler, entry: &Entry) -> Result<(), Error> {
-    reconciler.removal_pacer().turn().await;
-    let now = reconciler.store.entry(&entry.site, &entry.id).await?;
-    if now.is_some_and(|now| now.digest() == entry.digest()) {
-        reconciler.store.deregister(&entry.site, &entry.id).await?;
-        tracing::warn!(instance = entry.id, site = %entry.site, "removed an unreadable instance");
-    }
-    Ok(())
+    let mut failed = state.summary.failures.iter().filter_map(|it| it.task.as_ref());
+    failed.any(|task| task.as_str() == entry.id)
 }

@@ -30,14 +30,14 @@ pub use report::{Change, SweepMode, SweepProgress, SweepReport};
 pub use state::Sweep;
 
 /// How long an invocation's sweeps start new pages before other messages get their worker.
-pub(crate) const STINT: Duration = Duration::from_secs(10);
+pub(crate) const TURN: Duration = Duration::from_secs(10);
 /// What one page may need: 100 definitions to read and 100 records to write, at their paces.
 const PAGE: Duration = Duration::from_secs(30);
 
 /// A sweep of this age may still be running when the schedule starts the next.
 const LONG: SignedDuration = SignedDuration::from_mins(1);
 /// How soon a sweep that is under way comes back to one of the two workers, as a rule.
-const BETWEEN_STINTS: Duration = Duration::from_secs(30);
+const BETWEEN_TURNS: Duration = Duration::from_secs(30);
 /// With their backoff these last four minutes, and then the schedule takes over.
 const MAX_RESTARTS: u8 = 5;
 
@@ -69,33 +69,40 @@ async fn advance(pass: &mut Pass<'_>, deadline: Instant) -> Result<Ending, Error
     }
 }
 
+/// An invocation's time for its sweeps.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn {
+    /// After this, no new page starts.
+    pub end: Instant,
+    pub deadline: Instant,
+}
+
 /// Runs sweeps a few seconds at a time, through the queue.
 #[derive(Debug, Default)]
-pub(crate) struct Stints {
+pub(crate) struct Sweeper {
     /// When this worker last handed on a long sweep. Sweeps that take longer than their interval
     /// would otherwise pile up, and each would slow the others.
     handed_on: Mutex<Option<Instant>>,
 }
 
-impl Stints {
+impl Sweeper {
     /// Takes a sweep further, and queues its continuation unless it ends.
     pub async fn run(
         &self,
         reconciler: &Reconciler,
         sweep: Sweep,
-        stint_end: Instant,
-        deadline: Instant,
+        turn: Turn,
     ) -> Result<(), Error> {
         let (is_new, restarts) = (sweep.layout.is_none(), sweep.restarts);
         let handed_on = *self.handed_on.lock().await;
-        if is_new && handed_on.is_some_and(|at| at.elapsed() < BETWEEN_STINTS) {
+        if is_new && handed_on.is_some_and(|at| at.elapsed() < BETWEEN_TURNS) {
             tracing::info!("started no sweep, because one is under way");
             return Ok(());
         }
-        if Instant::now() > stint_end {
+        if Instant::now() > turn.end {
             return Ok(reconciler.queue.send_sweep(&sweep, Duration::ZERO).await?);
         }
-        let (report, obstacle) = match self.stint(reconciler, sweep, stint_end, deadline).await {
+        let (report, obstacle) = match self.take_turn(reconciler, sweep, turn).await {
             Ok(Ending::NotYet(_)) => return Ok(()),
             Ok(Ending::Finished(report)) => (report, None),
             Ok(Ending::Withheld(report, obstacle)) => (report, Some(obstacle)),
@@ -120,21 +127,20 @@ impl Stints {
         }
     }
 
-    async fn stint(
+    async fn take_turn(
         &self,
         reconciler: &Reconciler,
         sweep: Sweep,
-        stint_end: Instant,
-        deadline: Instant,
+        turn: Turn,
     ) -> Result<Ending, Error> {
         let mut pass = Pass::resume(reconciler, sweep, SweepMode::Repair).await?;
         loop {
-            let pause = match advance(&mut pass, deadline - Duration::from_secs(2)).await? {
+            let pause = match advance(&mut pass, turn.deadline - Duration::from_secs(2)).await? {
                 Ending::NotYet(pause) => pause,
                 ending => return Ok(ending),
             };
             let resume_at = Instant::now() + pause;
-            if resume_at > stint_end || resume_at + PAGE > deadline {
+            if resume_at > turn.end || resume_at + PAGE > turn.deadline {
                 let age = reconciler.clock.now().duration_since(pass.state.summary.started_at);
                 // One that only waits to try some tasks again is in nobody's way.
                 let is_long = age >= LONG && pass.state.attempts == 0;

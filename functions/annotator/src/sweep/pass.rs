@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use model::{ClusterArn, Owner, Problem, Reason, TaskId};
 use shared::placement::{Scope, Step};
-use shared::{Coverage, Marker, PreviousLayout};
+use shared::{Coverage, Entry, PreviousLayout};
 use tokio::time::Instant;
 
 use super::report::{Change, SweepMode, SweepProgress};
@@ -52,31 +52,17 @@ impl<'a> Pass<'a> {
         let (layout, entries) = (writer.layout(), store.read(Scope::Everything).await?);
         let is_new = state.layout.as_ref() != Some(&layout);
         if is_new {
-            state = Sweep {
-                layout: Some(layout.clone()),
-                restarts: state.restarts,
-                ..Sweep::default()
-            };
+            let (layout, restarts) = (Some(layout.clone()), state.restarts);
+            state = Sweep { layout, restarts, ..Sweep::default() };
             state.summary.started_at = reconciler.clock.now();
         }
-        let coverage =
-            match entries.iter().find(|it| it.is_marker()).and_then(|it| it.marker().ok()) {
-                _ if mode == SweepMode::DryRun => Coverage::default(),
-                Some((marker, coverage)) if marker.layout == layout => coverage,
-                Some((marker, coverage)) => writer.replace(&marker, coverage).await?,
-                None if is_new => {
-                    // Keeps the marker a place in a catalog that is about to fill up. If it is full
-                    // already, the removals come first.
-                    match store.write_marker(&Marker { layout, sweep: None }).await {
-                        Err(error)
-                            if error.is("ResourceLimitExceeded")
-                                || error.is("DuplicateRequest") => {}
-                        written => written?,
-                    }
-                    Coverage::default()
-                }
-                None => Coverage::default(),
-            };
+        let coverage = match entries.iter().find_map(Entry::marker) {
+            _ if mode == SweepMode::DryRun => Coverage::default(),
+            Some((marker, coverage)) if marker.layout == layout => coverage,
+            Some((marker, coverage)) => writer.replace(&marker, coverage).await?,
+            None if is_new => writer.reserve_a_place().await.map(|()| Coverage::default())?,
+            None => Coverage::default(),
+        };
 
         // A namespace may be shared with other accounts and other stacks, which sweep their own.
         let account = store.account().await?;
@@ -274,7 +260,7 @@ impl<'a> Pass<'a> {
         let written =
             outcomes.iter().filter(|it| it.failure.is_none() && self.mode == SweepMode::Repair);
         let written = written.filter_map(|outcome| outcome.plan.as_ref()).collect();
-        let unshown = self.reconciler.await_shown(written, OPERATION).await;
+        let unshown = self.reconciler.writer().await_shown(written, OPERATION).await;
         for Outcome { request, plan, failure } in &outcomes {
             let unshown = unshown.iter().find(|plan| plan.request.task == request.task);
             let failure =

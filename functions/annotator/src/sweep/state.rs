@@ -17,49 +17,31 @@ const MAX_FAILURES_KEPT: usize = 50;
 #[serde(default)]
 pub struct Sweep {
     /// The layout that it started under.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) layout: Option<Layout>,
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) phase: Phase,
     /// Tasks that are not yet seen to be right, and have not yet failed.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) unsettled: Vec<Request>,
     /// How often the unsettled tasks have been tried again, or the marker has been written.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) attempts: u8,
     /// How often in a row the current page has failed as a whole.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) page_failures: u8,
     /// How many sweeps before it ended without a marker.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) restarts: u8,
     /// How many tasks it gave up on although trying again may cure them.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) unanswered: u32,
     /// How many running tasks it failed to record, for whatever reason.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) left_out: u32,
     /// Whether IAM refused one of its calls.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) was_denied: bool,
     /// The names of the clusters that it gave up on.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) failed_clusters: BTreeSet<String>,
     /// Whether it has listed a cluster to the end.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) has_swept_a_cluster: bool,
     /// Why the account's clusters could not be listed.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) no_cluster_list: Option<String>,
     /// The first failure that a layout's first marker must wait for.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) awaited: Option<Problem>,
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) summary: SweepSummary,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

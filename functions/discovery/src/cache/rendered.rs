@@ -1,9 +1,10 @@
 //! Rendered answers, kept for as long as the records are equal.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 use shared::Contents;
 
 use crate::route::Route;
@@ -53,7 +54,7 @@ impl RenderCache {
     }
 
     fn kept_for(&self, snapshot: &Arc<Contents>) -> MutexGuard<'_, Kept> {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.0.lock();
         // Quick: records that did not change are the same allocations.
         if kept.snapshot != *snapshot {
             *kept = Kept { snapshot: snapshot.clone(), ..Kept::default() };

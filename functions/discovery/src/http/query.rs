@@ -92,15 +92,12 @@ impl Query {
 
     /// A filter none of whose values AWS allows as a name would give an empty fleet for ever.
     fn check_names(&self) -> Result<(), String> {
-        let check = |parameter, values: &[String], is_possible: fn(&str) -> bool, form| match values
-            .first()
-            .filter(|_| !values.iter().any(|it| is_possible(it)))
-        {
-            Some(value) => Err(format!(
-                "The parameter {parameter} is {value:?}, which no {parameter} can be called: \
-                     use {form}."
-            )),
-            None => Ok(()),
+        let check = |parameter, values: &[String], is_possible: fn(&str) -> bool, form| {
+            let impossible = values.first().filter(|_| !values.iter().any(|it| is_possible(it)));
+            let Some(value) = impossible else { return Ok(()) };
+            Err(format!(
+                "The parameter {parameter} is {value:?}, which no {parameter} can be called: use {form}."
+            ))
         };
         let Filter { clusters, services, namespaces, .. } = &self.filter;
         let is_cluster = |it: &str| is_ecs_name(it) || it.parse::<ClusterArn>().is_ok();

@@ -59,9 +59,8 @@ pub(super) fn respond(content_type: &'static str, body: Bytes) -> Response<Bytes
         (CACHE_CONTROL, "no-store"),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    response
-        .headers_mut()
-        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    response.headers_mut().extend(headers);
     response
 }
 
@@ -78,9 +77,6 @@ pub(super) fn accepts_gzip(headers: &HeaderMap) -> bool {
 
 pub(super) fn gzip(body: &[u8]) -> Bytes {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder
-        .write_all(body)
-        .and_then(|()| encoder.finish())
-        .expect("writing to a Vec cannot fail")
-        .into()
+    let bytes = encoder.write_all(body).and_then(|()| encoder.finish());
+    bytes.expect("writing to a Vec cannot fail").into()
 }

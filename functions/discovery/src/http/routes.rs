@@ -105,10 +105,8 @@ impl Discovery {
     ) -> Result<Response<Bytes>, Refusal> {
         let route = route.ok_or_else(|| {
             let routes: Vec<_> = Route::iter().map(|route| format!("/{route}")).collect();
-            Refusal::new(
-                StatusCode::NOT_FOUND,
-                format!("There is no such route: use {}.", routes.join(", ")),
-            )
+            let message = format!("There is no such route: use {}.", routes.join(", "));
+            Refusal::new(StatusCode::NOT_FOUND, message)
         })?;
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "Use GET."));
@@ -153,10 +151,8 @@ impl Discovery {
         let query = Query::for_stack(route, parameters, self.settings())
             .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))?;
         let contents = self.reader.contents().await.map_err(|error| {
-            Refusal::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("Cloud Map could not be read: {}", causes(&error)),
-            )
+            let message = format!("Cloud Map could not be read: {}", causes(&error));
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
         })?;
         Ok((query, contents))
     }

@@ -5,14 +5,13 @@
 
 use std::fmt::Display;
 
-use model::{Labels, Problem, Reason};
+use model::{Labels, Problem, Reason, strip_prefix};
 use serde_json::{Map, Value};
 
 use super::schema::{Field, ROOT};
-use super::tree::{self, Node, strip_prefix};
-use crate::traefik::syntax::scalar::{self, LIST_SEPARATOR, Type};
-use crate::traefik::syntax::typo;
-use crate::traefik::syntax::version::Version;
+use super::tree::{self, Node};
+use crate::traefik::syntax::{LIST_SEPARATOR, Type, Version, scalar};
+use crate::typo;
 
 /// Older releases garble a plugin option of the form `a.b[0].c[0]` in a document.
 const NESTED_LISTS_SINCE: [&str; 2] = ["2.11.21", "3.3.4"];

@@ -9,9 +9,7 @@ use super::object::{Kind, Object, Section, lacks_provider};
 use super::server::Server;
 use super::{decode, exposure, middleware};
 use crate::traefik::options::Options;
-use crate::traefik::syntax::protocol::Protocol;
-use crate::traefik::syntax::template::normalize;
-use crate::traefik::syntax::{rule, yaml};
+use crate::traefik::syntax::{Protocol, normalize, rule, yaml};
 
 /// Traefik keeps the thousand highest for its own routers.
 const MAX_PRIORITY: i64 = i64::MAX - 1000;

@@ -1,8 +1,8 @@
 //! Whether a container is meant for Traefik at all.
 
-use model::{Container, Labels, Problem, Reason, TaskRecord};
+use model::{Container, Labels, Problem, Reason, TaskRecord, strip_prefix};
 
-use super::tree::{after_root, strip_prefix};
+use super::tree::after_root;
 use crate::traefik::options::Options;
 use crate::traefik::syntax::scalar;
 

@@ -3,12 +3,10 @@
 //! A router that is held back answers 503 under its rule. If its priority or entry points are in
 //! doubt, that could take other teams' requests, so it does so only on hosts that it names exactly.
 
-use model::{Problem, Reason};
+use model::{Problem, Reason, strip_prefix};
 
 use super::object::{Kind, Object, Section};
-use super::tree::strip_prefix;
-use crate::traefik::syntax::protocol::Protocol;
-use crate::traefik::syntax::rule;
+use crate::traefik::syntax::{Protocol, rule};
 
 /// A router that may get other requests than its labels, as far as they were read, say.
 pub(crate) struct Doubt {

@@ -9,9 +9,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::object::Object;
-use crate::traefik::syntax::scalar::is_range;
-use crate::traefik::syntax::version::Version;
-use crate::traefik::syntax::{expression, go_regex};
+use crate::traefik::syntax::{Version, expression, go_regex, is_range};
 
 /// Redis's client allocates its pool at once: a negative or huge size panics.
 const MAX_POOL: i64 = 100_000;
@@ -141,11 +139,8 @@ fn compress(options: &Value) -> Check {
     let are_known = !encodings.is_empty() && encodings.iter().all(|it| known.contains(it));
     ensure(are_known, "encodings", "must be a list of gzip, br and zstd")?;
     let default = options["defaultEncoding"].as_str().filter(|it| !it.is_empty());
-    ensure(
-        default.is_none_or(|it| encodings.contains(&it)),
-        "defaultEncoding",
-        "must be one of the encodings",
-    )
+    let rest = "must be one of the encodings";
+    ensure(default.is_none_or(|it| encodings.contains(&it)), "defaultEncoding", rest)
 }
 
 fn source_criterion(criterion: &Value) -> Check {
@@ -171,11 +166,8 @@ fn ip_strategy(strategy: &Value, field: &'static str) -> Check {
 }
 
 fn client_tls(tls: &Value, field: &'static str) -> Check {
-    ensure(
-        is_zero(&tls["cert"]) == is_zero(&tls["key"]),
-        field,
-        "needs both a cert and a key, or neither",
-    )
+    let rest = "needs both a cert and a key, or neither";
+    ensure(is_zero(&tls["cert"]) == is_zero(&tls["key"]), field, rest)
 }
 
 /// The comparisons that a circuit breaker takes. Go tells `1` from `1.0`.

@@ -1,11 +1,16 @@
 //! One container's labels as routers, services and middlewares, whatever other containers say.
 
 mod decode;
-pub mod definition;
+mod definition;
 pub mod exposure;
 mod hold_back;
 mod middleware;
-pub mod object;
+mod object;
 mod schema;
-pub mod server;
+mod server;
 mod tree;
+
+pub(crate) use definition::Definition;
+pub use exposure::Exposure;
+pub(crate) use object::{Kind, Object, Reference, Section};
+pub(crate) use server::{Server, Unreachable};

@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use model::Labels;
+use model::{Labels, strip_prefix};
 use serde_json::{Map, Value};
 
 use super::schema::{Field, ROOT};
-use super::tree::strip_prefix;
-use crate::traefik::syntax::protocol::Protocol;
-use crate::traefik::syntax::scalar::Type;
+use crate::traefik::syntax::{Protocol, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "camelCase")]
@@ -55,12 +53,7 @@ impl Kind {
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let noun = match self.section {
-            Section::Routers => "router",
-            Section::Services => "service",
-            Section::Middlewares => "middleware",
-            Section::Stores => "store",
-        };
+        let noun = <&str>::from(self.section).trim_end_matches('s');
         write!(f, "{} {noun}", self.protocol.to_string().to_uppercase())
     }
 }
@@ -72,27 +65,19 @@ impl Object {
 
     /// Fills `references`. `name@ecs` meant an object from labels, and those are `@http` now.
     pub fn find_references(&mut self) {
-        self.kind.schema().visit_references(
-            &mut self.fields,
-            &mut Vec::new(),
-            &mut |ty, path, name| {
-                if let Some((bare, "ecs" | "http")) =
-                    name.split_once('@').filter(|it| !it.0.is_empty())
-                {
-                    *name = bare.to_owned();
-                }
-                let section =
-                    if ty == Type::Service { Section::Services } else { Section::Middlewares };
-                if !name.contains('@') {
-                    let kind = Kind { section, ..self.kind };
-                    self.references.push(Reference {
-                        kind,
-                        name: name.clone(),
-                        field: path.join("."),
-                    });
-                }
-            },
-        );
+        let (kind, references) = (self.kind, &mut self.references);
+        kind.schema().visit_references(&mut self.fields, &mut Vec::new(), &mut |ty, path, name| {
+            if let Some((bare, "ecs" | "http")) = name.split_once('@').filter(|it| !it.0.is_empty())
+            {
+                *name = bare.to_owned();
+            }
+            let section =
+                if ty == Type::Service { Section::Services } else { Section::Middlewares };
+            if !name.contains('@') {
+                let (kind, field) = (Kind { section, ..kind }, path.join("."));
+                references.push(Reference { kind, name: name.clone(), field });
+            }
+        });
     }
 
     /// Its fields, with `names` in the place of its references.

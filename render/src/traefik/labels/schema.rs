@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
 
-use crate::traefik::syntax::scalar::{self, Type};
-use crate::traefik::syntax::version::Version;
+use crate::traefik::syntax::{Type, Version, scalar};
 
 /// One line of the schema, with those indented under it.
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use model::{
 use serde_json::{Map, Value};
 
 use super::object::{Object, lacks_provider};
-use crate::traefik::syntax::protocol::Protocol;
+use crate::traefik::syntax::Protocol;
 
 /// A service's `loadbalancer.server.*` labels.
 #[derive(Debug)]
@@ -32,10 +32,9 @@ impl Server {
             Err(Problem::about(&service.label(labels, field), Reason::InvalidLabel, rest))
         };
         let Some(mut fields) = fields else {
-            return refuse(
-                "",
-                "belongs to a service with no load balancer: set its loadbalancer.server.port",
-            );
+            let rest =
+                "belongs to a service with no load balancer: set its loadbalancer.server.port";
+            return refuse("", rest);
         };
         let mut take = |name| match fields.remove(name) {
             Some(Value::String(text)) => text,
@@ -44,10 +43,8 @@ impl Server {
         let server = Self { port: take("port"), scheme: take("scheme"), url: take("url"), fields };
         let has_parts = !server.port.is_empty() || !server.scheme.is_empty();
         if has_parts && !server.url.is_empty() {
-            refuse(
-                "loadBalancer.server.url",
-                "excludes server.port and server.scheme: set one or the other",
-            )
+            let rest = "excludes server.port and server.scheme: set one or the other";
+            refuse("loadBalancer.server.url", rest)
         } else if !server.scheme.is_empty() && !is_scheme(&server.scheme) {
             let rest =
                 format!("is {:?}, which is not a scheme: use http, https or h2c", server.scheme);

@@ -1,6 +1,6 @@
 //! Flat label keys as a tree, by the rules of Traefik's label parser.
 
-use model::{Labels, Problem, Reason};
+use model::{Labels, Problem, Reason, strip_prefix};
 
 use crate::traefik::syntax::yaml;
 
@@ -27,11 +27,6 @@ pub(crate) struct Node<'a> {
 /// What follows `traefik.` in a key, whatever its letter case.
 pub(crate) fn after_root(key: &str) -> Option<&str> {
     strip_prefix(key, "traefik.")
-}
-
-pub(crate) fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
-    let (start, rest) = text.split_at_checked(prefix.len())?;
-    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 /// The tree under `traefik`. Keys come in byte order, as Traefik takes them: the first spelling of

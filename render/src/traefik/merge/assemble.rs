@@ -8,8 +8,8 @@ use super::claim::Candidate;
 use super::document::{Configuration, Route};
 use super::groups::{Claims, Group};
 use super::revision::Readiness;
-use crate::traefik::labels::object::{Kind, Object, Section};
-use crate::traefik::syntax::protocol::Protocol;
+use crate::traefik::labels::{Kind, Object, Section};
+use crate::traefik::syntax::Protocol;
 
 /// The service of every router that fails closed. No label can give a name with a dot.
 const UNAVAILABLE: &str = "cloudmap-sd.unavailable";
@@ -193,11 +193,8 @@ impl<'a> Assembly<'a> {
             self.fields(group)
         } else {
             let service = Kind { section: Section::Services, ..object.kind };
-            self.configuration.insert(
-                service,
-                UNAVAILABLE,
-                json!({"loadBalancer": {"servers": []}}),
-            );
+            let no_servers = json!({"loadBalancer": {"servers": []}});
+            self.configuration.insert(service, UNAVAILABLE, no_servers);
             let mut fields = object.fields.clone();
             fields.retain(|name, _| MATCHING.contains(&name.as_str()));
             fields.insert("service".to_owned(), UNAVAILABLE.into());

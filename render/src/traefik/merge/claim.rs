@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use model::Owner;
 
 use super::revision::{Readiness, Revision};
-use crate::traefik::labels::object::{Kind, Object};
-use crate::traefik::syntax::template::normalize;
+use crate::traefik::labels::{Kind, Object};
+use crate::traefik::syntax::normalize;
 
 /// An owner. A container that contradicts another of its own task definition counts as a further one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -6,9 +6,8 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::ser::Serializer;
 
-use crate::traefik::labels::object::{Kind, Section};
-use crate::traefik::syntax::protocol::Protocol;
-use crate::traefik::syntax::yaml::YamlSafe;
+use crate::traefik::labels::{Kind, Section};
+use crate::traefik::syntax::{Protocol, YamlSafe};
 
 /// What Traefik's HTTP provider gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,11 +47,8 @@ impl Configuration {
     }
 
     pub(crate) fn insert_router(&mut self, route: Route, router: Value) {
-        self.insert(
-            Kind { protocol: route.protocol, section: Section::Routers },
-            &route.router,
-            router,
-        );
+        let kind = Kind { protocol: route.protocol, section: Section::Routers };
+        self.insert(kind, &route.router, router);
         self.routes.push(route);
     }
 

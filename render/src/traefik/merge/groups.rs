@@ -9,7 +9,7 @@ use model::{ClusterArn, Owner};
 use super::claim::{self, Candidate, Claim, least_fixed_point};
 use super::revision::{Readiness, Revision};
 use super::scope::{Holder, Holders};
-use crate::traefik::labels::object::{Reference, Section};
+use crate::traefik::labels::{Reference, Section};
 use crate::traefik::options::Supplier;
 
 /// What the URL says about who may share with whom.

@@ -2,8 +2,13 @@
 
 pub mod assemble;
 mod claim;
-pub mod document;
-pub mod groups;
-pub mod report;
+mod document;
+mod groups;
+mod report;
 pub mod revision;
 mod scope;
+
+pub use document::{Configuration, Route};
+pub(crate) use groups::{Claims, Trust};
+pub(crate) use report::Reporter;
+pub(crate) use revision::{Readiness, Revision};

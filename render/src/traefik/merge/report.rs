@@ -11,10 +11,8 @@ use super::groups::{Claims, Group};
 use super::revision::{Readiness, Revision};
 use super::scope::Holder;
 use crate::notices::{Grouped, Notices};
-use crate::traefik::labels::object::{Object, Reference, Section};
-use crate::traefik::syntax::matchers;
-use crate::traefik::syntax::protocol::Protocol;
-use crate::traefik::syntax::version::Version;
+use crate::traefik::labels::{Object, Reference, Section};
+use crate::traefik::syntax::{Protocol, Version, matchers};
 
 pub(crate) struct Reporter<'a> {
     pub claims: &'a Claims<'a>,
@@ -142,13 +140,8 @@ impl<'a> Reporter<'a> {
         if loser.best().readiness() > Readiness::Absent {
             let rest =
                 format!("{outcome}, which {} defines too: agree whose it is", describe(loser));
-            report_to_members(
-                claims,
-                winner,
-                WarningReason::ContestedName,
-                &rest,
-                &mut self.notices.warnings,
-            );
+            let warnings = &mut self.notices.warnings;
+            report_to_members(claims, winner, WarningReason::ContestedName, &rest, warnings);
         }
     }
 

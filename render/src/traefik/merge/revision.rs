@@ -6,10 +6,7 @@ use model::{Container, Notice, Owner, Reason, TaskRecord};
 
 use crate::filter::Replicas;
 use crate::notices::{Grouped, Notices, Tasks};
-use crate::traefik::labels::definition::Definition;
-use crate::traefik::labels::exposure::{self, Exposure};
-use crate::traefik::labels::object::Object;
-use crate::traefik::labels::server::{Server, Unreachable};
+use crate::traefik::labels::{Definition, Exposure, Object, Server, Unreachable, exposure};
 use crate::traefik::options::Options;
 
 /// What a revision can supply.
@@ -67,17 +64,16 @@ impl<'a> Revision<'a> {
         let container = &record.containers[index];
         if let Err(exposure) = exposure::admit(record, container, options, &mut problems) {
             if let Some(notices) = notices {
-                report(replicas, container, problems, &mut notices.problems);
+                notices.problems.add_all(&problems, record, container, replicas.ids());
             }
             return Err(exposure);
         }
         let definition = Definition::of(record, container, options, problems);
         let born = |it: &&TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));
         let readiness_of = |(task, container): (&TaskRecord, _)| {
-            (
-                if task.is_ready(container) { Readiness::Ready } else { Readiness::Live },
-                deployed_at(task),
-            )
+            let readiness =
+                if task.is_ready(container) { Readiness::Ready } else { Readiness::Live };
+            (readiness, deployed_at(task))
         };
         let stopped = replicas.tasks.iter().map(|task| (Readiness::Absent, deployed_at(task)));
         let (readiness, newest) = (replicas.live(index).map(readiness_of).chain(stopped).max())
@@ -96,8 +92,8 @@ impl<'a> Revision<'a> {
         revision.find_addresses(index, unless_held_back.map(|it| &mut it.problems));
         if let Some(notices) = notices {
             let Definition { problems, warnings, .. } = &revision.definition;
-            report(replicas, container, problems.iter().cloned(), &mut notices.problems);
-            report(replicas, container, warnings.iter().cloned(), &mut notices.warnings);
+            notices.problems.add_all(problems, record, container, replicas.ids());
+            notices.warnings.add_all(warnings, record, container, replicas.ids());
         }
         Ok(revision)
     }
@@ -139,18 +135,7 @@ impl<'a> Revision<'a> {
 
     /// Reports something for each of its tasks, so that any of them can be looked up by its id.
     pub fn report<R: Copy + Ord>(&self, notice: Notice<R>, notices: &mut Grouped<R>) {
-        report(self.replicas, self.container, [notice], notices);
-    }
-}
-
-fn report<R: Copy + Ord>(
-    replicas: &Replicas,
-    container: &Container,
-    new: impl IntoIterator<Item = Notice<R>>,
-    notices: &mut Grouped<R>,
-) {
-    for notice in new {
-        notices.add(notice.of_container(replicas.labelled, container), replicas.ids());
+        notices.add_all(&[notice], self.record(), self.container, self.replicas.ids());
     }
 }
 

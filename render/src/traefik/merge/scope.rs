@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::claim::{Candidate, Claim, Name, Party, least_fixed_point};
 use super::revision::Readiness;
-use crate::traefik::labels::object::Section;
+use crate::traefik::labels::Section;
 
 /// The types of middleware that decide who gets in.
 const GUARDS: [&str; 6] =

@@ -21,24 +21,24 @@ pub(crate) fn rejection(
     let calls: Vec<_> = (rule.calls().into_iter())
         .filter_map(|call| Some((rule::matcher(protocol, &call.name)?, &call.arguments[..])))
         .collect();
-    let fault = calls.iter().find_map(|&(name, arguments)| {
-        let fault = match is_v3 {
+    let rest = calls.iter().find_map(|&(name, arguments)| {
+        let rest = match is_v3 {
             _ if arguments.iter().any(String::is_empty) => {
                 Some("with an empty argument: fill it in".to_owned())
             }
             true => in_v3(name, arguments),
             false => in_v2(name, arguments),
         };
-        let fault = fault.or_else(|| in_both(name, arguments, is_v3, version).map(str::to_owned));
-        Some(format!("{name} {}", fault?))
+        let rest = rest.or_else(|| in_both(name, arguments, is_v3, version).map(str::to_owned));
+        Some(format!("{name} {}", rest?))
     });
     let first_host = calls.iter().find(|(name, _)| *name == "HostSNI").map(|it| &it.1[0]);
-    let fault = fault.or_else(|| {
+    let rest = rest.or_else(|| {
         (!has_tls && first_host.is_some_and(|host| host != "*")).then(|| {
             "HostSNI with a name, and no TLS: set tls=true, or use HostSNI(`*`)".to_owned()
         })
     });
-    Some(format!("makes Traefik {version} disable the router, as it uses {}", fault?))
+    Some(format!("makes Traefik {version} disable the router, as it uses {}", rest?))
 }
 
 fn in_v3(name: &str, arguments: &[String]) -> Option<String> {
@@ -68,7 +68,7 @@ fn in_v3(name: &str, arguments: &[String]) -> Option<String> {
 
 fn in_v2(name: &str, arguments: &[String]) -> Option<String> {
     let pieces = || arguments.iter().flat_map(|it| it.splitn(2, '='));
-    let fault = match name {
+    let rest = match name {
         "Header" | "HeaderRegexp" | "PathRegexp" | "QueryRegexp" => {
             "of the new syntax: use Headers, HeadersRegexp, Path or Query"
         }
@@ -88,7 +88,7 @@ fn in_v2(name: &str, arguments: &[String]) -> Option<String> {
         }
         _ => return None,
     };
-    Some(fault.to_owned())
+    Some(rest.to_owned())
 }
 
 fn in_both(

@@ -1,13 +1,19 @@
 //! The small languages inside labels and parameters, read as Traefik reads them.
 
-pub mod constraints;
+mod constraints;
 pub mod expression;
 pub mod go_regex;
 pub mod matchers;
-pub mod protocol;
+mod protocol;
 pub mod rule;
 pub mod scalar;
-pub mod template;
-pub mod typo;
-pub mod version;
+mod template;
+mod version;
 pub mod yaml;
+
+pub(crate) use constraints::Constraints;
+pub use protocol::Protocol;
+pub(crate) use scalar::{LIST_SEPARATOR, Type, is_range};
+pub(crate) use template::{Template, normalize};
+pub(crate) use version::Version;
+pub(crate) use yaml::YamlSafe;

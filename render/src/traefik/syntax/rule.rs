@@ -1,8 +1,9 @@
 //! Whether Traefik can read a router's rule. It disables a router whose rule it cannot read, so
 //! such a rule must not replace the working one of an older revision.
 
+use super::expression;
 use super::protocol::Protocol;
-use super::{expression, typo};
+use crate::typo;
 
 /// The matchers of both rule syntaxes: Traefik's static configuration chooses, and we cannot see it.
 const HTTP: [&str; 14] = [

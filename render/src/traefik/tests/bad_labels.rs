@@ -17,7 +17,7 @@ fn with(labels: &str) -> Answer {
 }
 
 #[test]
-fn a_fault_in_one_object_holds_back_only_what_needs_it() {
+fn a_bad_label_in_one_object_holds_back_only_what_needs_it() {
     for label in [
         "http.routers.admin.priority=high",
         "http.routers.admin.tls.options=modern",
@@ -35,7 +35,7 @@ fn a_fault_in_one_object_holds_back_only_what_needs_it() {
 }
 
 #[test]
-fn a_fault_that_cannot_be_placed_holds_back_the_container() {
+fn a_bad_label_that_cannot_be_placed_holds_back_the_container() {
     for label in [
         "http.routers.middlewares=auth",
         "http.rooters.site.middlewares=auth",
@@ -71,7 +71,7 @@ fn a_switch_that_was_meant_to_be_off_closes_nothing() {
 
 #[test]
 fn a_router_in_doubt_closes_only_on_exact_hosts() {
-    for fault in ["priority=1x", "prio=1", "entrypoints[0]=web", "priority=9223372036854775807"] {
+    for label in ["priority=1x", "prio=1", "entrypoints[0]=web", "priority=9223372036854775807"] {
         for (rule, is_exact) in [
             ("Host(`b`) || (Host(`c`) && !Path(`/`))", true),
             ("Host(`b`) || Path(`/`)", false),
@@ -79,14 +79,14 @@ fn a_router_in_doubt_closes_only_on_exact_hosts() {
             ("Host(`*.b`)", false),
             ("HostRegexp(`.+`)", false),
         ] {
-            let answer = with(&format!("http.routers.x.rule={rule}\nhttp.routers.x.{fault}"));
+            let answer = with(&format!("http.routers.x.rule={rule}\nhttp.routers.x.{label}"));
             let mut expected = vec![("admin", is_exact), ("site", is_exact)];
             expected.extend(is_exact.then_some(("x", false)));
-            assert_eq!(routers(&answer), expected, "{rule} {fault}");
+            assert_eq!(routers(&answer), expected, "{rule} {label}");
             assert_eq!(
                 answer.problems[0].message.contains("is left out"),
                 !is_exact,
-                "{rule} {fault}"
+                "{rule} {label}"
             );
         }
     }

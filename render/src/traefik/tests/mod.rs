@@ -18,7 +18,7 @@ use model::{
 };
 use serde_json::{Value, json};
 
-use super::merge::document::Route;
+use super::Route;
 use super::options::Options;
 use crate::filter::Filter;
 use crate::notices::Notices;

@@ -4,7 +4,7 @@ use model::codec::{self, Attributes, DecodeError};
 use model::{Problem, Reason, TaskRecord};
 
 use super::site::Site;
-use crate::aws::cloud_map::{Discovered, Instance};
+use crate::aws::cloud_map::{Discovered, Instance, MAX_INSTANCES_PER_SERVICE};
 use crate::store::marker::{Coverage, Marker};
 
 /// One instance, and where it was read.
@@ -38,8 +38,12 @@ impl Entry {
         digest(&self.instance.attributes)
     }
 
-    /// Reads it as the marker.
-    pub fn marker(&self) -> Result<(Marker, Coverage), DecodeError> {
+    /// The marker, if this is one that we can read.
+    pub fn marker(&self) -> Option<(Marker, Coverage)> {
+        self.is_marker().then(|| self.decode_marker().ok())?
+    }
+
+    pub(crate) fn decode_marker(&self) -> Result<(Marker, Coverage), DecodeError> {
         let attributes = &self.instance.attributes;
         Ok((Marker::decode(attributes)?, Coverage::decode(attributes)))
     }
@@ -79,4 +83,14 @@ pub(super) fn digest(attributes: &Attributes) -> u32 {
         [key.as_str(), "\n", value, "\n"].iter().for_each(|part| hasher.update(part.as_bytes()));
     }
     hasher.finalize()
+}
+
+/// The record whose removal frees a place for the marker at the least cost: the youngest task's,
+/// from the marker's own shard if that one is full.
+pub fn cheapest_to_evict(entries: &[Entry]) -> Option<&Entry> {
+    let in_shard = |entry: &&Entry| entry.site == Site::OF_MARKER;
+    let is_full = entries.iter().filter(in_shard).count() >= MAX_INSTANCES_PER_SERVICE as usize;
+    let candidates = entries.iter().filter(|it| it.site.is_own() && (!is_full || in_shard(it)));
+    let aged = candidates.filter_map(|entry| Some((entry.record()?.ok()?.created_at, entry)));
+    aged.max_by_key(|(created_at, _)| *created_at).map(|(_, entry)| entry)
 }

@@ -8,11 +8,10 @@ use model::{Problem, Reason};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
-use super::entry::Entry;
 use super::service_list::Pages;
 use super::site::{Scope, Site, Source};
 use crate::aws::AwsError;
-use crate::aws::cloud_map::{CloudMap, Discovered, Instance, MAX_INSTANCES_PER_SERVICE, Namespace};
+use crate::aws::cloud_map::{CloudMap, Discovered, Instance, Namespace};
 use crate::settings::{SettingError, Settings, Variable};
 use crate::store::error::Error;
 
@@ -166,13 +165,4 @@ impl Instances {
         );
         Problem::new(Reason::CatalogFull, message)
     }
-}
-
-/// The youngest task's record, from the marker's own shard if that one is full.
-pub(crate) fn cheapest_to_evict(entries: &[Entry]) -> Option<&Entry> {
-    let in_shard = |entry: &&Entry| entry.site == Site::OF_MARKER;
-    let is_full = entries.iter().filter(in_shard).count() >= MAX_INSTANCES_PER_SERVICE as usize;
-    let candidates = entries.iter().filter(|it| it.site.is_own() && (!is_full || in_shard(it)));
-    let aged = candidates.filter_map(|entry| Some((entry.record()?.ok()?.created_at, entry)));
-    aged.max_by_key(|(created_at, _)| *created_at).map(|(_, entry)| entry)
 }

@@ -2,23 +2,25 @@
 //! site is.
 
 mod catalog;
-pub(crate) mod entry;
+mod entry;
 mod in_place;
-pub(crate) mod instances;
-pub(crate) mod interface;
+mod instances;
+mod interface;
 mod service_list;
-pub(crate) mod site;
+mod site;
 
 use std::sync::Arc;
 
 use self::catalog::Catalog;
 use self::in_place::InPlace;
-use self::instances::Instances;
-use self::interface::Placement;
 use crate::settings::PlacementKind;
 
 pub use catalog::preview;
+pub use entry::{Entry, cheapest_to_evict};
+pub(crate) use instances::Instances;
+pub(crate) use interface::Placement;
 pub use interface::{Goal, Standing, Step};
+pub(crate) use site::{Listing, Source};
 pub use site::{Scope, Site};
 
 pub(crate) fn choose(instances: Arc<Instances>) -> Box<dyn Placement> {

@@ -4,16 +4,16 @@
 const NEAR: usize = 2;
 
 /// The candidate that is the fewest edits from `typed`, whatever its letter case, if it is near.
-pub(crate) fn nearest<T: Copy>(
+pub(crate) fn nearest<T>(
     typed: &str,
     candidates: impl Iterator<Item = T>,
-    name: impl Fn(T) -> &'static str,
+    name: fn(&T) -> &str,
 ) -> Option<T> {
     let typed = typed.to_lowercase();
     let measured = candidates
-        .filter(|it| name(*it).len().abs_diff(typed.len()) <= NEAR)
-        .map(|it| (strsim::osa_distance(&typed, &name(it).to_lowercase()), it));
+        .filter(|it| name(it).len().abs_diff(typed.len()) <= NEAR)
+        .map(|it| (strsim::osa_distance(&typed, &name(&it).to_lowercase()), it));
     // Two edits turn any short word into any other.
-    let near = measured.filter(|(distance, it)| *distance <= NEAR.min(name(*it).len() / 2));
+    let near = measured.filter(|(distance, it)| *distance <= NEAR.min(name(it).len() / 2));
     near.min_by_key(|(distance, _)| *distance).map(|(_, it)| it)
 }

@@ -1,0 +1,185 @@
+//! The first release's functions beside today's, as in the middle of an upgrade or a rollback.
+//! `make test-compat` builds them.
+
+mod paths;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloudmap_sd_tests::{Lambda, SWEEP, Stack, TOKEN, binary, definition, project_root, url_event};
+use serde_json::{Value, json};
+use shared::settings::PlacementKind::{self, Catalog, InPlace};
+use simulator::{Endpoint, Simulator, TaskSpec};
+
+/// Both functions of one release.
+struct Release {
+    annotator: Arc<Lambda>,
+    discovery: Arc<Lambda>,
+}
+
+struct Account {
+    stack: Stack,
+    old: Release,
+    new: Release,
+    _endpoint: Endpoint,
+}
+
+impl Release {
+    /// Gives the annotator one batch, if one is due. Every message of it must succeed.
+    async fn take_batch(&self, aws: &Simulator) -> bool {
+        while aws.has_pending_operations() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        let Some(batch) = aws.try_receive() else { return false };
+        let response = self.annotator.invoke(&batch.payload).await.expect("the batch is handled");
+        assert_eq!(response["batchItemFailures"], json!([]), "{}", self.annotator.logs());
+        aws.complete(&batch, &response);
+        true
+    }
+
+    /// Takes the messages that are due, and leaves the later looks on the queue.
+    async fn settle(&self, aws: &Simulator) {
+        while self.take_batch(aws).await {}
+    }
+
+    async fn drain(&self, aws: &Simulator) {
+        self.settle(aws).await;
+        while let Some(next) = aws.time_to_next_change() {
+            aws.skip(next);
+            self.settle(aws).await;
+        }
+    }
+
+    async fn get(&self, path: &str) -> Value {
+        let request = http::Request::get(path).header("authorization", format!("Bearer {TOKEN}"));
+        let event = url_event(&request.body(()).expect("a request"));
+        let response = self.discovery.invoke(&event).await.expect("an answer");
+        assert_eq!(response["statusCode"], 200, "{response}");
+        response["body"].as_str().expect("a body").parse().expect("JSON")
+    }
+}
+
+impl Account {
+    async fn new(placement: PlacementKind) -> Self {
+        let stack = Stack::deploy(Simulator::default(), placement, &[]);
+        let endpoint = stack.aws.listen().await.expect("a port");
+        let start = async |name: &str, is_old: bool| {
+            let old = project_root().join("target/compat/bin").join(name);
+            assert!(old.exists(), "the released {name} is not built: run `make test-compat`");
+            let program = if is_old { old } else { binary(name) };
+            Lambda::start(&program, &stack.environment(&endpoint, name)).await
+        };
+        let release = async |is_old| Release {
+            annotator: start("annotator", is_old).await,
+            discovery: start("discovery", is_old).await,
+        };
+        let (old, new) = (release(true).await, release(false).await);
+        Self { stack, old, new, _endpoint: endpoint }
+    }
+
+    /// One task for each form of a record: plain, packed, on a host, and waiting for its health.
+    fn start_tasks(&self, prefix: &str) -> Vec<String> {
+        let start = |form: &str, mode: &str| {
+            let name = format!("{prefix}-{form}");
+            let mut labels = json!({
+                "prometheus.io/port": "8080",
+                "cloudmap.team": "shop",
+                "traefik.enable": "true",
+                format!("traefik.http.routers.{name}.rule"): format!("Host(`{name}`)"),
+            });
+            for n in (0..40).filter(|_| form == "packed") {
+                labels[format!("prometheus.labels.l{n}")] = json!("é");
+            }
+            let mut definition = definition(&name, mode, &labels);
+            if form == "checked" {
+                definition["containerDefinitions"][0]["healthCheck"] =
+                    json!({ "command": ["CMD", "true"] });
+            }
+            self.stack.deploy_service(definition);
+            let healthy_after = Some(Duration::from_secs(20));
+            self.stack.aws.start_task(
+                "shop",
+                &name,
+                TaskSpec { healthy_after, ..TaskSpec::default() },
+            )
+        };
+        let forms = [
+            ("plain", "awsvpc"),
+            ("packed", "awsvpc"),
+            ("bridge", "bridge"),
+            ("checked", "awsvpc"),
+        ];
+        forms.map(|(form, mode)| start(form, mode)).into()
+    }
+
+    /// Both releases give the same answers, with a target and a server for each of `tasks`.
+    async fn assert_serves(&self, tasks: &[String]) {
+        for path in ["/prometheus", "/traefik"] {
+            assert_eq!(self.old.get(path).await, self.new.get(path).await, "{path}");
+        }
+        let (groups, status) = (self.new.get("/prometheus").await, self.old.get("/status").await);
+        let arns = groups
+            .as_array()
+            .expect("a list")
+            .iter()
+            .map(|it| &it["labels"]["__meta_ecs_task_arn"]);
+        let served: BTreeSet<_> = arns.filter_map(|arn| arn.as_str()?.rsplit('/').next()).collect();
+        assert_eq!(served, tasks.iter().map(String::as_str).collect());
+        assert_eq!(self.stack.servers().await.len(), tasks.len());
+        assert_eq!(status["problems"], json!([]));
+    }
+
+    /// `first` stores records and queues looks, and `second` takes over from it.
+    async fn hand_over(&self, first: &Release, second: &Release) {
+        let (aws, mut tasks) = (&self.stack.aws, self.start_tasks("a"));
+        aws.send_message(SWEEP);
+        first.settle(aws).await;
+        aws.stop_task(&tasks.remove(0));
+        first.settle(aws).await;
+        assert!(aws.queued().iter().any(|it| it.to_string().contains("looks")), "looks are left");
+        second.drain(aws).await;
+        self.assert_serves(&tasks).await;
+
+        tasks.extend(self.start_tasks("b"));
+        aws.stop_task(&tasks.remove(0));
+        aws.send_message(SWEEP);
+        second.drain(aws).await;
+        self.assert_serves(&tasks).await;
+    }
+}
+
+#[tokio::test]
+async fn an_upgrade_keeps_what_was_stored_and_queued() {
+    for placement in [Catalog, InPlace] {
+        let account = Account::new(placement).await;
+        account.hand_over(&account.old, &account.new).await;
+    }
+}
+
+#[tokio::test]
+async fn so_does_a_rollback() {
+    for placement in [Catalog, InPlace] {
+        let account = Account::new(placement).await;
+        account.hand_over(&account.new, &account.old).await;
+    }
+}
+
+#[tokio::test]
+async fn a_sweep_that_the_old_annotator_began_is_finished_by_the_new_one() {
+    let account = Account::new(Catalog).await;
+    let (stack, aws) = (&account.stack, &account.stack.aws);
+    let labels = json!({ "prometheus.io/port": "8080", "traefik.enable": "true" });
+    stack.deploy_service(definition("api", "awsvpc", &labels));
+    // More than it writes in one invocation.
+    let tasks: Vec<_> =
+        (0..450).map(|_| aws.start_task("shop", "api", TaskSpec::default())).collect();
+    aws.skip(Duration::from_secs(1));
+    aws.purge_queue();
+    aws.send_message(SWEEP);
+    account.old.take_batch(aws).await;
+    assert!(!stack.has_swept().await, "the sweep is under way");
+
+    account.new.drain(aws).await;
+    account.assert_serves(&tasks).await;
+}
