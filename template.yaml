@@ -255,7 +255,7 @@ Resources:
   TaskEvents:
     Type: AWS::Events::Rule
     Properties:
-      Description: ECS tasks that run or are told to stop
+      Description: ECS tasks that run or are told to stop, and the launches of services
       EventPattern:
         source: [aws.ecs]
         detail-type: [ECS Task State Change]
@@ -263,6 +263,8 @@ Resources:
           $or:
             - lastStatus: [RUNNING]
             - desiredStatus: [STOPPED]
+            # A task's first event. It may replace one whose loss of health has sent none.
+            - { version: [1], group: [{ prefix: "service:" }] }
       Targets:
         - Id: queue
           Arn: !GetAtt Queue.Arn
@@ -399,8 +401,11 @@ Resources:
                   - ecs:DescribeTasks
                   - ecs:DescribeTaskDefinition
                   - ecs:DescribeServices
+                  - ecs:DescribeServiceDeployments
+                  - ecs:ListServiceDeployments
                   - ecs:DescribeContainerInstances
                   - ec2:DescribeInstances
+                  - ssm:DescribeInstanceInformation
                 Resource: "*"
               # Records name the namespace and service in which ECS publishes each port.
               - Sid: ReadNames

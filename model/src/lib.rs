@@ -10,6 +10,7 @@ mod problem;
 mod reason;
 mod record;
 mod shared_labels;
+mod traffic;
 
 pub use allow_list::{AllowList, strip_prefix};
 pub use container::{Container, Health, Labels};
@@ -20,3 +21,4 @@ pub use problem::{Notice, Problem, Rendered, Warning};
 pub use reason::{Reason, WarningReason};
 pub use record::{LeftOut, Registration, TaskRecord};
 pub use shared_labels::{RecordRef, SharedRecord};
+pub use traffic::Traffic;

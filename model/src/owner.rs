@@ -20,6 +20,11 @@ impl Owner {
         Self { cluster: cluster.clone(), group: group.to_owned() }
     }
 
+    /// An ECS service.
+    pub fn of_service(cluster: &ClusterArn, name: &str) -> Self {
+        Self { cluster: cluster.clone(), group: Self::group_of(name) }
+    }
+
     /// The task group of an ECS service.
     pub fn group_of(service: &str) -> String {
         format!("service:{service}")

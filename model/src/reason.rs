@@ -106,4 +106,8 @@ pub enum WarningReason {
     UnmatchedParameter,
     /// `/prometheus` is near Lambda's limit on a response, or past it.
     LargeAnswer,
+    /// A deployment's shares of the traffic may not be ECS's.
+    UncertainShares,
+    /// No revision with a share has a ready task, so those without one get the traffic.
+    NoReadyShare,
 }

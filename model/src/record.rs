@@ -100,6 +100,11 @@ impl TaskRecord {
         Owner::service_in(&self.group)
     }
 
+    /// The id of its deployment or task set, if it has a service.
+    pub fn deployment_id(&self) -> Option<&str> {
+        self.service().and(self.started_by.as_deref())
+    }
+
     /// Whether the task's deployment could not be read, so that `registrations` may lack some.
     pub fn awaits_deployment(&self) -> bool {
         self.service().is_some() && self.deployed_at.is_none()
@@ -128,6 +133,17 @@ impl TaskRecord {
     /// The address that reaches the task: IPv4 first.
     pub fn address(&self) -> Option<IpAddr> {
         self.ipv4.map(IpAddr::V4).or(self.ipv6.map(IpAddr::V6))
+    }
+
+    /// What would give the task an address, if it has none.
+    pub fn address_advice(&self) -> &'static str {
+        match self.network_mode {
+            NetworkMode::Bridge | NetworkMode::Host => {
+                "neither EC2 nor Systems Manager gives its host's, so set the container instance's \
+                 attribute cloudmap-sd.address"
+            }
+            NetworkMode::Awsvpc | NetworkMode::None => "use awsvpc, or bridge or host on EC2",
+        }
     }
 
     /// The task's address with a resolved port. It prints IPv6 in brackets.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::record::TaskRecord;
+use crate::traffic::Traffic;
 
 /// A task's record, whose labels may be those of another task of its revision.
 #[derive(Clone, Copy, Debug)]
@@ -12,11 +13,13 @@ pub struct RecordRef<'a> {
     pub task: &'a TaskRecord,
     /// A record with the same owner, revision and containers, and with the labels.
     pub labelled: &'a TaskRecord,
+    /// The reading of its service's shares that is stored beside it.
+    pub traffic: Option<&'a Traffic>,
 }
 
 impl<'a> From<&'a TaskRecord> for RecordRef<'a> {
     fn from(record: &'a TaskRecord) -> Self {
-        Self { task: record, labelled: record }
+        Self { task: record, labelled: record, traffic: None }
     }
 }
 
@@ -25,11 +28,12 @@ impl<'a> From<&'a TaskRecord> for RecordRef<'a> {
 pub struct SharedRecord {
     task: Arc<TaskRecord>,
     labelled: Arc<TaskRecord>,
+    traffic: Option<Arc<Traffic>>,
 }
 
 impl From<Arc<TaskRecord>> for SharedRecord {
     fn from(record: Arc<TaskRecord>) -> Self {
-        Self { task: record.clone(), labelled: record }
+        Self { task: record.clone(), labelled: record, traffic: None }
     }
 }
 
@@ -37,12 +41,19 @@ impl SharedRecord {
     /// Drops the labels of `task` for those of `labelled`, which has its [`TaskRecord::label_key`].
     pub fn new(mut task: TaskRecord, labelled: Arc<TaskRecord>) -> Self {
         task.containers.iter_mut().for_each(|container| container.labels.clear());
-        Self { task: task.into(), labelled }
+        Self { task: task.into(), labelled, traffic: None }
+    }
+
+    /// Stores `traffic` beside it, unless it has a later reading.
+    #[must_use]
+    pub fn with_traffic(self, traffic: Option<&Traffic>) -> Self {
+        let latest = Traffic::latest(self.traffic.as_deref().into_iter().chain(traffic));
+        Self { traffic: latest.cloned().map(Arc::new), ..self }
     }
 
     /// Borrows it.
     pub fn get(&self) -> RecordRef<'_> {
-        RecordRef { task: &self.task, labelled: &self.labelled }
+        RecordRef { task: &self.task, labelled: &self.labelled, traffic: self.traffic.as_deref() }
     }
 
     /// The record with a copy of its labels.

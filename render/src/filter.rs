@@ -3,9 +3,10 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use model::{ClusterArn, Container, Problem, RecordRef, TaskRecord, Warning, WarningReason};
+use model::{ClusterArn, Container, Owner, Problem, RecordRef, TaskRecord, Warning, WarningReason};
 
 use crate::notices::Tasks;
+use crate::shares::{self, Shares};
 
 /// Repeats of one parameter are alternatives; different parameters must all hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,9 +27,10 @@ pub struct Selection<'a> {
     pub(crate) revisions: Vec<Replicas<'a>>,
     /// The clusters that the URL names without doubt: by ARN, or by a name that only one has.
     pub(crate) named_clusters: BTreeSet<&'a ClusterArn>,
+    pub(crate) shares: BTreeMap<Owner, Shares<'a>>,
 }
 
-/// The tasks of one owner and revision that have equal labels.
+/// The tasks of one owner, revision and deployment that have equal labels.
 pub(crate) struct Replicas<'a> {
     /// The record to take labels from. Those of `tasks` may have none.
     pub labelled: &'a TaskRecord,
@@ -40,6 +42,10 @@ pub(crate) struct Replicas<'a> {
 }
 
 impl<'a> Replicas<'a> {
+    pub fn deployment(&self) -> Option<&'a str> {
+        self.tasks[0].deployment_id()
+    }
+
     pub fn ids(&self) -> &Tasks {
         self.ids.get_or_init(|| self.tasks.iter().copied().collect())
     }
@@ -59,16 +65,21 @@ impl Filter {
     ) -> Selection<'a> {
         // Records that share their labels need no comparing.
         let (mut sharing, mut clusters) = (HashMap::<_, (_, Vec<_>)>::new(), BTreeSet::new());
-        for RecordRef { task, labelled, .. } in records.into_iter().map(Into::into) {
+        let records: Vec<RecordRef> = records.into_iter().map(Into::into).collect();
+        for &RecordRef { task, labelled, .. } in &records {
             clusters.insert(&task.cluster);
             if self.keeps_task(task) {
-                let address = std::ptr::from_ref(labelled);
-                sharing.entry(address).or_insert((labelled, Vec::new())).1.push(task);
+                let key = (std::ptr::from_ref(labelled), task.deployment_id());
+                sharing.entry(key).or_insert((labelled, Vec::new())).1.push(task);
             }
         }
         let mut revisions = BTreeMap::<_, (_, Vec<_>)>::new();
-        for (labelled, tasks) in sharing.into_values() {
-            revisions.entry(labelled.label_key()).or_insert((labelled, Vec::new())).1.extend(tasks);
+        for ((_, deployment), (labelled, tasks)) in sharing {
+            revisions
+                .entry((labelled.label_key(), deployment))
+                .or_insert((labelled, Vec::new()))
+                .1
+                .extend(tasks);
         }
         let revisions = revisions.into_values().filter_map(|(labelled, mut tasks)| {
             tasks.sort_by_key(|task| &task.id);
@@ -81,7 +92,11 @@ impl Filter {
             let mut matches = clusters.iter().filter(|cluster| cluster.is(name));
             matches.next().filter(|_| matches.next().is_none()).copied()
         });
-        Selection { revisions: revisions.collect(), named_clusters: named_clusters.collect() }
+        Selection {
+            revisions: revisions.collect(),
+            named_clusters: named_clusters.collect(),
+            shares: shares::latest(&records),
+        }
     }
 
     /// A warning for each value that matches none of `records`, or names two clusters.

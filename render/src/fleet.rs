@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use model::{Health, Owner, Problem, RecordRef, TaskId, Warning};
+use model::{Health, Owner, Problem, RecordRef, TaskId, TaskRecord, Traffic, Warning};
+use serde::Serialize;
 
-use crate::filter::Filter;
+use crate::filter::{Filter, Selection};
 use crate::left_out::{label_problems, task_problems};
 use crate::notices::Notices;
 use crate::prometheus::{self, Target};
@@ -17,6 +18,8 @@ use crate::traefik::{self, Configuration, Options, Route};
 pub struct Fleet {
     /// The tasks that have a record.
     pub tasks: BTreeMap<TaskId, Task>,
+    /// The deployments that are open.
+    pub deployments: Vec<Deployment>,
     /// What Traefik gets.
     pub configuration: Configuration,
     /// All problems and warnings.
@@ -37,17 +40,49 @@ pub struct Task {
     pub definition: String,
     pub address: Option<IpAddr>,
     pub health: Health,
+    /// Its deployment's percentage of the production traffic, if its service has shares.
+    pub percent: Option<f64>,
     /// Its part of `/prometheus`.
     pub targets: Vec<Target>,
 }
 
+/// A service between whose revisions ECS is shifting traffic.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Deployment {
+    /// The cluster's name.
+    pub cluster: String,
+    /// The service's name.
+    pub service: String,
+    /// ECS's stage or status, or `TASK_SETS`.
+    pub stage: Option<String>,
+    /// Those that have a record, oldest first.
+    pub revisions: Vec<RevisionShare>,
+}
+
+/// One side of a [`Deployment`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RevisionShare {
+    /// `family:revision`.
+    pub definition: String,
+    /// The id of its deployment or task set.
+    pub deployment: Option<String>,
+    /// How many of its tasks have a record.
+    pub tasks: usize,
+    /// Its share of the production traffic; `None` if all ready tasks get some.
+    pub percent: Option<f64>,
+}
+
 /// One owner's part of the fleet. It has each problem and warning once, with the first task.
-#[derive(Debug, Default, serde::Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Service<'a> {
     #[serde(skip)]
     pub tasks: Vec<(&'a TaskId, &'a Task)>,
+    #[serde(skip)]
+    pub deployment: Option<&'a Deployment>,
     pub targets: Vec<&'a Target>,
     pub routes: Vec<&'a Route>,
     pub problems: Vec<Problem>,
@@ -72,13 +107,18 @@ impl Fleet {
             }
             for record in &replicas.tasks {
                 notices.problems.extend(task_problems(record));
-                let (owner, definition) =
-                    (record.owner(), format!("{}:{}", record.family, record.revision));
-                let (address, health) = (record.address(), record.health);
-                tasks.insert(
-                    record.id.clone(),
-                    Task { owner, definition, address, health, targets: Vec::new() },
-                );
+                let (owner, address, health) = (record.owner(), record.address(), record.health);
+                let percent =
+                    selection.shares.get(&owner).and_then(|it| percent(it.traffic, record));
+                let task = Task {
+                    owner,
+                    definition: definition(record),
+                    address,
+                    health,
+                    percent,
+                    targets: Vec::new(),
+                };
+                tasks.insert(record.id.clone(), task);
             }
         }
         let targets = prometheus::by_task(&selection, limit, Some(&mut of_prometheus), |it| {
@@ -89,7 +129,14 @@ impl Fleet {
         }
         let configuration = traefik::build(&selection, options, home, Some(&mut of_traefik));
         [&of_prometheus, &of_traefik].into_iter().for_each(|it| notices.merge(it));
-        Self { tasks, configuration, notices, of_prometheus, of_traefik }
+        Self {
+            tasks,
+            deployments: deployments(&selection),
+            configuration,
+            notices,
+            of_prometheus,
+            of_traefik,
+        }
     }
 
     /// Every owner that has a record or a notice, by its cluster's name and its own.
@@ -109,6 +156,9 @@ impl Fleet {
                 .routes
                 .push(route);
         }
+        for it in &self.deployments {
+            services.entry(key(&it.cluster, &it.service)).or_default().deployment = Some(it);
+        }
         for problem in self.notices.problems.examples() {
             if let Some(key) = problem.cluster.clone().zip(problem.service.clone()) {
                 services.entry(key).or_default().problems.push(problem);
@@ -121,4 +171,36 @@ impl Fleet {
         }
         services
     }
+}
+
+fn deployments(selection: &Selection) -> Vec<Deployment> {
+    let by_owner = selection.revisions.chunk_by(|a, b| a.labelled.owner() == b.labelled.owner());
+    let open = by_owner.filter_map(|revisions| {
+        let owner = revisions[0].labelled.owner();
+        let traffic = selection.shares.get(&owner).filter(|it| it.traffic.is_open)?.traffic;
+        let mut revisions = Vec::from_iter(revisions);
+        revisions.sort_by_key(|it| it.tasks[0].deployed_at);
+        let revisions = revisions.into_iter().map(|it| RevisionShare {
+            definition: definition(it.labelled),
+            deployment: it.deployment().map(str::to_owned),
+            tasks: it.tasks.len(),
+            percent: percent(traffic, it.tasks[0]),
+        });
+        let (cluster, service) = (owner.cluster.name().to_owned(), owner.name().to_owned());
+        Some(Deployment {
+            cluster,
+            service,
+            stage: traffic.stage.clone(),
+            revisions: revisions.collect(),
+        })
+    });
+    open.collect()
+}
+
+fn definition(record: &TaskRecord) -> String {
+    format!("{}:{}", record.family, record.revision)
+}
+
+fn percent(traffic: &Traffic, record: &TaskRecord) -> Option<f64> {
+    traffic.share_of(record.deployment_id()).map(|share| f64::from(share) / 10.0)
 }

@@ -5,6 +5,7 @@ pub mod fleet;
 mod left_out;
 mod notices;
 pub mod prometheus;
+mod shares;
 pub mod traefik;
 mod typo;
 

@@ -117,6 +117,16 @@ fn format_1_opens_whole() {
 }
 
 #[test]
+fn a_reading_of_the_shares_opens_beside_its_record() {
+    let stored: Attributes =
+        serde_json::from_str(include_str!("stored/format-1-traffic.json")).expect("JSON");
+    let record = codec::decode("abc", &stored).expect("a record").expect("a sound one");
+    let traffic = codec::decode_traffic(&stored).expect("a reading");
+    assert_eq!(traffic.share_of(record.deployment_id()), Some(100));
+    assert_eq!(serde_json::to_string(&traffic).expect("JSON"), stored["CLOUDMAP_SD_TRAFFIC"]);
+}
+
+#[test]
 fn a_reason_from_a_later_release_does_not_spoil_the_marker() {
     let problem: Problem =
         serde_json::from_str(r#"{"reason": "new_code", "message": "m", "new": 1}"#)

@@ -14,6 +14,10 @@ impl<T> History<T> {
         self.0.push((now, value));
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|(_, value)| value)
+    }
+
     pub fn latest(&self) -> &T {
         &self.0.last().expect("a history starts with a value").1
     }

@@ -1,5 +1,5 @@
-//! ECS, EC2, Cloud Map, SQS, Secrets Manager and CloudFormation at wire level, so that the real SDK
-//! talks to them, in process or on loopback. `docs/testing.md` lists what it enforces and assumes.
+//! The AWS services that we call, at wire level, so that the real SDK talks to them, in process or on
+//! loopback. `docs/testing.md` lists what it enforces and assumes.
 //!
 //! Where AWS's behaviour is unknown it takes the reading that is less convenient for us. It shares
 //! no code with the product. Its clock is tokio's, so a paused runtime makes it virtual, and all
@@ -26,7 +26,7 @@ use tokio::time::Instant;
 
 pub use cloud_map::{Attributes, Instance, InstanceChange};
 pub use conditions::{Conditions, Fault, Faults, Injected};
-pub use ecs::{ConnectPort, Launch, Registry, ServiceSpec, TaskFacts, TaskSpec};
+pub use ecs::{ConnectPort, Launch, Quirks, Registry, ServiceSpec, Stage, TaskFacts, TaskSpec};
 pub use outage::{Aim, Outage};
 pub use sqs::{Batch, QUEUE_URL};
 pub use transport::Endpoint;

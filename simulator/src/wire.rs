@@ -223,6 +223,7 @@ impl World {
             ("", _) => refuse("MissingAuthenticationToken", "The request is not signed"),
             ("ecs", operation) => self.ecs_call(operation, input),
             ("ec2", "DescribeInstances") => self.describe_ec2_instances(input),
+            ("ssm", "DescribeInstanceInformation") => self.describe_managed_nodes(input),
             ("servicediscovery", operation) => self.cloud_map_call(&call.caller, operation, input),
             ("sqs", operation) => self.sqs_call(operation, input),
             ("secretsmanager", "GetSecretValue") => self.secrets.get_value(input),

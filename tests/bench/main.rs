@@ -1,9 +1,11 @@
 //! `make bench`: cloudmap-sd beside Traefik's ECS provider, on one simulated fleet. It prints the
 //! tables of `docs/performance.md`, and fails if a target is missed. Linux only: it reads `/proc`.
 //!
-//! Name sections to run only those: `peer`, `polls`, `labels`, `writes`, `limits`, `starts`, `cost`.
+//! Name sections to run only those: `peer`, `polls`, `labels`, `writes`, `deploys`, `limits`,
+//! `starts`, `cost`.
 
 mod cost;
+mod deploys;
 mod fleet;
 mod function;
 mod labels;
@@ -21,11 +23,12 @@ use table::Table;
 /// A section's name, and what measures it.
 type Section = (&'static str, fn(&mut Table));
 
-const SECTIONS: [Section; 7] = [
+const SECTIONS: [Section; 8] = [
     ("peer", peer::measure),
     ("polls", polls::measure),
     ("labels", labels::measure),
     ("writes", writes::measure),
+    ("deploys", deploys::measure),
     ("limits", limits::measure),
     ("starts", starts::measure),
     ("cost", cost::measure),

@@ -27,7 +27,7 @@ async fn the_printed_settings_work(placement: &str) {
     let arguments = format!("demo --placement {placement} --port {port}");
     let (mut demo, page) = shell.start(&arguments, r"Open (\S+) to").await;
     let output = demo.output();
-    assert!(output.contains("8 targets, 2 routes, 1 problem"), "{output}");
+    assert!(output.contains("9 targets, 2 routes, 1 problem"), "{output}");
     assert!(http_get(&page, &[]).await.expect("the page").text().contains("unknown_port_name"));
 
     let prometheus = Prometheus::start(&block(&output, "Prometheus:")).await;
@@ -54,6 +54,15 @@ async fn the_printed_settings_work(placement: &str) {
         let up: BTreeSet<_> =
             targets.filter_map(|it| Some(it["scrapeUrl"].as_str()?.to_owned())).collect();
         if up == printed { Ok(()) } else { Err(up) }
+    })
+    .await;
+    assert!(
+        output.contains("SCALE_UP: storefront:1 has 100% (2 tasks), storefront:2 has 0%"),
+        "{output}"
+    );
+    eventually("the canary gets a share on the page", async || {
+        let page = http_get(&page, &[]).await.expect("the page").text();
+        (!matches(r"storefront:2 has ([1-9]\d*)%", &page).is_empty()).then_some(()).ok_or(page)
     })
     .await;
     // macOS can bind no other loopback address.

@@ -3,6 +3,7 @@
 mod account;
 mod check;
 mod demo;
+mod deploys;
 mod explain;
 mod file_forms;
 mod page;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use cloudmap_sd_tests::{Lambda, SWEEP, Stack, TOKEN, binary, definition, project_root, url_event};
 use serde_json::{Value, json};
 use shared::settings::PlacementKind::{self, Catalog, InPlace};
-use simulator::{Endpoint, Simulator, TaskSpec};
+use simulator::{Endpoint, Simulator, Stage, TaskSpec};
 
 /// Both functions of one release.
 struct Release {
@@ -115,10 +115,14 @@ impl Account {
 
     /// Both releases give the same answers, with a target and a server for each of `tasks`.
     async fn assert_serves(&self, tasks: &[String]) {
-        for path in ["/prometheus", "/traefik"] {
-            assert_eq!(self.old.get(path).await, self.new.get(path).await, "{path}");
+        let (mut groups, status) =
+            (self.new.get("/prometheus").await, self.old.get("/status").await);
+        for group in groups.as_array_mut().expect("a list") {
+            let labels = group["labels"].as_object_mut().expect("labels");
+            labels.remove("__meta_ecs_deployment_id").expect("the label that is new");
         }
-        let (groups, status) = (self.new.get("/prometheus").await, self.old.get("/status").await);
+        assert_eq!(self.old.get("/prometheus").await, groups);
+        assert_eq!(self.old.get("/traefik").await, self.new.get("/traefik").await);
         let arns = groups
             .as_array()
             .expect("a list")
@@ -182,4 +186,30 @@ async fn a_sweep_that_the_old_annotator_began_is_finished_by_the_new_one() {
 
     account.new.drain(aws).await;
     account.assert_serves(&tasks).await;
+}
+
+#[tokio::test]
+async fn a_sweep_adds_the_shares_to_the_old_records_and_the_old_release_still_opens_them() {
+    for placement in [Catalog, InPlace] {
+        let Account { stack, old, new, _endpoint } = Account::new(placement).await;
+        let (aws, labels) = (&stack.aws, json!({ "traefik.enable": "true" }));
+        aws.set_strategy("shop", "api", "CANARY");
+        for _ in 0..2 {
+            stack.deploy_service(definition("api", "awsvpc", &labels));
+            aws.start_task("shop", "api", TaskSpec::default());
+        }
+        aws.advance("shop", "api", Stage::shift(10.0));
+        let shares = async || Vec::from_iter(stack.get("/traefik").await.shares().into_values());
+        aws.send_message(SWEEP);
+        old.drain(aws).await;
+        let before = old.get("/traefik").await;
+        assert_eq!(shares().await, [100, 100]);
+
+        aws.send_message(SWEEP);
+        new.settle(aws).await;
+        assert_eq!((shares().await, old.get("/traefik").await), (vec![90, 10], before));
+        // The old annotator takes a look at the deployment for a look at a task.
+        old.drain(aws).await;
+        assert_eq!(old.get("/status").await["problems"], json!([]));
+    }
 }

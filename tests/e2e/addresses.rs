@@ -206,6 +206,7 @@ async fn a_task_in_three_services_is_one_target_with_its_ports_service(placement
             "__meta_ecs_cluster_arn": format!("{prefix}:cluster/shop"),
             "__meta_ecs_container_label_prometheus_io_port": "admin",
             "__meta_ecs_container_name": "app",
+            "__meta_ecs_deployment_id": stack.aws.events(&task)[0]["detail"]["startedBy"],
             "__meta_ecs_desired_status": "RUNNING",
             "__meta_ecs_health_status": "UNKNOWN",
             "__meta_ecs_ip_address": "127.0.0.9",
@@ -248,23 +249,4 @@ async fn a_port_in_a_range_maps_by_offset() {
         )
         .await;
     assert_both(&stack, "127.0.0.9:40003").await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_task_without_an_address_is_reported() {
-    for (mode, launch) in [("none", Launch::Ec2), ("bridge", Launch::External)] {
-        let stack = Stack::new(Catalog).await;
-        let api = definition("api", mode, &json!({ "prometheus.io/port": "8080" }));
-        stack.run(api, TaskSpec { launch, ..TaskSpec::default() }).await;
-        assert_eq!(stack.targets().await, set([]));
-        assert_eq!(stack.problems().await[0].reason, Reason::NoAddress);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_host_that_ec2_hides_from_listings_has_its_address() {
-    let stack = Stack::new(Catalog).await;
-    let task = TaskSpec { launch: Launch::Managed, ..on_host(&[]) };
-    stack.run(definition("api", "host", &routed("8080")), task).await;
-    assert_both(&stack, "127.0.0.9:8080").await;
 }

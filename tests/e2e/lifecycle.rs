@@ -39,7 +39,9 @@ async fn a_pending_task_is_in_neither_answer_and_its_events_cost_nothing(placeme
         )
         .await;
     stack.aws.take_calls();
-    let provisioning = stack.aws.events(&task).remove(0);
+    let mut provisioning = stack.aws.events(&task).remove(0);
+    // Only the first is a cue for its siblings.
+    provisioning["detail"]["version"] = json!(2);
     assert!(provisioning["detail"].get("containerInstanceArn").is_none());
     stack.invoke(provisioning).await.expect("no error");
     assert_eq!((stack.aws.calls().count("", ""), stack.aws.queued()), (0, Vec::new()));
@@ -133,8 +135,9 @@ async fn a_tag_that_is_absent_on_the_first_read_is_served_in_100_of_100_runs(
 async fn fifty_tasks_of_one_revision_cost_one_definition_call(placement: PlacementKind) {
     let stack = Stack::new(placement).await;
     stack.deploy_service(web("api"));
+    stack.aws.set_conditions(|conditions| conditions.start_up = 5000..=5000);
     (0..50).for_each(|_| drop(stack.aws.start_task("shop", "api", TaskSpec::default())));
-    stack.settle().await;
+    stack.run_for(10 * SECOND).await;
     let calls = stack.aws.calls();
     let counts = ["ecs:DescribeTaskDefinition", "ecs:DescribeServices", "ecs:DescribeTasks"]
         .map(|it| calls.count("", it));

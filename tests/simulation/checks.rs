@@ -137,7 +137,7 @@ fn a_server_in_every_poll(history: &History) -> Verdict {
     for poll in history.polls.iter().filter(|poll| poll.route == Route::Traefik) {
         let served = history.tasks.iter().filter(|task| poll.served.contains(&task.id));
         let now: BTreeSet<_> = served.clone().map(|task| &task.group).collect();
-        let fell_sick = |task: &&TaskFacts| task.unhealthy && !poll.due.contains(&task.id);
+        let fell_sick = |task: &&TaskFacts| task.unhealthy && !poll.ready.contains(&task.id);
         let routed: BTreeSet<_> =
             before.iter().copied().filter(|task| !fell_sick(task)).map(|it| &it.group).collect();
         ensure(now.is_superset(&routed), || {

@@ -157,7 +157,14 @@ impl Checks<'_> {
                 format!("at {now:?} the bystander {group} still has {id}, which has stopped")
             })?;
         }
-        Ok(())
+        // While ECS shifts a service's traffic, none of its tasks is due, but one must serve.
+        let tasks = || self.history.tasks.iter().filter(is_bystander);
+        let unserved = tasks()
+            .filter(|it| poll.ready.contains(&it.id) && is_overdue(it.ready_at))
+            .find(|task| !tasks().any(|it| it.group == task.group && poll.served.contains(&it.id)));
+        ensure(unserved.is_none() || lacks_records, || {
+            format!("at {now:?} nothing serves for {unserved:?}")
+        })
     }
 
     fn ecs_keeps_its_live_instances(&self) -> Verdict {

@@ -33,6 +33,11 @@ impl fmt::Display for History {
         let mut lines = Vec::new();
         for task in &self.tasks {
             lines.extend(
+                task.shares
+                    .iter()
+                    .map(|(at, share)| (*at, format!("{:.6} is given {share}%", task.id))),
+            );
+            lines.extend(
                 task.ready_at.map(|at| (at, format!("{:.6} of {} is ready", task.id, task.group))),
             );
             lines.extend(
@@ -45,7 +50,9 @@ impl fmt::Display for History {
                 let record =
                     shared::record::codec::decode(instance, attributes).and_then(Result::ok);
                 let record = record.map(|it| (it.version, it.health, it.tags.len()));
-                format!("registers {record:?} {:?}", attributes.get("AWS_INIT_HEALTH_STATUS"))
+                let [health, traffic] =
+                    ["AWS_INIT_HEALTH_STATUS", "CLOUDMAP_SD_TRAFFIC"].map(|it| attributes.get(it));
+                format!("registers {record:?} {health:?} {traffic:?}")
             });
             (
                 change.accepted_at,

@@ -15,6 +15,7 @@ mod report;
 mod run;
 mod schedule;
 mod scheduler;
+mod share_checks;
 mod troubles;
 
 use std::ops::Range;

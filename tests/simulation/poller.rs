@@ -1,7 +1,7 @@
 //! Polls both routes after every change in Cloud Map, and keeps what it saw beside the truth.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cloudmap_sd_tests::Stack;
@@ -15,8 +15,13 @@ pub struct Poll {
     pub finished: Duration,
     /// The tasks in the answer.
     pub served: BTreeSet<String>,
-    /// The tasks that the route should have, when the answer came.
+    /// The percentage that each one's deployment has of Traefik's requests.
+    pub shares: BTreeMap<String, u16>,
+    /// The tasks that the route should have, when the answer came. For Traefik that leaves out
+    /// those whose share ECS may be moving, which `share_checks` is for.
     pub due: BTreeSet<String>,
+    /// The tasks that were ready then.
+    pub ready: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +47,8 @@ pub async fn poll(stack: &Stack, route: Route) -> Option<Poll> {
     if answer.status == 503 {
         return None;
     }
-    let addresses = if route == Route::Prometheus { answer.targets() } else { answer.servers() };
+    let shares = if route == Route::Traefik { answer.shares() } else { BTreeMap::new() };
+    let addresses = if route == Route::Traefik { answer.servers() } else { answer.targets() };
     let mut tasks = stack.aws.tasks();
     tasks.retain(|task| task.group.starts_with("service:"));
     let ids = |keep: &dyn Fn(&TaskFacts) -> bool| {
@@ -50,8 +56,19 @@ pub async fn poll(stack: &Stack, route: Route) -> Option<Poll> {
     };
     let served: BTreeSet<_> = ids(&|task| addresses.contains(&route.address(task)));
     assert_eq!(served.len(), addresses.len(), "an address is no task's: {addresses:?}");
-    let due = ids(&|task| if route == Route::Prometheus { task.live } else { task.ready });
-    Some(Poll { route, started, finished: stack.aws.elapsed(), served, due })
+    let shares =
+        tasks.iter().filter_map(|it| Some((it.id.clone(), *shares.get(&route.address(it))?)));
+    let has_all = |task: &TaskFacts| task.shares.last().is_none_or(|(_, share)| *share == 100);
+    let is_contested = |task: &TaskFacts| {
+        let mut others =
+            tasks.iter().filter(|it| it.group == task.group && it.last_status != "STOPPED");
+        !task.shares.is_empty() && others.any(|it| !has_all(it) || it.shares != task.shares)
+    };
+    let due = ids(&|task| {
+        if route == Route::Prometheus { task.live } else { task.ready && !is_contested(task) }
+    });
+    let (finished, ready) = (stack.aws.elapsed(), ids(&|task| task.ready));
+    Some(Poll { route, started, finished, served, shares: shares.collect(), due, ready })
 }
 
 /// An answer changes only when Cloud Map does, so this sees every answer that a consumer could.

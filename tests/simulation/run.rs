@@ -18,6 +18,7 @@ use crate::history::{History, Verdict};
 use crate::poller::keep_polling;
 use crate::schedule::{Schedule, Weather};
 use crate::scheduler::Scheduler;
+use crate::share_checks;
 use crate::troubles::INSTALL;
 
 /// A redriven event comes an hour late, and every chain that it starts has an allowance.
@@ -31,6 +32,7 @@ pub fn run(schedule: &Schedule) -> (History, Result<Findings, String>) {
     runtime.expect("a runtime").block_on(async {
         let mut rng = Rng::with_seed(!schedule.seed);
         let aws = Simulator::new(schedule.conditions.clone(), rng.u64(..));
+        aws.set_quirks(schedule.quirks);
         let stack = company::deploy(&aws, schedule, schedule.placement, schedule.shards, "");
         let functions = &Functions::new(stack.clone(), rng.fork(), schedule.crashes);
         let (polls, refusals, polled) =
@@ -71,6 +73,7 @@ pub fn run(schedule: &Schedule) -> (History, Result<Findings, String>) {
             refusals: refusals.take(),
             throttled_calls_of_ecs: aws.throttled_by_cloud_map("ecs"),
         };
+        let verdict = share_checks::history(schedule, &history).and(verdict);
         let verdict = match &schedule.troubles {
             Some(troubles) => company_checks::history(schedule, troubles, &history)
                 .and(verdict)

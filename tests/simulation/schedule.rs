@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use shared::settings::PlacementKind;
-use simulator::{Conditions, Fault, Faults};
+use simulator::{Conditions, Fault, Faults, Quirks};
 
 use crate::choice::pick;
 use crate::scheduler::{Happening, Service};
@@ -37,15 +37,35 @@ pub struct Schedule {
     pub services: Vec<Service>,
     /// The late look for tags also repairs other things, and would hide a fault in them.
     pub copies_tags: bool,
+    pub quirks: Quirks,
     /// Only in a company's schedule.
     pub troubles: Option<Troubles>,
 }
 
 impl Schedule {
-    /// One seed in four is a company's.
+    /// One seed in four is a company's, and one in five has deploys that shift traffic.
     pub fn from_seed(seed: u64) -> Self {
         let schedule = Self::of_a_team(seed);
-        if seed % 4 == 3 { schedule.widen() } else { schedule }
+        let schedule = if seed % 4 == 3 { schedule.widen() } else { schedule };
+        if seed % 5 == 4 { schedule.with_shifts() } else { schedule }
+    }
+
+    /// Each third service gets such a deploy, under some reading of what AWS leaves open.
+    fn with_shifts(mut self) -> Self {
+        let rng = &mut Rng::with_seed(self.seed.rotate_left(16));
+        for service in self.services.iter_mut().step_by(3) {
+            let index = rng.usize(..service.story.len());
+            service.story[index] = pick(rng, &[Happening::Deploy, Happening::Rollback]);
+            service.shifts = true;
+        }
+        self.quirks = Quirks {
+            no_current_deployment: rng.bool(),
+            other_numbers: rng.u8(..4) == 0,
+            no_weights: rng.u8(..6) == 0,
+            weights_lag: Duration::from_secs(pick(rng, &[0, 0, 0, 0, 0, 20])),
+        };
+        self.troubles.iter_mut().for_each(|it| it.add_outage_of_shares(rng));
+        self
     }
 
     /// Three clusters and ten or more services, under lasting faults. It has fewer brief ones, so
@@ -90,6 +110,7 @@ impl Schedule {
             sweeps,
             services: (0..pick(rng, &[1, 1, 2])).map(|index| service(rng, index)).collect(),
             copies_tags: rng.bool(),
+            quirks: Quirks::default(),
             troubles: None,
         }
     }
@@ -132,6 +153,7 @@ fn service(rng: &mut Rng, index: usize) -> Service {
         health_check: rng.bool(),
         connect_ports,
         registry,
+        shifts: false,
         size: pick(rng, &[1, 1, 2]),
         story: (0..rng.usize(1..=2)).map(|_| pick(rng, &happenings)).collect(),
     }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use cloudmap_sd_tests::{NAMESPACE, definition};
 use fastrand::Rng;
 use serde_json::json;
-use simulator::{ConnectPort, Registry, ServiceSpec, Simulator, TaskSpec};
+use simulator::{ConnectPort, Registry, ServiceSpec, Simulator, Stage, TaskSpec};
+
+use crate::choice::pick;
 
 #[derive(Clone, Debug)]
 pub struct Service {
@@ -18,6 +20,8 @@ pub struct Service {
     pub connect_ports: usize,
     pub registry: bool,
     pub size: usize,
+    /// Whether ECS shifts its traffic in a deploy.
+    pub shifts: bool,
     pub story: Vec<Happening>,
 }
 
@@ -55,6 +59,9 @@ impl Scheduler {
             }),
             ..ServiceSpec::new(service.cluster, name, "")
         };
+        if service.shifts {
+            aws.set_strategy(service.cluster, name, "CANARY");
+        }
         let mut scheduler =
             Self { aws: aws.clone(), rng, service: service.clone(), spec, tasks: Vec::new() };
         scheduler.deploy_new_revision();
@@ -73,6 +80,8 @@ impl Scheduler {
         for happening in self.service.story.clone() {
             self.pause(0..45_000).await;
             match happening {
+                Happening::Deploy if self.service.shifts => self.shift(Stage::SUCCESSFUL).await,
+                Happening::Rollback if self.service.shifts => self.shift(Stage::ROLLED_BACK).await,
                 Happening::Deploy => {
                     self.deploy_new_revision();
                     self.replace(self.tasks.len()).await;
@@ -148,6 +157,36 @@ impl Scheduler {
     async fn replace(&mut self, count: usize) {
         self.grow(count).await;
         self.tasks.drain(..count).for_each(|task| self.aws.stop_task(&task));
+    }
+
+    /// A deploy in steps, during which a task of either side may be replaced.
+    async fn shift(&mut self, end: Stage) {
+        let (previous, blue) = (self.spec.clone(), self.tasks.len());
+        self.deploy_new_revision();
+        let green = self.rng.usize(1..=2);
+        self.grow(green).await;
+        let mut stages = vec![Stage::shift(10.0), Stage::shift(60.0), Stage::BAKE];
+        stages.drain(..self.rng.usize(..3));
+        if end == Stage::ROLLED_BACK {
+            stages.truncate(self.rng.usize(..=3));
+            stages.push(Stage::ROLLING_BACK);
+        }
+        for stage in stages.into_iter().chain([end]) {
+            let longest = pick(&mut self.rng, &[3000, 30_000, 30_000]);
+            self.pause(0..longest).await;
+            if stage != end && self.rng.u8(..5) == 0 {
+                self.grow(1).await;
+                self.aws.stop_task(&self.tasks.remove(blue));
+            }
+            self.aws.advance(self.service.cluster, &self.service.name, stage);
+        }
+        let mut losers = self.tasks.split_off(blue);
+        if end == Stage::SUCCESSFUL {
+            std::mem::swap(&mut losers, &mut self.tasks);
+        } else {
+            self.spec = previous;
+        }
+        losers.iter().for_each(|task| self.aws.stop_task(task));
     }
 
     /// Tasks that die as they start, so that stops race the first writes.

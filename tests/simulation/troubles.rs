@@ -84,6 +84,15 @@ impl Troubles {
         troubles
     }
 
+    /// Half of the time, service deployments cannot be read for minutes. That costs no task.
+    pub fn add_outage_of_shares(&mut self, rng: &mut Rng) {
+        let action = pick(rng, &["ecs:DescribeServiceDeployments", "ecs:ListServiceDeployments"]);
+        let effect = pick(rng, &[DENIED, THROTTLED, Interference::Hang]);
+        let outage = lasting(rng, Outage::new(action, Aim::Operation, effect));
+        let trouble = Trouble { outage, victims: Vec::new(), delays_marker: false };
+        self.outages.extend((rng.bool() && self.surge.is_none()).then_some(trouble));
+    }
+
     /// When the last of them is over.
     pub fn end(&self) -> Duration {
         let outages = self.outages.iter().map(|it| it.outage.during.end);
@@ -142,9 +151,12 @@ fn trouble(rng: &mut Rng, services: &[Service]) -> Trouble {
     let is_final = effect == DENIED || effect == REFUSED;
     let delays_marker = action == "ecs:ListClusters"
         || (!victims.is_empty() && (!is_final || aim == Aim::Operation));
+    Trouble { outage: lasting(rng, Outage::new(action, aim, effect)), victims, delays_marker }
+}
+
+fn lasting(rng: &mut Rng, mut outage: Outage) -> Outage {
     let start = if rng.u8(..3) == 0 { Duration::ZERO } else { moment(rng, 0..120) };
-    let mut outage = Outage::new(action, aim, effect);
     (outage.callers, outage.during) =
         ("worker", start..start + Duration::from_secs(rng.u64(180..540)));
-    Trouble { outage, victims, delays_marker }
+    outage
 }

@@ -105,6 +105,11 @@ impl Traefik {
 
     /// Sends a request through the entry point `web`.
     pub async fn request(&self, host: &str, path: &str) -> Answer {
-        http_get(&format!("http://{}{path}", self.web), &[("host", host)]).await.expect("an answer")
+        self.request_with(path, &[("host", host)]).await
+    }
+
+    /// Like [`Self::request`], with these headers.
+    pub async fn request_with(&self, path: &str, headers: &[(&str, &str)]) -> Answer {
+        http_get(&format!("http://{}{path}", self.web), headers).await.expect("an answer")
     }
 }

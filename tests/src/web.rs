@@ -1,6 +1,6 @@
 //! Small HTTP servers on loopback, and a client for them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -69,14 +69,30 @@ impl Answer {
     /// The addresses of the HTTP servers in a Traefik document.
     #[track_caller]
     pub fn servers(&self) -> BTreeSet<String> {
+        self.shares().into_keys().collect()
+    }
+
+    /// Each of [`Self::servers`], with the percentage of a service's requests that its load
+    /// balancer gets.
+    #[track_caller]
+    pub fn shares(&self) -> BTreeMap<String, u16> {
         let document = self.json();
-        let services =
-            document["http"]["services"].as_object().into_iter().flat_map(|it| it.values());
-        let servers =
-            services.filter_map(|service| service["loadBalancer"]["servers"].as_array()).flatten();
-        servers
-            .filter_map(|server| Some(server["url"].as_str()?.split_once("://")?.1.to_owned()))
-            .collect()
+        let services = || document["http"]["services"].as_object().into_iter().flatten();
+        let mut percents = BTreeMap::new();
+        for parts in services().filter_map(|(_, it)| it["weighted"]["services"].as_array()) {
+            let weight = |part: &Value| part["weight"].as_f64().expect("a weight");
+            let total: f64 = parts.iter().map(weight).sum();
+            let percent = |part| (100.0 * weight(part) / total).round() as u16;
+            percents.extend(parts.iter().map(|part| (part["name"].as_str(), percent(part))));
+        }
+        let servers = services().flat_map(|(name, service)| {
+            let percent = percents.get(&Some(name.as_str())).copied().unwrap_or(100);
+            let servers = service["loadBalancer"]["servers"].as_array().into_iter().flatten();
+            servers.filter_map(move |it| {
+                Some((it["url"].as_str()?.split_once("://")?.1.into(), percent))
+            })
+        });
+        servers.collect()
     }
 }
 

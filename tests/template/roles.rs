@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cloudmap_sd_tests::{NAMESPACE, definition};
 use serde_json::{Value, json};
-use simulator::{Call, ConnectPort, QUEUE_URL, ServiceSpec, TaskSpec};
+use simulator::{Call, ConnectPort, Launch, QUEUE_URL, Quirks, ServiceSpec, Stage, TaskSpec};
 
 use crate::deployment::{Deployment, IN_PLACE, service_arn};
 use crate::template::{Template, strings, text};
@@ -138,11 +138,17 @@ async fn live_a_whole_life(deployment: &Deployment) {
     let stopped = stack.run(definition("classic", "awsvpc", &labels), TaskSpec::default()).await;
     let bridge = aws.register_definition(definition("connect", "bridge", &labels));
     let connect = vec![ConnectPort::new(NAMESPACE, "http", "connect")];
-    aws.deploy(&ServiceSpec { connect, ..ServiceSpec::new("shop", "connect", &bridge) });
+    let service = ServiceSpec { connect, ..ServiceSpec::new("shop", "connect", &bridge) };
+    aws.set_strategy("shop", "connect", "BLUE_GREEN");
+    aws.set_quirks(Quirks { no_current_deployment: true, ..Quirks::default() });
     // Enough to reach both the first 4 shards and the other 12.
-    for _ in 0..16 {
-        aws.start_task("shop", "connect", TaskSpec::default());
+    for launch in [Launch::Ec2, Launch::External] {
+        aws.deploy(&service);
+        (0..8).for_each(|_| {
+            drop(aws.start_task("shop", "connect", TaskSpec { launch, ..TaskSpec::default() }))
+        });
     }
+    aws.advance("shop", "connect", Stage::SUCCESSFUL);
     aws.send_message("a message that fails");
     stack.drain().await;
     stack.sweep().await;

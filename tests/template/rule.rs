@@ -14,7 +14,10 @@ use crate::template::{Template, text};
 fn is_forwarded(event: &Value) -> bool {
     fn matches(pattern: &Value, value: &Value) -> bool {
         match pattern {
-            Value::Array(choices) => choices.contains(value),
+            Value::Array(choices) => choices.iter().any(|choice| match choice["prefix"].as_str() {
+                Some(prefix) => value.as_str().is_some_and(|it| it.starts_with(prefix)),
+                None => choice == value,
+            }),
             fields => fields.as_object().unwrap().iter().all(|(key, pattern)| match key.as_str() {
                 "$or" => pattern.as_array().unwrap().iter().any(|it| matches(it, value)),
                 _ => matches(pattern, &value[key]),
@@ -39,7 +42,7 @@ fn trimmed(event: &Value) -> String {
 /// The samples, and all that the simulator's ECS says in a task's life in each network mode.
 async fn task_events() -> Vec<Value> {
     let stack = Deployment::new(&[]).stack;
-    let mut events = vec![event("task-running"), event("task-stopping")];
+    let mut events = ["task-launched", "task-running", "task-stopping"].map(event).to_vec();
     for mode in ["awsvpc", "bridge", "host"] {
         let task = stack.run(definition(mode, mode, &json!({})), TaskSpec::default()).await;
         stack.aws.stop_task(&task);
@@ -75,6 +78,17 @@ fn the_rule_takes_tasks_that_run_or_are_told_to_stop() {
     }
 }
 
+#[test]
+fn the_rule_takes_the_first_event_of_a_services_task() {
+    for (version, group, expected) in
+        [(1, "service:api", true), (2, "service:api", false), (1, "family:job", false)]
+    {
+        let mut event = event("task-launched");
+        (event["detail"]["version"], event["detail"]["group"]) = (json!(version), json!(group));
+        assert_eq!(is_forwarded(&event), expected, "version {version} in {group}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_trimmed_event_means_what_the_whole_one_does() {
     for event in task_events().await {
@@ -85,7 +99,11 @@ async fn a_trimmed_event_means_what_the_whole_one_does() {
             whole.version > 0 && whole.group.is_some() && whole.created_at.is_some(),
             "{event}"
         );
-        assert_eq!(is_forwarded(&event), whole.stopped || !whole.starting, "{event}");
+        assert_eq!(
+            is_forwarded(&event),
+            whole.stopped || !whole.starting || whole.version == 1,
+            "{event}"
+        );
         assert_eq!(Message::from_body(&trimmed(&event)), Ok(Message::Event(whole)));
     }
 }
@@ -145,5 +163,5 @@ async fn the_annotator_accepts_every_sample() {
         }
     }
     names.sort();
-    assert_eq!(names, ["sqs-batch", "sweep", "task-running", "task-stopping"]);
+    assert_eq!(names, ["sqs-batch", "sweep", "task-launched", "task-running", "task-stopping"]);
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use cloudmap_sd_tests::{App, Server, Stack, TOKEN, Traefik, eventually, free_port};
+use cloudmap_sd_tests::{Answer, App, Server, Stack, TOKEN, Traefik, eventually, free_port};
 use serde_json::{Value, json};
 use shared::settings::PlacementKind;
 use simulator::{Endpoint, ServiceSpec, TaskSpec};
@@ -38,6 +38,11 @@ pub fn bridge(service: &str, lines: &str) -> Value {
     cloudmap_sd_tests::definition(service, "bridge", &labels(lines))
 }
 
+/// The name of the app that gave `answer`, or else the status.
+pub fn app_name(answer: &Answer) -> String {
+    answer.text().split('"').nth(1).map_or_else(|| answer.status.to_string(), str::to_owned)
+}
+
 impl Fleet {
     pub async fn new() -> Self {
         Self { stack: Stack::new(PlacementKind::Catalog).await, markers: Cell::new(0) }
@@ -53,6 +58,18 @@ impl Fleet {
 
     pub fn run(&self, definition: Value, task: TaskSpec) -> String {
         self.run_in("shop", definition, task)
+    }
+
+    /// Deploys a router that answers 418, and returns its name, which is also its host.
+    pub fn deploy_marker(&self) -> String {
+        let name = format!("marker{}", self.markers.replace(self.markers.get() + 1));
+        let lines = format!(
+            "tags=marker
+             http.routers.{name}.rule=Host(`{name}`)
+             http.routers.{name}.service=noop@internal"
+        );
+        self.run(bridge(&name, &lines), TaskSpec::default());
+        name
     }
 
     /// Starts both Traefiks, each with `options` in its own way, and waits until they are current.
@@ -89,13 +106,7 @@ impl Pair<'_> {
     /// Waits until both have all that has happened: they show a router that was deployed after it.
     pub async fn catch_up(&self) {
         self.fleet.stack.run_for(Duration::from_secs(1)).await;
-        let name = format!("marker{}", self.fleet.markers.replace(self.fleet.markers.get() + 1));
-        let lines = format!(
-            "tags=marker
-             http.routers.{name}.rule=Host(`{name}`)
-             http.routers.{name}.service=noop@internal"
-        );
-        self.fleet.run(bridge(&name, &lines), TaskSpec::default());
+        let name = self.fleet.deploy_marker();
         eventually("both Traefiks are current", async || {
             self.fleet.stack.settle().await;
             let loaded = self.loaded().await.map(|it| it["routers"][&name].is_object());
@@ -126,10 +137,7 @@ impl Pair<'_> {
     /// For each, the name of the app that answers a request to `host`, or else the status.
     pub async fn answers(&self, host: &str) -> [String; 2] {
         let [theirs, ours] = &self.proxies;
-        [theirs.request(host, "/").await, ours.request(host, "/").await].map(|answer| {
-            let name = answer.text().split('"').nth(1).map(str::to_owned);
-            name.unwrap_or_else(|| answer.status.to_string())
-        })
+        [theirs.request(host, "/").await, ours.request(host, "/").await].each_ref().map(app_name)
     }
 
     /// Asserts that both have the same objects, and returns them.

@@ -6,7 +6,9 @@ use shared::aws::Clock;
 use shared::{Settings, Store};
 
 use crate::input::{AccountFlags, TraefikFlags};
-use crate::report::{Exit, Text, Tone, count, distinct, no_sweep, terminal, write_table};
+use crate::report::{
+    Exit, Text, Tone, count, describe_deployment, distinct, no_sweep, terminal, write_table,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,6 +66,13 @@ fn write(Report { status, fleet, .. }: &Report, now: jiff::Timestamp) -> Text {
     let used =
         format!("{} of {} instances ({}%)", catalog.instances, catalog.capacity, catalog.percent);
     text.row(Tone::Plain, "capacity", &used);
+    for it in &fleet.deployments {
+        text.row(
+            Tone::Plain,
+            "deploy",
+            &format!("{}/{} {}", it.cluster, it.service, describe_deployment(it)),
+        );
+    }
     write_table("problem", distinct(fleet.notices.problems.distinct()), &mut text);
     let warnings = distinct(fleet.notices.warnings.distinct());
     if !warnings.is_empty() {

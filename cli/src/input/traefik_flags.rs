@@ -21,6 +21,9 @@ pub struct TraefikFlags {
     /// Share only this service's middlewares and services; repeat it for several
     #[arg(long, value_name = "CLUSTER/SERVICE")]
     supplier: Vec<String>,
+    /// Whose requests the routes are for: production, test or all [default: production]
+    #[arg(long, value_name = "KIND")]
+    traffic: Option<String>,
 }
 
 impl TraefikFlags {
@@ -31,6 +34,7 @@ impl TraefikFlags {
             ("exposedByDefault", self.exposed_by_default.then_some("true")),
             ("defaultRule", self.default_rule.as_deref()),
             ("constraints", self.constraints.as_deref()),
+            ("traffic", self.traffic.as_deref()),
         ];
         form_urlencoded::Serializer::new(String::new())
             .extend_pairs(pairs.into_iter().filter_map(|(name, value)| Some((name, value?))))

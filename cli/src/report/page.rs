@@ -108,6 +108,9 @@ fn service(title: &str, service: &Service, unfolded: bool) -> Markup {
             table id=(title) {
                 @for it in &problems { (notice_row("bad", "Problem", it)) }
                 @for it in &service.warnings { (notice_row("doubtful", "Warning", it)) }
+                @if let Some(deployment) = service.deployment {
+                    tr { th { "Deploy" } td {} td { (services::describe_deployment(deployment)) } }
+                }
                 @for route in &service.routes {
                     tr {
                         th { "Route" }

@@ -1,6 +1,6 @@
 //! A service's targets and routes in words. The terminal and the page show the same.
 
-use render::fleet::Service;
+use render::fleet::{Deployment, Service};
 use render::prometheus::Target;
 use render::traefik::{self, Route};
 
@@ -42,8 +42,22 @@ pub fn describe_route(route: &Route) -> String {
     format!("{} -> {}", head.trim_end(), destination(route))
 }
 
+/// `BAKE_TIME: api:1 has 0% (2 tasks), api:2 has 100% (2 tasks)`.
+pub fn describe_deployment(deployment: &Deployment) -> String {
+    let revisions = deployment.revisions.iter().map(|it| {
+        let share = it.percent.map_or("no set share".to_owned(), |percent| format!("{percent}%"));
+        format!("{} has {share} ({})", it.definition, count(it.tasks, "task"))
+    });
+    let stage = deployment.stage.as_deref().unwrap_or("stage unknown");
+    format!("{stage}: {}", Vec::from_iter(revisions).join(", "))
+}
+
 /// Its rows, under a heading of the caller's.
 pub fn write(service: &Service, text: &mut Text) {
+    service
+        .deployment
+        .iter()
+        .for_each(|it| text.row(Tone::Plain, "deploy", &describe_deployment(it)));
     service.targets.iter().for_each(|it| text.row(Tone::Good, "target", &describe_target(it)));
     for route in &service.routes {
         let tone = if route.fails_closed { Tone::Bad } else { Tone::Good };

@@ -6,6 +6,9 @@ use shared::aws::{AwsError, causes};
 /// AWS's messages have no length limit, and ours must fit in the marker.
 const MAX_ANSWER: usize = 400;
 
+/// Our own code for a host whose address override cannot be read.
+pub(crate) const INVALID_ADDRESS: &str = "InvalidAddressAttribute";
+
 /// Why one look failed. One failed call can fail many looks, so it is a value that clones.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
@@ -76,6 +79,8 @@ impl From<&AwsError> for Failure {
             (Kind::Denied, allow.as_str())
         } else if error.is("ClientException") || error.is("InvalidInput") {
             (Kind::Permanent, "AWS refuses the request itself: see that what it names exists")
+        } else if error.is(INVALID_ADDRESS) {
+            (Kind::Permanent, "Correct it with `aws ecs put-attributes`, or delete it")
         } else if error.is_throttled() {
             (Kind::Transient, "If that lasts, find what else uses up the account's rate limit")
         } else {

@@ -13,12 +13,14 @@ use crate::container::{Container, Health, Labels};
 use crate::ids::{ClusterArn, TaskId};
 use crate::ports::{NetworkMode, PortMapping};
 use crate::record::{LeftOut, Registration, TaskRecord};
+use crate::traffic::Traffic;
 
 /// The release of the code that composes records. Raise it when a record gains a field, or the
 /// allow-list a built-in label: a sweep then composes every older record again.
-pub(super) const COMPOSER: u32 = 1;
+pub(super) const COMPOSER: u32 = 2;
 
 pub(super) const TASK: &str = "CLOUDMAP_SD_TASK";
+pub(super) const TRAFFIC: &str = "CLOUDMAP_SD_TRAFFIC";
 const PACKED_LABELS: &str = "CLOUDMAP_SD_LABELS_";
 const PLAIN_LABEL: &str = "label:";
 
@@ -95,6 +97,11 @@ pub fn decode(id: &str, attributes: &Attributes) -> Option<Result<TaskRecord, De
         let id = id.parse().map_err(|_| DecodeError::Corrupt("InstanceId".to_owned()))?;
         get_json::<Body>(attributes, TASK)?.into_record(id, attributes)
     })
+}
+
+/// The reading of its service's shares that is stored beside a record.
+pub fn decode_traffic(attributes: &Attributes) -> Option<Traffic> {
+    get_json(attributes, TRAFFIC).ok()
 }
 
 /// Whether this release composed the record in `attributes`, which then lacks no newer field.

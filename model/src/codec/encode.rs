@@ -5,13 +5,14 @@ use std::cmp::Reverse;
 use super::attributes::{
     Attributes, MAX_CUSTOM, MAX_TOTAL, fit, is_valid_key, is_valid_value, label_attributes,
 };
-use super::body::{Body, COMPOSER, TASK, packed_key, plain_prefix};
+use super::body::{Body, COMPOSER, TASK, TRAFFIC, decode, packed_key, plain_prefix};
 use super::format::{FORMAT, MAJOR_VERSION};
 use super::packing::{LabelPacker, put_json, put_split};
 use crate::container::{Container, Labels};
 use crate::problem::Problem;
 use crate::reason::Reason;
 use crate::record::TaskRecord;
+use crate::traffic::Traffic;
 
 /// The plain attribute that holds the cluster's name.
 pub const CLUSTER_NAME: &str = "ECS_CLUSTER_NAME";
@@ -90,6 +91,24 @@ impl Encoder {
             largest.labels.clear();
             record.left_out.labels.insert(largest.name.clone());
         }
+    }
+
+    /// The same with `traffic` beside the record, unless that would cost it anything: the records of
+    /// the service's other revisions can hold the reading too.
+    pub fn encode_with_traffic(
+        &self,
+        record: &TaskRecord,
+        traffic: Option<&Traffic>,
+        base: &Attributes,
+        extra: &Attributes,
+    ) -> Result<Attributes, TooLarge> {
+        let without = self.encode(record, base, extra)?;
+        let Some(traffic) = traffic else { return Ok(without) };
+        let mut base = base.clone();
+        put_json(&mut base, TRAFFIC, traffic);
+        let read = |attributes: &Attributes| decode(record.id.as_str(), attributes);
+        let with = self.encode(record, &base, extra).ok();
+        Ok(with.filter(|with| read(with) == read(&without)).unwrap_or(without))
     }
 
     /// The labels take at least this many characters, in any form.
@@ -179,7 +198,7 @@ fn identity(record: &TaskRecord) -> Attributes {
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::super::body::{decode, is_current};
+    use super::super::body::{decode_traffic, is_current};
     use super::*;
 
     /// Text that compresses badly.
@@ -210,6 +229,27 @@ mod tests {
             }
             assert_eq!(encoder.packer.compressions(), 10);
         }
+    }
+
+    #[test]
+    fn a_reading_of_the_shares_costs_no_label() {
+        let (record, none) = (task(0, [noise(0, 1500)]), Attributes::new());
+        let traffic = Traffic { shares: [("ecs-svc/1".into(), 1000)].into(), ..Traffic::default() };
+        let outcomes: BTreeSet<_> = (2500..3800)
+            .step_by(10)
+            .map(|taken| {
+                let base = [("AWS_TAKEN".to_owned(), "x".repeat(taken))].into();
+                let with = Encoder::default()
+                    .encode_with_traffic(&record, Some(&traffic), &base, &none)
+                    .unwrap();
+                assert_eq!(
+                    decode("a", &with),
+                    decode("a", &encode(&record, &base, &none).unwrap())
+                );
+                decode_traffic(&with) == Some(traffic.clone())
+            })
+            .collect();
+        assert_eq!(outcomes, [false, true].into());
     }
 
     #[test]

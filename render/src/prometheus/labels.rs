@@ -24,6 +24,7 @@ pub(super) fn meta(
         ("__meta_ecs_cluster_arn", text(record.cluster.as_str())),
         ("__meta_ecs_service", record.service().and_then(text)),
         ("__meta_ecs_task_group", text(&record.group)),
+        ("__meta_ecs_deployment_id", record.deployment_id().and_then(text)),
         ("__meta_ecs_task_arn", Some(record.task_arn())),
         ("__meta_ecs_task_definition", Some(record.definition_arn())),
         ("__meta_ecs_region", text(record.cluster.region())),

@@ -111,8 +111,9 @@ impl<'a> Scrape<'a> {
 
 fn no_address(record: &TaskRecord) -> Problem {
     let message = format!(
-        "The task has no address in the network mode {}: use awsvpc, or bridge or host on EC2.",
-        record.network_mode
+        "The task has no address in the network mode {}: {}.",
+        record.network_mode,
+        record.address_advice()
     );
     Problem::new(Reason::NoAddress, message)
 }

@@ -17,7 +17,7 @@ mod tests;
 
 use model::{Container, Rendered, TaskRecord};
 
-use self::merge::{Claims, Readiness, Reporter, Revision, Trust, assemble, revision};
+use self::merge::{Claims, Readiness, Reporter, Revision, Trust, assemble, revision, shares};
 use crate::filter::{Filter, Selection};
 use crate::notices::Notices;
 
@@ -44,7 +44,8 @@ pub fn build(
     home: Option<&str>,
     mut notices: Option<&mut Notices>,
 ) -> Configuration {
-    let revisions = revision::collect(&selection.revisions, options, notices.as_deref_mut());
+    let mut revisions = revision::collect(&selection.revisions, options, notices.as_deref_mut());
+    shares::apply(&mut revisions, selection, options.audience, notices.as_deref_mut());
     let (named_clusters, suppliers) = (&selection.named_clusters, &options.suppliers);
     let claims = Claims::settle(&revisions, Trust { named_clusters, suppliers, home });
     let assembly = assemble::assemble(&claims);
@@ -62,9 +63,7 @@ pub fn exposure(record: &TaskRecord, container: &Container, options: &Options) -
         Ok(revision) => revision,
         Err(refusal) => return refusal,
     };
-    let objects = &revision.definition.objects;
-    let mut services = revision.definition.servers.iter().map(|(at, _)| &objects[*at]);
-    if revision.definition.is_held_back || services.all(|service| service.is_held_back) {
+    if revision.is_held_back() {
         Exposure::HeldBack
     } else if revision.readiness == Readiness::Ready {
         Exposure::Routed

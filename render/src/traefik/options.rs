@@ -15,6 +15,20 @@ pub struct Options {
     pub(crate) default_rule: Template,
     pub(crate) constraints: Option<Constraints>,
     pub(crate) suppliers: Vec<Supplier>,
+    pub(crate) audience: Audience,
+}
+
+/// The parameter `traffic`: whose requests the routers are for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Audience {
+    /// Each deployment gets the share that ECS gives it.
+    #[default]
+    Production,
+    /// Each service's newest ready deployment gets all.
+    Test,
+    /// Every ready task is a server.
+    All,
 }
 
 /// A service whose middlewares and services others may use.
@@ -51,7 +65,7 @@ pub struct OptionError {
 }
 
 impl Options {
-    /// The parameters that have one value.
+    /// The parameters that stand for options of the ECS provider, and `version`.
     pub const PARAMETERS: [&str; 4] = ["version", "exposedByDefault", "defaultRule", "constraints"];
 
     /// The parameter that may be repeated.
@@ -59,7 +73,7 @@ impl Options {
 
     /// The names that [`set`](Self::set) takes.
     pub fn names() -> Vec<&'static str> {
-        Self::PARAMETERS.into_iter().chain([Self::SUPPLIER]).collect()
+        Self::PARAMETERS.into_iter().chain([Self::SUPPLIER, "traffic"]).collect()
     }
 
     /// Sets one parameter from its decoded value.
@@ -81,6 +95,11 @@ impl Options {
             "exposedByDefault" => {
                 self.exposed_by_default = scalar::boolean(value)
                     .ok_or_else(|| format!("is {value:?}: use true or false"))?;
+            }
+            "traffic" => {
+                self.audience = value
+                    .parse()
+                    .map_err(|_| format!("is {value:?}: use production, test or all"))?;
             }
             "defaultRule" => self.default_rule = Template::parse(value)?,
             "constraints" if value.is_empty() => self.constraints = None,

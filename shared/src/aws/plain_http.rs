@@ -1,5 +1,5 @@
 //! Single requests on the SDK's HTTP client, for services whose SDK crate is not worth its size:
-//! `aws-sdk-ec2` has several hundred operations, and we need one.
+//! `aws-sdk-ec2` and `aws-sdk-ssm` have hundreds of operations, and we need one of each.
 
 use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
@@ -13,6 +13,7 @@ use aws_smithy_types::retry::RetryConfig;
 use aws_types::SdkConfig;
 use aws_types::service_config::ServiceConfigKey;
 use http::Uri;
+use serde_json::Value;
 
 use super::config::{bounded, http_client, own_retry_budget};
 use super::error::{AwsError, Cause};
@@ -20,11 +21,23 @@ use super::error::{AwsError, Cause};
 /// A service that speaks AWS's Query protocol: a form in, XML out.
 #[derive(Clone, Copy, Debug)]
 pub struct QueryApi {
+    service: Service,
+    version: &'static str,
+}
+
+/// A service that speaks AWS's JSON protocol.
+#[derive(Clone, Copy, Debug)]
+pub struct JsonApi {
+    service: Service,
+    target_prefix: &'static str,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Service {
     /// The SDK's id for it, as in `AWS_ENDPOINT_URL_<id>`.
     id: &'static str,
     /// Its name in host names and signatures.
     name: &'static str,
-    version: &'static str,
 }
 
 /// An answer whose status is not 2xx.
@@ -38,10 +51,13 @@ struct Refused {
 
 impl QueryApi {
     /// Amazon EC2.
-    pub const EC2: Self = Self { id: "EC2", name: "ec2", version: "2016-11-15" };
+    pub const EC2: Self =
+        Self { service: Service { id: "EC2", name: "ec2" }, version: "2016-11-15" };
     /// AWS CloudFormation.
-    pub const CLOUDFORMATION: Self =
-        Self { id: "CloudFormation", name: "cloudformation", version: "2010-05-15" };
+    pub const CLOUDFORMATION: Self = Self {
+        service: Service { id: "CloudFormation", name: "cloudformation" },
+        version: "2010-05-15",
+    };
 
     /// Calls `action`, which is named as in IAM (`ec2:DescribeInstances`), and returns the XML.
     pub async fn call(
@@ -55,16 +71,41 @@ impl QueryApi {
             .append_pair("Version", self.version)
             .extend_pairs(parameters)
             .finish();
-        let request = self.signed(config, form).await.map_err(|it| AwsError::other(action, it))?;
-        send(config, action, request).await
+        let headers = [("content-type", "application/x-www-form-urlencoded")];
+        let request = self.service.signed(config, &headers, form).await;
+        send(config, action, request.map_err(|it| AwsError::other(action, it))?).await
     }
+}
 
+impl JsonApi {
+    /// AWS Systems Manager.
+    pub const SSM: Self =
+        Self { service: Service { id: "SSM", name: "ssm" }, target_prefix: "AmazonSSM" };
+
+    /// Calls `action`, which is named as in IAM.
+    pub async fn call(
+        self,
+        config: &SdkConfig,
+        action: &'static str,
+        input: Value,
+    ) -> Result<Value, AwsError> {
+        let target =
+            format!("{}.{}", self.target_prefix, action.rsplit(':').next().unwrap_or(action));
+        let headers = [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", &target)];
+        let request = self.service.signed(config, &headers, input.to_string()).await;
+        let reply =
+            send(config, action, request.map_err(|it| AwsError::other(action, it))?).await?;
+        serde_json::from_str(&reply).map_err(|it| AwsError::other(action, it))
+    }
+}
+
+impl Service {
     async fn signed(
         self,
         config: &SdkConfig,
-        form: String,
+        headers: &[(&str, &str)],
+        text: String,
     ) -> Result<http::Request<String>, Cause> {
-        const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
         let region = config.region().ok_or("no AWS region is set")?.as_ref();
         let url = format!("{}/", self.endpoint(config, region).trim_end_matches('/'));
         let provider = config.credentials_provider().ok_or("no AWS credentials are set")?;
@@ -76,10 +117,13 @@ impl QueryApi {
             .time(config.time_source().unwrap_or_default().now())
             .settings(SigningSettings::default())
             .build()?;
-        let body = SignableBody::Bytes(form.as_bytes());
-        let signable = SignableRequest::new("POST", &url, [FORM].into_iter(), body)?;
+        let body = SignableBody::Bytes(text.as_bytes());
+        let signable = SignableRequest::new("POST", &url, headers.iter().copied(), body)?;
         let (signature, _) = sign(signable, &signing.into())?.into_parts();
-        let mut request = http::Request::post(&url).header(FORM.0, FORM.1).body(form)?;
+        let request = headers
+            .iter()
+            .fold(http::Request::post(&url), |it, (name, value)| it.header(*name, *value));
+        let mut request = request.body(text)?;
         signature.apply_to_request_http1x(&mut request);
         Ok(request)
     }
@@ -157,7 +201,7 @@ async fn send(
             if response.status().is_success() {
                 return Ok(text.into_owned());
             }
-            Err(OrchestratorError::operation(Refused::from_xml(response.status().as_u16(), &text)))
+            Err(OrchestratorError::operation(Refused::parse(response.status().as_u16(), &text)))
         })
         .build();
     operation.invoke(request).await.map_err(|error| {
@@ -176,8 +220,13 @@ fn retry_budget() -> aws_smithy_runtime_api::client::runtime_plugin::StaticRunti
 }
 
 impl Refused {
-    fn from_xml(status: u16, xml: &str) -> Self {
-        let document = roxmltree::Document::parse(xml).ok();
+    fn parse(status: u16, body: &str) -> Self {
+        if let Ok(json) = serde_json::from_str::<Value>(body) {
+            let code = json["__type"].as_str().and_then(|it| it.rsplit('#').next());
+            let message = json["message"].as_str().or(json["Message"].as_str());
+            return Self { status, code: code.map(Into::into), message: message.map(Into::into) };
+        }
+        let document = roxmltree::Document::parse(body).ok();
         let text = |tag: &str| {
             let node = document.as_ref()?.descendants().find(|it| it.tag_name().name() == tag)?;
             node.text().map(str::to_owned)
@@ -204,7 +253,7 @@ mod tests {
         ] {
             let config = SdkConfig::builder().region(Region::new(region));
             let config = config.use_fips(fips).use_dual_stack(dual_stack).build();
-            assert_eq!(QueryApi::EC2.endpoint(&config, region), format!("https://{host}"));
+            assert_eq!(QueryApi::EC2.service.endpoint(&config, region), format!("https://{host}"));
         }
     }
 }

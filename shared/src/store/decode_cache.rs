@@ -34,7 +34,11 @@ impl DecodedInstance {
             entry.decode_marker().map(|it| Content::Marker(it.into()))
         } else {
             let record = entry.record().transpose();
-            record.map(|it| it.map_or(Content::Nothing, |it| Content::Record(share(it))))
+            record.map(|it| {
+                it.map_or(Content::Nothing, |it| {
+                    Content::Record(share(it).with_traffic(entry.traffic().as_ref()))
+                })
+            })
         };
         let content = read.unwrap_or_else(|cause| match cause {
             DecodeError::NewerFormat(_) => Content::NewerFormat(cause),

@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use aws_types::SdkConfig;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use model::codec::Attributes;
-use model::{Problem, Registration, TaskId};
+use model::codec::{self, Attributes};
+use model::{Problem, Registration, TaskId, Traffic};
 
 use self::decode_cache::DecodeCache;
 use self::error::Error;
@@ -138,9 +138,20 @@ impl Store {
         self.instances.why_full(site)
     }
 
-    /// How to bring one instance to `goal`.
+    /// How to bring one instance to `goal`. Its reading of the service's shares stays.
     pub fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
-        self.placement.plan(goal, standing)
+        let stored = standing.instance.and_then(|it| codec::decode_traffic(&it.attributes));
+        self.plan_with_traffic(goal, stored.as_ref(), standing)
+    }
+
+    /// The same, with `traffic` as that reading.
+    pub fn plan_with_traffic(
+        &self,
+        goal: Goal<'_>,
+        traffic: Option<&Traffic>,
+        standing: Standing<'_>,
+    ) -> Step {
+        self.placement.plan(goal, traffic, standing)
     }
 
     /// Reads one instance.

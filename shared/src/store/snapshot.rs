@@ -116,9 +116,10 @@ impl Contents {
         };
         match self.records.last_mut() {
             Some(other) if other.get().task.id == record.get().task.id => {
-                if rank(record.get().task) > rank(other.get().task) {
-                    *other = record;
-                }
+                let is_better = rank(record.get().task) > rank(other.get().task);
+                let (kept, dropped) =
+                    if is_better { (record, other.clone()) } else { (other.clone(), record) };
+                *other = kept.with_traffic(dropped.get().traffic);
             }
             _ => self.records.push(record),
         }

@@ -42,6 +42,14 @@ impl World {
                     json!({ "failures": Vec::from_iter(failures), "services": Vec::from_iter(services.into_iter().map(|it| it.1)) }),
                 )
             }
+            "DescribeServiceDeployments" => {
+                let time = self.read_time();
+                self.describe_shifts(&at_most(20, input, "serviceDeploymentArns")?, time)
+            }
+            "ListServiceDeployments" => {
+                let (cluster, time) = (self.cluster(input)?.to_owned(), self.read_time());
+                self.list_shifts(&(cluster, last_segment(text(input, "service")).to_owned()), time)
+            }
             "DescribeContainerInstances" => self.describe_container_instances(
                 self.cluster(input)?,
                 &at_most(100, input, "containerInstances")?,
@@ -61,6 +69,7 @@ impl World {
             _ if !self.conditions.ecs_buckets => return Ok(()),
             "DescribeTaskDefinition" => ("task definition read", 50.0),
             "DescribeServices" => ("service read", 100.0),
+            "DescribeServiceDeployments" | "ListServiceDeployments" => ("service deployment", 50.0),
             "ListClusters" => ("cluster read", 50.0),
             _ => ("cluster resource read", 100.0),
         };

@@ -45,7 +45,7 @@ impl World {
             "containerInstanceArn": host.filter(|_| status.last != "PROVISIONING").map(|it| &it.arn),
             "group": task.group,
             "startedBy": task.deployment.as_ref().map(|it| &it.id),
-            "launchType": host.map_or("FARGATE", |it| if it.external { "EXTERNAL" } else { "EC2" }),
+            "launchType": host.map_or("FARGATE", |it| it.launch_type()),
             "availabilityZone": ZONE,
             "version": status.version,
             "lastStatus": status.last,
@@ -62,9 +62,10 @@ impl World {
 
     /// `None` if the service did not exist at `time`.
     pub(super) fn service_json(&self, cluster: &str, name: &str, time: Duration) -> Option<Value> {
-        let all = self.ecs.services.get(&(cluster.to_owned(), name.to_owned()))?;
+        let key = (cluster.to_owned(), name.to_owned());
+        let all = self.ecs.services.get(&key)?;
         let existed = |it: &&std::sync::Arc<Deployment>| it.created_at <= time || time == self.now;
-        let primary = all.iter().rfind(existed)?;
+        let primary = all.iter().rfind(|it| existed(it) && !self.is_rolled_back(&it.id, time))?;
         let has_tasks = |deployment: &Deployment| {
             let mut tasks = self
                 .ecs
@@ -75,8 +76,9 @@ impl World {
         };
         let listed =
             all.iter().rev().filter(existed).filter(|it| it.id == primary.id || has_tasks(it));
+        let chosen = self.ecs.primary_sets.get(&key).map_or(Some(&primary.id), Option::as_ref);
         let listed = listed.map(|it| {
-            self.deployment_json(it, if it.id == primary.id { "PRIMARY" } else { "ACTIVE" })
+            self.deployment_json(it, if Some(&it.id) == chosen { "PRIMARY" } else { "ACTIVE" })
         });
         let mut service = json!({ "serviceName": name, "serviceArn": arn(&format!("service/{cluster}/{name}")), "status": "ACTIVE" });
         service["createdAt"] = json!(self.epoch_seconds(all[0].created_at));
@@ -84,6 +86,8 @@ impl World {
             service["taskSets"] = listed.collect();
         } else {
             service["deployments"] = listed.collect();
+            service["deploymentConfiguration"] = json!({ "strategy": self.strategy(&key) });
+            service["currentServiceDeployment"] = json!(self.current_shift(&key, time));
             service["serviceRegistries"] = registries(primary);
         }
         Some(service)

@@ -1,11 +1,13 @@
-//! Container instances, as ECS and EC2 describe them.
+//! Container instances, as ECS, EC2 and Systems Manager describe them.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
 use super::{Launch, arn};
-use crate::wire::{Reply, refuse, reply};
+use crate::Simulator;
+use crate::wire::{Reply, items, page, refuse, reply, text, texts};
 use crate::world::World;
 
 const TASKS_PER_HOST: usize = 10;
@@ -14,14 +16,64 @@ pub(super) struct Host {
     pub arn: String,
     pub ec2_id: String,
     pub address: Ipv4Addr,
-    pub external: bool,
+    external: bool,
     hidden: bool,
+    /// Its attribute `cloudmap-sd.address`.
+    attribute: Option<String>,
+    /// Whether Systems Manager has lost it.
+    is_deregistered: bool,
     cluster: String,
     /// How many more tasks it is given, unless they ask for its address.
     room: usize,
 }
 
+impl Host {
+    pub fn launch_type(&self) -> &'static str {
+        match self {
+            Self { external: true, .. } => "EXTERNAL",
+            Self { hidden: true, .. } => "MANAGED_INSTANCES",
+            _ => "EC2",
+        }
+    }
+}
+
+impl Simulator {
+    /// Sets the attribute `cloudmap-sd.address` of a task's host.
+    pub fn set_host_address_attribute(&self, task: &str, value: &str) {
+        self.world().host_of(task).attribute = Some(value.to_owned());
+    }
+
+    /// Makes Systems Manager refuse the id of a task's host.
+    pub fn deregister_managed_node(&self, task: &str) {
+        self.world().host_of(task).is_deregistered = true;
+    }
+}
+
 impl World {
+    fn host_of(&mut self, task: &str) -> &mut Host {
+        &mut self.ecs.hosts[self.ecs.tasks[task].host.expect("the task has a host")]
+    }
+
+    pub fn describe_managed_nodes(&self, input: &Value) -> Reply {
+        let ids = items(input, "Filters").iter().filter(|it| it["Key"] == "InstanceIds");
+        let ids: Vec<_> = ids.flat_map(|filter| texts(filter, "Values")).collect();
+        let size = input["MaxResults"].as_u64().unwrap_or(10);
+        if ids.len() > 100 || size > 50 {
+            return refuse("ValidationException", "At most 100 ids, in pages of at most 50.");
+        }
+        let asked =
+            self.ecs.hosts.iter().filter(|it| it.external && ids.contains(&it.ec2_id.as_str()));
+        let asked: BTreeMap<_, _> = asked.map(|host| (&host.ec2_id, host)).collect();
+        if asked.values().any(|host| host.is_deregistered) {
+            return refuse("InvalidInstanceId", "The managed node is not registered.");
+        }
+        let size = self.conditions.page_size.min(size as usize);
+        let (hosts, next) = page(asked, text(input, "NextToken"), size);
+        let nodes =
+            hosts.iter().map(|it| json!({ "InstanceId": it.ec2_id, "IPAddress": it.address }));
+        reply(json!({ "InstanceInformationList": Vec::from_iter(nodes), "NextToken": next }))
+    }
+
     /// The index of a host for one more task.
     pub(super) fn host_for(
         &mut self,
@@ -43,6 +95,8 @@ impl World {
                 address: address.unwrap_or(Ipv4Addr::from_bits(0x7f02_0001 + index as u32)),
                 external,
                 hidden,
+                attribute: None,
+                is_deregistered: false,
                 cluster: cluster.to_owned(),
                 room: if address.is_some() { 0 } else { TASKS_PER_HOST },
             });
@@ -58,7 +112,17 @@ impl World {
             .hosts
             .iter()
             .filter(|host| host.cluster == cluster && arns.contains(&host.arn.as_str()));
-        let hosts = hosts.map(|host| json!({ "containerInstanceArn": host.arn, "ec2InstanceId": host.ec2_id, "status": "ACTIVE" }));
+        let hosts = hosts.map(|host| {
+            let own = host
+                .attribute
+                .iter()
+                .map(|it| json!({ "name": "cloudmap-sd.address", "value": it }));
+            let attributes = own.chain([json!({ "name": "ecs.capability.task-eni" })]);
+            json!({
+                "containerInstanceArn": host.arn, "ec2InstanceId": host.ec2_id, "status": "ACTIVE",
+                "attributes": Vec::from_iter(attributes),
+            })
+        });
         reply(json!({ "containerInstances": Vec::from_iter(hosts), "failures": [] }))
     }
 

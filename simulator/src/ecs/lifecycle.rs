@@ -22,7 +22,11 @@ impl Simulator {
     pub fn start_task(&self, cluster: &str, service: &str, spec: TaskSpec) -> String {
         self.change(|world| {
             let deployments = &world.ecs.services[&(cluster.to_owned(), service.to_owned())];
-            let deployment = deployments.last().expect("a service has a deployment").clone();
+            let deployment = deployments
+                .iter()
+                .rfind(|it| !world.is_rolled_back(&it.id, world.now))
+                .expect("a service has a deployment")
+                .clone();
             let definition = deployment.spec.definition.clone();
             world.create_task(
                 cluster,
@@ -250,7 +254,8 @@ impl World {
         let serial = self.next_serial();
         let task = &self.ecs.tasks[id];
         let (event, status) = (self.event(task, serial).to_string(), task.status.latest());
-        let matches_rule = status.last == "RUNNING" || status.desired == "STOPPED";
+        let is_launch = status.version == 1 && task.deployment.is_some();
+        let matches_rule = status.last == "RUNNING" || status.desired == "STOPPED" || is_launch;
         self.ecs.tasks.get_mut(id).expect("the task exists").events.push(event.clone());
         if !matches_rule || self.happens(Fault::LostEvent) {
             return;
@@ -293,6 +298,7 @@ impl World {
             stopping_at: status.stopping_at,
             address: self.address(task),
             host_ports: host_ports.collect(),
+            shares: task.deployment.as_ref().map(|it| self.shares_of(&it.id)).unwrap_or_default(),
             tags: status.tags.clone(),
         }
     }

@@ -5,6 +5,7 @@ mod describe;
 mod hosts;
 mod lifecycle;
 mod publish;
+mod shifts;
 mod spec;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+pub use shifts::{Quirks, Stage};
 pub use spec::{ConnectPort, Launch, Registry, ServiceSpec, TaskFacts, TaskSpec};
 
 use crate::history::History;
@@ -28,6 +30,10 @@ pub(crate) struct State {
     revisions: BTreeMap<String, u32>,
     /// Each service's deployments, oldest first, by cluster and name.
     services: BTreeMap<(String, String), Vec<Arc<Deployment>>>,
+    strategies: BTreeMap<(String, String), &'static str>,
+    shifts: Vec<shifts::Shift>,
+    quirks: Quirks,
+    primary_sets: BTreeMap<(String, String), Option<String>>,
     hosts: Vec<hosts::Host>,
     tasks: BTreeMap<String, Task>,
     last_host_port: u16,
@@ -172,7 +178,8 @@ impl Simulator {
             registry_arn,
         };
         world.ecs.clusters.insert(spec.cluster.clone());
-        world.ecs.services.entry(key).or_default().push(Arc::new(deployment));
+        world.ecs.services.entry(key.clone()).or_default().push(Arc::new(deployment));
+        world.start_shift(&key);
         id
     }
 

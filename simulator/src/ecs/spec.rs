@@ -148,6 +148,8 @@ pub struct TaskFacts {
     pub address: Option<IpAddr>,
     /// The host port of each container, container port and protocol, in bridge mode.
     pub host_ports: BTreeMap<(String, u16, String), u16>,
+    /// Its deployment's percentage of the production traffic from each time on. None if it rolls.
+    pub shares: Vec<(Duration, u16)>,
     /// Its tags.
     pub tags: BTreeMap<String, String>,
 }

@@ -7,7 +7,7 @@ use cloudmap_sd_tests::{NAMESPACE, Stack, project_root};
 use regex::Regex;
 use shared::settings::PlacementKind::{self, Catalog, InPlace};
 use shared::settings::Variable;
-use simulator::{Aim, Interference, Outage, Registry, ServiceSpec, Simulator, TaskSpec};
+use simulator::{Aim, Interference, Launch, Outage, Registry, ServiceSpec, Simulator, TaskSpec};
 
 use super::{DENIED, SECOND, THROTTLED, cold, fail, scheduled_sweep};
 use crate::{web, with_mode};
@@ -77,7 +77,8 @@ async fn what_stops(
         let registry = Some(Registry { srv, ..Registry::new(NAMESPACE, "api") });
         aws.deploy(&ServiceSpec { registry, ..ServiceSpec::new("shop", "api", &definition) });
         let (ipv4, host_ports) = (Some([127, 9, 0, host].into()), [(8080, 8080)].into());
-        aws.start_task("shop", "api", TaskSpec { ipv4, host_ports, ..TaskSpec::default() })
+        let launch = if call.starts_with("ssm:") { Launch::External } else { Launch::Ec2 };
+        aws.start_task("shop", "api", TaskSpec { launch, ipv4, host_ports, ..TaskSpec::default() })
     };
     let (_steady, old) = (start(1), start(2));
     scheduled_sweep(&stack).await;

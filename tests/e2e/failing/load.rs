@@ -74,7 +74,7 @@ async fn a_record_of_an_earlier_release_is_composed_again_once() {
     let ((shard, id), mut instance) =
         instances.find(|it| it.0.1 != shared::Marker::ID).expect("a record");
     let body = instance.attributes.get_mut("CLOUDMAP_SD_TASK").expect("a body");
-    *body = body.replace(r#","composer":1"#, "");
+    *body = body.replace(r#","composer":2"#, "");
     stack.aws.put_instance(CATALOG, &shard, &id, Some(instance.attributes));
     for changes in [1, 0] {
         assert_eq!(super::cold(&stack).sweep().await.changes.len(), changes);

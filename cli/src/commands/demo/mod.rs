@@ -104,6 +104,7 @@ impl Demo {
         text.print()?;
         tokio::select! {
             () = server::run(listener, stack.discovery.clone(), stop) => {}
+            () = shop::keep_deploying(&stack.aws), if files.is_none() => {}
             never = stack.keep_running() => match never {},
         }
         Ok(Exit::Clean)

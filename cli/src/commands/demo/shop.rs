@@ -2,10 +2,11 @@
 
 use std::io;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use render::fleet::Fleet;
 use serde_json::{Value, json};
-use simulator::{ConnectPort, Registry, ServiceSpec, Simulator, TaskSpec};
+use simulator::{ConnectPort, Registry, ServiceSpec, Simulator, Stage, TaskSpec};
 
 use super::app;
 use super::stack::NAMESPACE;
@@ -15,6 +16,9 @@ use crate::report::{Text, count, services};
 pub const HOST: &str = "shop.localhost";
 
 const CLUSTER: &str = "shop";
+/// The service that is always in the middle of a deploy.
+const CANARY: &str = "storefront";
+const STAGE_TIME: Duration = Duration::from_secs(15);
 
 pub async fn start(aws: &Simulator) -> io::Result<()> {
     start_worker(aws).await?;
@@ -26,7 +30,11 @@ pub async fn start(aws: &Simulator) -> io::Result<()> {
         "traefik.enable": "true",
         "traefik.http.routers.storefront.rule": format!("Host(`{HOST}`)"),
     });
-    start_service(aws, "storefront", 2, &[("http", 3000, "/metrics")], storefront).await?;
+    aws.set_strategy(CLUSTER, CANARY, "CANARY");
+    for tasks in [2, 1] {
+        start_service(aws, CANARY, tasks, &[("http", 3000, "/metrics")], storefront.clone())
+            .await?;
+    }
 
     let ports = [("http", 8080, "/metrics"), ("admin", 9090, "/actuator/prometheus")];
     let api = json!({
@@ -49,6 +57,16 @@ pub async fn start(aws: &Simulator) -> io::Result<()> {
     start_service(aws, "billing", 1, &ports, billing).await
 }
 
+/// Shifts the canary's traffic, takes it back, and starts over, for ever.
+pub async fn keep_deploying(aws: &Simulator) {
+    let stages =
+        [Stage::shift(10.0), Stage::shift(50.0), Stage::BAKE, Stage::ROLLING_BACK, Stage::SCALE_UP];
+    for stage in stages.into_iter().cycle() {
+        aws.advance(CLUSTER, CANARY, stage);
+        tokio::time::sleep(STAGE_TIME).await;
+    }
+}
+
 /// What became of the shop.
 pub fn write(fleet: &Fleet, text: &mut Text) {
     let all = fleet.services();
@@ -59,6 +77,10 @@ pub fn write(fleet: &Fleet, text: &mut Text) {
     text.gap();
     text.line(&services::totals(all.values()));
     text.line("billing's label is wrong on purpose. It holds back nothing but its own endpoint.");
+    let seconds = STAGE_TIME.as_secs();
+    text.line(&format!(
+        "{CANARY} has a canary, which moves on every {seconds} s while the demo runs."
+    ));
 }
 
 /// On Fargate, with classic service discovery. In `awsvpc` mode the container's port is the app's.

@@ -3,7 +3,7 @@
 use annotator::Wanted;
 use annotator::ecs::{Definition, Lifecycle, Task};
 use model::{Owner, PortMapping, TaskId, TaskRecord};
-use render::fleet::Fleet;
+use render::fleet::{Deployment, Fleet};
 use render::record_problems;
 use render::traefik::{self, Exposure, Options};
 use shared::placement::{Goal, Site, Standing, Step};
@@ -11,7 +11,7 @@ use shared::{Entry, Snapshot, Store};
 
 use super::subject::Found;
 use super::trace::{Outcome, Stage, Trace};
-use crate::report::{count, describe_route, describe_target, unserved};
+use crate::report::{count, describe_deployment, describe_route, describe_target, unserved};
 
 const REPAIR: &str = "If that lasts, run `cloudmap-sd sweep`.";
 
@@ -180,7 +180,21 @@ impl Context<'_> {
         }
     }
 
+    fn share(&self, record: &TaskRecord, trace: &mut Trace) {
+        let is_its = |it: &&Deployment| it.cluster == trace.cluster && it.service == trace.service;
+        if let Some(deployment) = self.fleet.deployments.iter().find(is_its) {
+            let message = format!("A deployment is open. {}.", describe_deployment(deployment));
+            trace.add(Stage::Traefik, Outcome::Note, message);
+        }
+        if self.fleet.tasks.get(&record.id).is_some_and(|task| task.percent == Some(0.0)) {
+            let message =
+                "ECS gives its deployment no production traffic. traffic=test serves the newest.";
+            trace.add(Stage::Traefik, Outcome::Note, message);
+        }
+    }
+
     fn traefik(&self, record: &TaskRecord, trace: &mut Trace) {
+        self.share(record, trace);
         let mut is_exposed = false;
         for container in &record.containers {
             let exposure = traefik::exposure(record, container, &self.options);

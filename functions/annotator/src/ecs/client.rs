@@ -28,10 +28,11 @@ pub(super) struct Client {
     pub cloud_map: CloudMap,
     pub config: SdkConfig,
     pub clock: Clock,
-    /// One pacer for each of ECS's buckets, which hold 100, 100 and 50 calls.
+    /// One pacer for each of ECS's buckets, which hold 100, 100, 50 and 50 calls.
     task_calls: Pacer,
     service_calls: Pacer,
     definition_calls: Pacer,
+    deployment_calls: Pacer,
     /// Until when each call that has failed is refused, and with which error.
     cooldowns: Cache<(&'static str, String), (Timestamp, AwsError)>,
 }
@@ -49,6 +50,7 @@ impl Client {
             task_calls: Pacer::new(CALLS_PER_SECOND, 40),
             service_calls: Pacer::new(CALLS_PER_SECOND, 40),
             definition_calls: Pacer::new(CALLS_PER_SECOND, 20),
+            deployment_calls: Pacer::new(CALLS_PER_SECOND, 20),
             cooldowns: Cache::default(),
         }
     }
@@ -67,6 +69,7 @@ impl Client {
         match action {
             "ecs:DescribeTaskDefinition" => self.definition_calls.turn().await,
             "ecs:DescribeServices" => self.service_calls.turn().await,
+            _ if action.ends_with("ServiceDeployments") => self.deployment_calls.turn().await,
             _ if action.starts_with("ecs:") => self.task_calls.turn().await,
             _ => {}
         }

@@ -10,6 +10,7 @@ use shared::aws::{AwsError, optional};
 use super::client::{Client, NO_CLUSTER};
 use super::definition::port;
 use super::task::{Task, YOUTH, timestamp};
+use super::traffic::Readings;
 use crate::cache::Cache;
 
 /// The most that `DescribeServices` takes.
@@ -39,6 +40,7 @@ pub(super) struct Deployments {
     /// A Cloud Map service's namespace and name.
     service_names: Cache<ServiceArn, (String, String)>,
     namespace_names: Cache<String, String>,
+    pub readings: Readings,
 }
 
 impl Deployments {
@@ -53,7 +55,7 @@ impl Deployments {
         services: &[&str],
     ) -> Result<(), AwsError> {
         const ACTION: &str = "ecs:DescribeServices";
-        let subject = format!("{cluster} {services:?}");
+        let (subject, asked_at) = (format!("{cluster} {services:?}"), client.clock.now());
         let call = client.call(ACTION, &subject, async {
             let request = client.ecs.describe_services().cluster(cluster.as_str());
             let names = services.iter().map(ToString::to_string).collect();
@@ -63,7 +65,8 @@ impl Deployments {
         let services = call.await?.and_then(|it| it.services).unwrap_or_default();
         let loader = Loader { client, cluster, caches: self };
         let loads = services.iter().map(|service| loader.load_service(service));
-        futures::future::join_all(loads).await.into_iter().collect()
+        let shares = self.readings.read(client, cluster, &services, asked_at);
+        futures::join!(futures::future::join_all(loads), shares).0.into_iter().collect()
     }
 }
 

@@ -4,12 +4,14 @@ mod client;
 mod definition;
 mod deployment;
 mod host;
+mod shares;
 mod task;
+mod traffic;
 
 use std::sync::Arc;
 
 use aws_types::SdkConfig;
-use model::{ClusterArn, TaskId};
+use model::{ClusterArn, Owner, TaskId};
 use shared::aws::AwsError;
 use shared::aws::cloud_map::CloudMap;
 
@@ -19,6 +21,7 @@ pub use definition::{ContainerDefinition, Definition, Revision, port_mapping};
 pub use deployment::Deployment;
 pub(crate) use deployment::SERVICES_PER_CALL;
 pub use host::Addresses;
+pub(crate) use shares::Reading;
 pub use task::{ContainerState, Lifecycle, TASKS_PER_CALL, Task, TaskPage};
 pub(crate) use task::{YOUTH, is_before_running};
 
@@ -98,6 +101,28 @@ impl Ecs {
         self.deployments.load(&self.client, cluster, services).await
     }
 
+    /// This worker's latest reading of the service's shares. Its deployments bring one with them.
+    pub(crate) fn traffic(&self, service: &Owner) -> Option<Reading> {
+        self.deployments.readings.get(service)
+    }
+
+    /// Reads the shares of at most ten services again.
+    pub(crate) async fn reload_traffic(
+        &self,
+        cluster: &ClusterArn,
+        services: &[&str],
+    ) -> Result<(), AwsError> {
+        match &self.deployments.readings.read_open(&self.client, cluster, services).await[..] {
+            [] => Ok(()),
+            rest => self.load_deployments(cluster, rest).await,
+        }
+    }
+
+    pub(crate) fn has_current_host(&self, task: &Task) -> bool {
+        let arn = task.container_instance_arn.as_deref().unwrap_or_default();
+        self.hosts.is_current(arn, self.client.clock.now())
+    }
+
     /// The addresses of the task's host, if [`Self::load_hosts`] has found them.
     pub fn host(&self, task: &Task) -> Option<Addresses> {
         self.hosts.get(task.container_instance_arn.as_ref()?)
@@ -105,7 +130,7 @@ impl Ecs {
 
     /// Reads the addresses of at most 100 container instances.
     pub async fn load_hosts(&self, cluster: &ClusterArn, arns: &[&str]) -> Result<(), AwsError> {
-        host::load(&self.client, &self.hosts, cluster, arns).await
+        self.hosts.load(&self.client, cluster, arns).await
     }
 
     /// Lets the calls that have just failed be made again at once.

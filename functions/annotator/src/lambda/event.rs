@@ -29,17 +29,24 @@ pub struct TaskEvent {
 }
 
 impl TaskEvent {
+    /// Of the events before RUNNING, only the launch is.
+    pub(super) fn is_cue(&self) -> bool {
+        self.stopped || !self.starting || self.version == 1
+    }
+
     /// The look that the event asks for.
     pub(super) fn request(&self, now: Timestamp, copies_tags: bool) -> Request {
         // A creation time in the future would keep a MISSING task young.
         let created_at = self.created_at.map_or(now, |time| time.min(now));
+        let awaits_more = !self.stopped && !self.starting;
+        let origin = if self.starting && !self.stopped { Origin::Launch } else { Origin::Event };
         Request {
             group: self.group.clone(),
             version: self.version,
             stopped: self.stopped,
-            wait_until: now.checked_add(PATIENCE).ok().filter(|_| !self.stopped),
-            tags_due: copies_tags && !self.stopped,
-            ..Request::new(self.cluster.clone(), self.task.clone(), created_at, Origin::Event)
+            wait_until: now.checked_add(PATIENCE).ok().filter(|_| awaits_more),
+            tags_due: copies_tags && awaits_more,
+            ..Request::new(self.cluster.clone(), self.task.clone(), created_at, origin)
         }
     }
 }

@@ -138,9 +138,7 @@ impl Invocation<'_> {
     fn requests_of(&self, message: &Message) -> Vec<Request> {
         let settings = self.reconciler.store.settings();
         match message {
-            Message::Event(event)
-                if settings.watches(&event.cluster) && (event.stopped || !event.starting) =>
-            {
+            Message::Event(event) if settings.watches(&event.cluster) && event.is_cue() => {
                 let copies_tags = !settings.allow_list.tag_prefixes.is_empty();
                 vec![event.request(self.reconciler.clock.now(), copies_tags)]
             }

@@ -176,9 +176,7 @@ fn has_deployment(record: &TaskRecord) -> bool {
 
 /// Whether the look-ups beside the task found their answers. They are eventually consistent too.
 pub(super) fn is_complete(record: &TaskRecord) -> bool {
-    let has_no_address = record.network_mode == NetworkMode::None
-        || record.launch_type.as_deref() == Some("EXTERNAL");
-    (has_no_address || record.address().is_some())
+    (record.network_mode == NetworkMode::None || record.address().is_some())
         && (record.service().is_none() || has_deployment(record))
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::StreamExt;
-use model::{Owner, TaskId, TaskRecord};
+use model::{Owner, TaskId, TaskRecord, Traffic};
 use parking_lot::Mutex;
 use shared::placement::Scope;
 use shared::{Entry, Store};
@@ -22,12 +22,18 @@ pub(crate) struct Indexed {
     /// Whether it has a record, readable or not. One that has none is ECS's own.
     pub is_ours: bool,
     pub record: Option<Arc<TaskRecord>>,
+    pub traffic: Option<Traffic>,
 }
 
 impl From<Entry> for Indexed {
     fn from(entry: Entry) -> Self {
         let record = entry.record();
-        Self { is_ours: record.is_some(), record: record.and_then(Result::ok).map(Arc::new), entry }
+        Self {
+            is_ours: record.is_some(),
+            record: record.and_then(Result::ok).map(Arc::new),
+            traffic: entry.traffic(),
+            entry,
+        }
     }
 }
 
@@ -38,6 +44,8 @@ pub(crate) struct Index(Mutex<Entries>);
 struct Entries {
     by_task: BTreeMap<String, Vec<Arc<Indexed>>>,
     by_owner: BTreeMap<Owner, BTreeMap<TaskId, Arc<TaskRecord>>>,
+    /// The latest reading of each service's shares.
+    traffic: BTreeMap<Owner, Traffic>,
     services_read: BTreeSet<Owner>,
     is_whole: bool,
 }
@@ -80,6 +88,16 @@ impl Index {
         self.0.lock().by_owner.get(owner).map_or(Vec::new(), |it| it.values().cloned().collect())
     }
 
+    /// The reading of the owner's shares that a poll would go by.
+    pub fn traffic_of(&self, owner: &Owner) -> Option<Traffic> {
+        self.0.lock().traffic.get(owner).cloned()
+    }
+
+    /// The latest reading beside one task's record.
+    pub fn traffic_beside(&self, task: &TaskId) -> Option<Traffic> {
+        Traffic::latest(self.entries(task).iter().filter_map(|it| it.traffic.as_ref())).cloned()
+    }
+
     /// One record of each task.
     pub fn records(&self) -> Vec<Arc<TaskRecord>> {
         self.0.lock().by_owner.values().flat_map(|it| it.values().cloned()).collect()
@@ -91,6 +109,11 @@ impl Entries {
         if let Some(record) = &indexed.record {
             let records = self.by_owner.entry(record.owner()).or_default();
             records.entry(record.id.clone()).or_insert_with(|| record.clone());
+            if let Some(new) = &indexed.traffic {
+                let latest =
+                    Traffic::latest(self.traffic.get(&record.owner()).into_iter().chain([new]));
+                self.traffic.extend(latest.cloned().map(|it| (record.owner(), it)));
+            }
         }
         self.by_task.entry(indexed.entry.id.clone()).or_default().push(indexed.into());
     }

@@ -9,6 +9,7 @@ mod plan;
 mod request;
 mod requeue;
 mod siblings;
+mod traffic;
 mod wanted;
 mod write;
 
@@ -27,6 +28,7 @@ use self::full_sites::FullSites;
 use self::observe::{Observation, Observer};
 use self::plan::{Planned, Planner};
 use self::siblings::{Cue, Siblings};
+use self::traffic::{Watcher, Watches};
 use self::write::{Pacers, Writer};
 use crate::cache::Cache;
 use crate::ecs::{Ecs, TASKS_PER_CALL};
@@ -53,6 +55,7 @@ pub(crate) struct Reconciler {
     pacers: Pacers,
     full_sites: FullSites,
     siblings: Siblings,
+    watches: Watches,
     /// The version of each stop event that it has dealt with. A lower one from ECS is stale.
     stops: Cache<TaskId, u64>,
     marker_claimed: OnceCell<()>,
@@ -85,6 +88,7 @@ impl Reconciler {
             pacers: Pacers::default(),
             full_sites: FullSites::new(clock.clone()),
             siblings: Siblings::new(clock.clone()),
+            watches: Watches::default(),
             stops: Cache::default(),
             marker_claimed: OnceCell::new(),
             clock,
@@ -93,8 +97,13 @@ impl Reconciler {
 
     /// Clusters run side by side, so that a call that hangs for one holds up no other.
     pub async fn reconcile(&self, requests: Vec<Request>, batch: Batch<'_>) -> Vec<Outcome> {
-        let mut clusters = BTreeMap::<ClusterArn, BTreeMap<RequestKey, Request>>::new();
+        let mut clusters = BTreeMap::<ClusterArn, (BTreeMap<RequestKey, Request>, Vec<_>)>::new();
         for mut request in requests {
+            let (looks, watches) = clusters.entry(request.cluster.clone()).or_default();
+            if request.watch.is_some() {
+                watches.push(request);
+                continue;
+            }
             let stopped_at = self.stops.get(&request.task);
             // A task sends several stop events, and a search for its records is billed.
             let is_stop_event = request.stopped && request.origin == Origin::Event;
@@ -102,18 +111,28 @@ impl Reconciler {
                 continue;
             }
             request.version = request.version.max(stopped_at.unwrap_or_default());
-            let merged = clusters.entry(request.cluster.clone()).or_default().entry(request.key());
-            merged.and_modify(|it| it.absorb(request.clone())).or_insert(request);
+            looks
+                .entry(request.key())
+                .and_modify(|it| it.absorb(request.clone()))
+                .or_insert(request);
         }
-        let runs =
-            clusters.into_values().map(|it| self.run_cluster(it.into_values().collect(), batch));
+        let runs = clusters.into_values().map(|(looks, watches)| {
+            self.run_cluster(looks.into_values().collect(), watches, batch)
+        });
         let outcomes = join_all(runs).await.into_iter().flatten();
         outcomes.filter(|outcome| outcome.request.origin != Origin::Sibling).collect()
     }
 
-    /// Stops first, and then the rest with their siblings, in rounds of one ECS call.
-    async fn run_cluster(&self, mut all: Vec<Request>, batch: Batch<'_>) -> Vec<Outcome> {
+    /// Stops first, and then the rest with their siblings and the carriers of open deployments, in
+    /// rounds of one ECS call.
+    async fn run_cluster(
+        &self,
+        mut all: Vec<Request>,
+        watches: Vec<Request>,
+        batch: Batch<'_>,
+    ) -> Vec<Outcome> {
         all.sort_by_key(|request| request.origin);
+        let launches = all.split_off(all.partition_point(|it| it.origin < Origin::Launch));
         let (stops, mut others): (Vec<_>, Vec<_>) = all.iter().cloned().partition(|it| it.stopped);
         let events = |stopped| {
             Vec::from_iter(
@@ -129,16 +148,35 @@ impl Reconciler {
             self.stops.put(request.task.clone(), request.version);
         }
 
-        let mut starts = events(false);
+        let (mut starts, launches) = (events(false), Vec::from_iter(&launches));
         starts.retain(|start| self.stops.get(&start.task).is_none());
         self.siblings.read(Cue::Start, &starts, &self.store, batch.index).await;
+        self.siblings.read(Cue::Launch, &launches, &self.store, batch.index).await;
         for request in &mut others {
             request.version =
                 request.version.max(self.stops.get(&request.task).unwrap_or_default());
         }
         others.extend(siblings::requests(Cue::Start, &starts, &all, others.len(), batch.index));
+        let taken = [&stops[..], &others].concat();
+        others.extend(siblings::with_health_checks(&launches, &taken, batch.index));
+        match self.watch(&watches, batch).await {
+            Ok(carriers) => traffic::add_carriers(&mut others, carriers),
+            Err(failure) => {
+                outcomes.extend(watches.into_iter().map(|it| Err((it, failure.clone())).into()))
+            }
+        }
         outcomes.extend(self.run_rounds(&others, &others, batch).await);
         outcomes
+    }
+
+    async fn watch(&self, watches: &[Request], batch: Batch<'_>) -> Result<Vec<Request>, Failure> {
+        let Some(first) = watches.first() else { return Ok(Vec::new()) };
+        let watcher = self.watcher();
+        let looked = timeout_at(
+            batch.deadline,
+            Box::pin(watcher.look(&first.cluster, watches, batch.index)),
+        );
+        looked.await.map_err(|_| Failure::out_of_time())?.map_err(|error| Failure::from(&error))
     }
 
     async fn run_rounds(
@@ -172,7 +210,12 @@ impl Reconciler {
             if timeout(siblings::BUDGET, replace).await.is_err() {
                 tracing::info!("went on with the stops before their replacements were recorded");
             }
-            failed = self.writer().write(&plans).await;
+            let seen = plans.iter().filter(|it| it.request.origin != Origin::Sibling);
+            let seen = seen
+                .filter_map(|it| Some((&it.request, it.running()?.reading.as_ref()?)))
+                .collect();
+            let (writer, watcher) = (self.writer(), self.watcher());
+            failed = futures::join!(writer.write(&plans), watcher.start(seen)).0;
         }
         let outcomes = planned.into_iter().map(Outcome::from);
         outcomes
@@ -187,18 +230,25 @@ impl Reconciler {
         Planner { store, index, full_sites, now: clock.now() }.plan_all(observed).await
     }
 
-    /// Records what replaces the tasks that `plans` take out of the answers, and waits for it to
-    /// show, so that their services have a server at every moment.
+    /// Records what replaces the tasks that `plans` take out of the answers, and any reading that
+    /// would go with them. It waits for that to show, so that their services always have a server.
     async fn record_replacements(&self, plans: &[&Plan], all: &[Request], index: &Index) {
         let stops: Vec<_> =
             plans.iter().filter(|it| is_first_sight_of_a_stop(it)).map(|it| &it.request).collect();
         // Where records must be searched for, the stop events' services have had their turn.
         let unread = stops.iter().filter(|it| self.store.finds_by_id() || !it.stopped);
         self.siblings.read(Cue::Stop, &Vec::from_iter(unread.copied()), &self.store, index).await;
+        let carriers =
+            plans.iter().filter(|it| is_first_sight_of_a_stop(it) && it.has_open_reading);
+        index.read(&self.store, carriers.filter_map(|it| it.request.service()).collect()).await;
         let mut requests = siblings::replacements(&stops, all);
         requests.extend(siblings::requests(Cue::Stop, &stops, all, requests.len(), index));
+        traffic::add_carriers(&mut requests, traffic::successors(&stops, index));
 
-        let planned = self.plan(&requests, index).await;
+        let mut planned = Vec::new();
+        for round in requests.chunks(TASKS_PER_CALL) {
+            planned.extend(self.plan(round, index).await);
+        }
         let staying: Vec<_> =
             planned.iter().flatten().filter(|it| it.running().is_some()).collect();
         let failed = self.writer().write(&staying).await;
@@ -209,6 +259,11 @@ impl Reconciler {
     pub fn marker(&self) -> MarkerWriter<'_> {
         let Self { store, queue, clock, marker_claimed: claimed, .. } = self;
         MarkerWriter { store, queue, clock, claimed }
+    }
+
+    fn watcher(&self) -> Watcher<'_> {
+        let Self { ecs, store, queue, clock, watches, .. } = self;
+        Watcher { ecs, store, queue, clock, watches }
     }
 
     pub fn writer(&self) -> Writer<'_> {

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use model::{Health, TaskRecord};
+use model::{ClusterArn, Health, TaskRecord};
 use shared::Settings;
 
 use super::compose::{is_complete, refresh};
 use super::index::Index;
 use super::request::{Origin, Request};
+use super::traffic;
 use super::wanted::{Wanted, look_up};
-use crate::ecs::{Ecs, Lifecycle, Task};
+use crate::ecs::{Ecs, Lifecycle, Reading, Task};
 use crate::failure::Failure;
 
 /// What a look found out about its task.
@@ -36,6 +37,9 @@ pub(crate) struct Running {
     pub in_service: bool,
     /// Why the record lacks its deployment.
     pub deployment_failure: Option<Failure>,
+    /// This worker's latest reading of the service's shares, and why there is none more recent.
+    pub reading: Option<Reading>,
+    pub reading_failure: Option<Failure>,
 }
 
 pub(super) type Observed = Result<Observation, Failure>;
@@ -91,7 +95,28 @@ impl Observer<'_> {
                 .map_or(Observation::NothingToCopy, |it| running(it, task, has_checks, failure)))
         });
         observed.extend(requests.into_iter().zip(composed));
+        self.add_readings(cluster, &mut observed).await;
         observed
+    }
+
+    async fn add_readings(&self, cluster: &ClusterArn, observed: &mut [(Request, Observed)]) {
+        let is_due = |(request, observed): &&(Request, Observed)| {
+            let (cached, stored) =
+                (self.ecs.traffic(&request.owner()), self.index.traffic_beside(&request.task));
+            matches!(observed, Ok(Observation::Running(it)) if it.deployment_failure.is_none())
+                && request.origin != Origin::Sibling
+                && traffic::is_due(cached.as_ref(), stored.as_ref(), self.now)
+        };
+        let due = observed.iter().filter(is_due).filter_map(|(it, _)| it.service()).collect();
+        let errors = traffic::reload(self.ecs, cluster, &due, self.now).await;
+        for (request, observed) in observed {
+            if let (Some(service), Ok(Observation::Running(running))) =
+                (request.service(), observed)
+            {
+                running.reading = self.ecs.traffic(&service);
+                running.reading_failure = errors.get(service.name()).map(Failure::from);
+            }
+        }
     }
 
     fn without_definition(&self, request: &Request, task: &Task) -> Option<Observation> {
@@ -127,5 +152,12 @@ fn running(
 ) -> Observation {
     let in_service = task.health == Health::Healthy || !may_have_checks;
     let started_at = task.started_at.unwrap_or(task.created_at);
-    Observation::Running(Box::new(Running { record, started_at, in_service, deployment_failure }))
+    Observation::Running(Box::new(Running {
+        record,
+        started_at,
+        in_service,
+        deployment_failure,
+        reading: None,
+        reading_failure: None,
+    }))
 }

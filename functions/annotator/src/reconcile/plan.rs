@@ -12,6 +12,7 @@ use super::full_sites::FullSites;
 use super::index::{CONCURRENT_CALLS, Index};
 use super::observe::{Observation, Observed, Running};
 use super::request::{Followed, Origin, Request};
+use super::traffic::Update;
 use crate::failure::{Failure, Kind, Source};
 
 /// A chain that has changed its task this often is failing. The sweep takes over, and reports it.
@@ -29,6 +30,9 @@ pub(crate) struct Plan {
     pub unlocated: bool,
     /// The site that has just refused a new record, and is not asked again yet.
     pub full_site: Option<Site>,
+    pub traffic: Update,
+    /// Whether the stored record has a reading of an open deployment, which may be the latest.
+    pub has_open_reading: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +69,9 @@ impl Plan {
     /// The step for `site`, given what it holds.
     pub fn step(&self, store: &Store, site: &Site, entry: Option<&Entry>, now: Timestamp) -> Step {
         let follows_write = self.request.follows.iter().any(|followed| followed.site == *site);
-        let plan = |goal: Goal| store.plan(goal, Standing::new(site, entry, follows_write));
+        let traffic = self.traffic.apply(entry.and_then(Entry::traffic));
+        let standing = Standing::new(site, entry, follows_write);
+        let plan = |goal: Goal| store.plan_with_traffic(goal, traffic.as_ref(), standing);
         match &self.observation {
             Observation::Running(running) => {
                 let stored = entry.and_then(|entry| entry.record()?.ok());
@@ -92,7 +98,11 @@ pub(super) struct Planner<'a> {
 
 impl Planner<'_> {
     pub async fn plan_all(&self, observed: Vec<(Request, Observed)>) -> Vec<Planned> {
-        let searches = observed.iter().filter(|(request, it)| self.needs_its_service(request, it));
+        // The shares that were last known are among the service's records.
+        let has_guess = |it: &Observed| matches!(it, Ok(Observation::Running(it)) if it.reading.as_ref().is_some_and(|it| it.is_guess));
+        let searches = observed
+            .iter()
+            .filter(|(request, it)| self.needs_its_service(request, it) || has_guess(it));
         let services = searches.filter_map(|(request, _)| request.service()).collect();
         let failed_reads = &self.index.read(self.store, services).await;
 
@@ -127,12 +137,17 @@ impl Planner<'_> {
             deployment_from_siblings(&mut running.record, &self.index.records_of(&request.owner()));
             running.deployment_failure.take_if(|_| !running.record.awaits_deployment());
         }
+        let reading =
+            if let Observation::Running(it) = &observation { it.reading.as_ref() } else { None };
+        let traffic = Update::new(&request, reading, self.index, self.now);
         let mut plan = Plan {
             unseen: request.follows.iter().filter(|it| it.digest.is_some()).cloned().collect(),
             unlocated: observation == Observation::Stopping
                 && !self.store.finds_by_id()
                 && request.follows.is_empty()
                 && request.service().is_some_and(|service| !self.index.has_read(&service)),
+            traffic,
+            has_open_reading: false,
             request,
             observation,
             sites: Vec::new(),
@@ -145,6 +160,8 @@ impl Planner<'_> {
                 None => self.store.entry(&site, plan.request.task.as_str()).await?,
             };
             let seen = entry.as_ref().map(Entry::digest);
+            plan.has_open_reading |=
+                entry.as_ref().and_then(Entry::traffic).is_some_and(|it| it.is_open);
             plan.unseen.retain(|it| it.site != site || it.digest != seen);
             let step = plan.step(self.store, &site, entry.as_ref(), self.now);
             check(&plan.request, &site, &step)?;

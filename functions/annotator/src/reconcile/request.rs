@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use model::{ClusterArn, Owner, TaskId, TaskRecord};
+use model::{ClusterArn, Owner, TaskId, TaskRecord, Traffic};
 use serde::{Deserialize, Serialize};
 use shared::placement::Site;
 
@@ -42,8 +42,29 @@ pub struct Request {
     pub(crate) follows: Vec<Followed>,
     #[serde(default)]
     pub(crate) spent: Spent,
+    /// If set, this is a look at the open deployment of the task's service instead. An earlier
+    /// release takes it for a look at the task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) watch: Option<Watch>,
     #[serde(skip)]
     pub(crate) origin: Origin,
+    /// Whether the task's record is to hold the latest reading of its service's shares.
+    #[serde(skip)]
+    pub(crate) carries_traffic: bool,
+}
+
+/// The state of a chain of looks at an open deployment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Watch {
+    /// It tells a chain's next look from that of another chain for the service.
+    pub queued_at: Timestamp,
+    /// The reading that Cloud Map was last seen to agree with.
+    pub shown: Option<Traffic>,
+    /// The looks in a row that found the deployment closed, or could not read it.
+    pub spent: u8,
+    /// Whether the previous look found it closed, and nothing left to write.
+    pub is_last: bool,
 }
 
 /// A change that was about to be made when the look was queued.
@@ -81,6 +102,8 @@ pub(crate) enum Origin {
     Sweep,
     /// An event for another task of the service. Nothing depends on it.
     Sibling,
+    /// ECS has launched the task, which is only a cue to look at its siblings.
+    Launch,
 }
 
 impl Request {
@@ -101,7 +124,9 @@ impl Request {
             tags_due: false,
             follows: Vec::new(),
             spent: Spent::default(),
+            watch: None,
             origin,
+            carries_traffic: false,
         }
     }
 

@@ -164,8 +164,14 @@ mod tests {
         (record.deployed_at, record.service_created_at) = (Some(NOW), Some(NOW));
         change(&mut record);
         let request = Request::for_record(&record, Origin::Event);
-        let running =
-            Running { record, started_at: NOW, in_service: true, deployment_failure: None };
+        let running = Running {
+            record,
+            started_at: NOW,
+            in_service: true,
+            deployment_failure: None,
+            reading: None,
+            reading_failure: None,
+        };
         Plan {
             request: Request { wait_until: Some(NOW + PATIENCE), ..request },
             observation: Observation::Running(running.into()),
@@ -173,6 +179,8 @@ mod tests {
             unseen: Vec::new(),
             unlocated: false,
             full_site: None,
+            traffic: Default::default(),
+            has_open_reading: false,
         }
     }
 

@@ -1,13 +1,13 @@
 //! The *siblings* rule: an event for a service is also a cue to look at its other tasks.
 //!
-//! ECS sends no event for a change of health. A start may be the replacement of a task that has
-//! lost its health, and a stop may mean that the new task of a deploy has just gained it.
+//! ECS sends no event for a change of health. A launch or a start may be the replacement of a task
+//! that has lost its health, and a stop may mean that the new task of a deploy has just gained it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use model::{Owner, TaskRecord};
+use model::{Container, Owner, TaskRecord};
 use shared::Store;
 use shared::aws::Clock;
 use tokio::time::timeout;
@@ -28,6 +28,7 @@ const DELAY_PER_RECORD: SignedDuration = SignedDuration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Cue {
+    Launch,
     Start,
     Stop,
 }
@@ -81,6 +82,23 @@ pub(super) fn requests(
     records.retain(|it| !requested.contains(&it.id) && (cue == Cue::Start || !is_ready(it)));
     records.sort_by_key(|record| (is_ready(record), std::cmp::Reverse(record.created_at)));
     records.truncate(TASKS_PER_CALL.saturating_sub(others));
+    records.iter().map(|record| Request::for_record(record, Origin::Sibling)).collect()
+}
+
+/// Requests for the indexed siblings of `launches` that could have lost their health, and have none
+/// in `batch`. A service without health checks has none.
+pub(super) fn with_health_checks(
+    launches: &[&Request],
+    batch: &[Request],
+    index: &Index,
+) -> Vec<Request> {
+    let services: BTreeSet<_> = launches.iter().filter_map(|launch| launch.service()).collect();
+    let requested: BTreeSet<_> = batch.iter().map(|request| &request.task).collect();
+    let mut records: Vec<_> = services.iter().flat_map(|it| index.records_of(it)).collect();
+    records.retain(|record| {
+        let is_checked = |it: &Container| it.has_health_check && record.is_ready(it);
+        !requested.contains(&record.id) && record.containers.iter().any(is_checked)
+    });
     records.iter().map(|record| Request::for_record(record, Origin::Sibling)).collect()
 }
 

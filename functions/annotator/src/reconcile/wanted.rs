@@ -47,7 +47,7 @@ pub async fn look_up(
     };
     let hosts = || {
         let on_host = copied().filter(|it| matches!(it.1, NetworkMode::Bridge | NetworkMode::Host));
-        let unknown = on_host.filter(|(task, _)| ecs.host(task).is_none());
+        let unknown = on_host.filter(|(task, _)| !ecs.has_current_host(task));
         unknown.filter_map(|(task, _)| task.container_instance_arn.as_deref()).collect()
     };
     let (failed_services, failed_hosts) = futures::join!(
@@ -76,7 +76,7 @@ pub async fn look_up(
 
 /// Loads what is `missing` in shared calls, and returns the keys that failed. One key can fail a
 /// call for all, so what a failed call leaves missing is asked for singly, unless it was throttled.
-async fn load<'a, Loaded: Future<Output = Result<(), AwsError>>>(
+pub(super) async fn load<'a, Loaded: Future<Output = Result<(), AwsError>>>(
     missing: impl Fn() -> BTreeSet<&'a str>,
     per_call: usize,
     call: impl Fn(Vec<&'a str>) -> Loaded,

@@ -310,18 +310,25 @@ impl<'a> Pass<'a> {
             .then(|| running.deployment_failure.clone().or_else(not_covered))?
     }
 
-    /// A task without its deployment is served, so it holds back no marker.
+    /// A task without its deployment or its shares is served, so it holds back no marker.
     fn report_incomplete(&mut self, plan: &Plan) {
-        let (owner, failure) =
-            (plan.request.owner(), plan.running().and_then(|it| it.deployment_failure.as_ref()));
-        if let Some(failure) = failure.filter(|_| self.incomplete.insert(owner.clone())) {
-            let message = format!(
-                "Its tasks are recorded without their deployment, so a URL with namespace= gets 503: {}",
-                failure.message
-            );
-            self.state.report(
-                Problem::new(failure.reason, message).of_owner(&owner.cluster, &owner.group),
-            );
+        let (cost, failure) = match plan
+            .running()
+            .map(|it| (&it.deployment_failure, &it.reading_failure))
+        {
+            Some((Some(failure), _)) => (
+                "Its tasks are recorded without their deployment, so a URL with namespace= gets 503",
+                failure,
+            ),
+            Some((_, Some(failure))) => {
+                ("Its traffic keeps the shares that were last known", failure)
+            }
+            _ => return,
+        };
+        let owner = plan.request.owner();
+        if self.incomplete.insert(owner.clone()) {
+            let problem = Problem::new(failure.reason, format!("{cost}: {}", failure.message));
+            self.state.report(problem.of_owner(&owner.cluster, &owner.group));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use model::{Problem, Warning};
-use render::fleet::Fleet;
+use render::fleet::{Deployment, Fleet};
 use serde::Serialize;
 use shared::{Contents, Settings, Snapshot};
 
@@ -23,6 +23,8 @@ pub struct Report {
     /// With as many problems as fit.
     #[serde(flatten)]
     pub status: Status,
+    /// The deployments that are open.
+    pub deployments: Vec<Deployment>,
     /// As many warnings as fit, in the order of the problems.
     pub warnings: Vec<Warning>,
     /// How many entries did not fit.
@@ -147,6 +149,6 @@ impl Report {
             problems: status.counts.problems - status.problems.len(),
             warnings: notices.warnings.count(|_| true) - warnings.len(),
         };
-        Self { status, warnings, omitted, fleet }
+        Self { status, deployments: fleet.deployments.clone(), warnings, omitted, fleet }
     }
 }

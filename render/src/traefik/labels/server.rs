@@ -67,7 +67,8 @@ impl Server {
             return Ok(self.url.clone());
         }
         let port = self.port(service, record, container)?;
-        let socket = record.socket(port.dial).ok_or(Unreachable::NoAddress)?;
+        let socket =
+            record.socket(port.dial).ok_or(Unreachable::NoAddress(record.address_advice()))?;
         Ok(match (service.kind.protocol, self.scheme.as_str()) {
             (Protocol::Http, "") => format!("http://{socket}"),
             (Protocol::Http, scheme) => format!("{scheme}://{socket}"),
@@ -132,7 +133,8 @@ impl Server {
 /// Why a task is no server of a service.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unreachable {
-    NoAddress,
+    /// With the fix.
+    NoAddress(&'static str),
     NoPort,
     Port(PortError),
     HealthCheckPort(i64),
@@ -141,10 +143,8 @@ pub(crate) enum Unreachable {
 impl Unreachable {
     pub fn problem(&self, service: &Object, labels: &Labels) -> Problem {
         let (field, reason, rest) = match self {
-            Self::NoAddress => {
-                let message =
-                    "The task has no address: use the awsvpc, bridge or host network mode.";
-                return Problem::new(Reason::NoAddress, message);
+            Self::NoAddress(fix) => {
+                return Problem::new(Reason::NoAddress, format!("The task has no address: {fix}."));
             }
             Self::NoPort => {
                 let rest = format!(

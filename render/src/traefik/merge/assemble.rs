@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 use super::claim::Candidate;
 use super::document::{Configuration, Route};
 use super::groups::{Claims, Group};
-use super::revision::Readiness;
+use super::revision::{Readiness, Revision};
+use super::weighted;
 use crate::traefik::labels::{Kind, Object, Section};
 use crate::traefik::syntax::Protocol;
 
@@ -91,7 +92,7 @@ impl<'a> Router<'a> {
                 && self.group.members.len() == 1
                 && (&mine.owner, &mine.record().family) == (&theirs.owner, &theirs.record().family)
                 && mine.record().revision != theirs.record().revision
-                && mine.newest < theirs.newest
+                && mine.precedence() < theirs.precedence()
         } else {
             self.shares_an_entry_point(other)
         }
@@ -122,24 +123,29 @@ impl<'a> Assembly<'a> {
         if kind.section == Section::Stores && group.rival.is_some() {
             return;
         }
-        let mut fields = self.fields(group);
-        if let Some(Value::Object(balancer)) = fields.get_mut("loadBalancer") {
-            let servers = self.servers_of(group);
-            let key = if kind.protocol == Protocol::Http { "url" } else { "address" };
-            let listed = servers.iter().map(|(&address, &fields)| {
-                let mut server = fields.clone();
-                server.insert(key.to_owned(), address.into());
-                Value::from(server)
-            });
-            balancer.insert("servers".to_owned(), listed.collect());
-            self.servers.insert(index, servers.into_keys().map(str::to_owned).collect());
+        let fields = self.fields(group);
+        if !fields.get("loadBalancer").is_some_and(Value::is_object) {
+            return self.configuration.insert(kind, &group.name, fields.into());
         }
-        self.configuration.insert(kind, &group.name, fields.into());
+        let servers = self.servers_of(group);
+        let key = if kind.protocol == Protocol::Http { "url" } else { "address" };
+        let listed = servers.iter().map(|(&address, &(fields, revision))| {
+            let mut server = fields.clone();
+            server.insert(key.to_owned(), address.into());
+            (server.into(), revision)
+        });
+        for (name, service) in weighted::services(&group.name, fields, listed.collect()) {
+            self.configuration.insert(kind, &name, service);
+        }
+        self.servers.insert(index, servers.into_keys().map(str::to_owned).collect());
     }
 
     /// The ready servers of every revision of every member, each address once. Those that lack a
     /// router or are held back are the last resort: another revision's router could lead past its guard.
-    fn servers_of(&self, group: &Group) -> BTreeMap<&'a str, &'a Map<String, Value>> {
+    fn servers_of(
+        &self,
+        group: &Group,
+    ) -> BTreeMap<&'a str, (&'a Map<String, Value>, &'a Revision<'a>)> {
         let mut servers = BTreeMap::new();
         let all = || group.members.iter().flat_map(|it| &self.claims.claims[*it].candidates);
         let is_whole = |it: &Candidate| {
@@ -152,7 +158,7 @@ impl<'a> Assembly<'a> {
             let declared = revision.definition.servers.iter().zip(&revision.addresses);
             for ((_, server), addresses) in declared.filter(|((at, _), _)| *at == candidate.index) {
                 for address in addresses {
-                    servers.entry(address.as_str()).or_insert(&server.fields);
+                    servers.entry(address.as_str()).or_insert((&server.fields, revision));
                 }
             }
         }

@@ -104,14 +104,14 @@ fn link<'a>(claims: &mut [Claim<'a>], holders: &Holders<'a>) {
     }
 }
 
-/// Puts first the newest ready revision whose object can be served.
+/// Puts first the ready revision of the highest precedence whose object can be served.
 fn rank(claims: &mut [Claim]) {
     let usable = least_fixed_point(claims.len(), |claim, usable| {
         claims[claim].candidates.iter().any(|it| it.is_usable(|target| usable[target]))
     });
     for claim in claims {
         claim.candidates.sort_by_key(|it| {
-            let age = (it.revision.newest, it.revision.record().revision);
+            let age = (it.revision.precedence(), it.revision.record().revision);
             std::cmp::Reverse((it.is_usable(|target| usable[target]), it.readiness(), age))
         });
     }

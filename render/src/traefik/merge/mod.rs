@@ -7,6 +7,8 @@ mod groups;
 mod report;
 pub mod revision;
 mod scope;
+pub mod shares;
+mod weighted;
 
 pub use document::{Configuration, Route};
 pub(crate) use groups::{Claims, Trust};

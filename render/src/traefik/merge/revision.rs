@@ -30,6 +30,8 @@ pub(crate) struct Revision<'a> {
     /// When the newest deployment among its readiest tasks was created. A rollback is a new deployment.
     pub newest: Timestamp,
     pub readiness: Readiness,
+    /// Its deployment's thousandths of the traffic, if its service has shares.
+    pub share: Option<u16>,
     pub definition: Definition,
     /// For each of the definition's servers, the addresses of the ready tasks.
     pub addresses: Vec<Vec<String>>,
@@ -85,6 +87,7 @@ impl<'a> Revision<'a> {
             oldest: replicas.tasks.iter().map(born).min().unwrap_or_default(),
             newest,
             readiness,
+            share: None,
             addresses: Vec::new(),
             definition,
         };
@@ -117,6 +120,19 @@ impl<'a> Revision<'a> {
                 problems.add(problem.of_container(replicas.labelled, labelled), &tasks);
             }
         }
+    }
+
+    /// Of an owner's revisions, the one with the highest supplies each object: the newest, or with
+    /// shares the largest, and on a tie the older.
+    pub fn precedence(&self) -> (u16, i64) {
+        let time = self.newest.as_millisecond();
+        self.share.map_or((0, time), |share| (share, -time))
+    }
+
+    /// Whether a problem keeps it from being a server of any service.
+    pub fn is_held_back(&self) -> bool {
+        let Definition { objects, servers, is_held_back, .. } = &self.definition;
+        *is_held_back || servers.iter().all(|(at, _)| objects[*at].is_held_back)
     }
 
     /// The record that has its labels, family and revision number.

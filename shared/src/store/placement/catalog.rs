@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use model::codec::{self, Attributes, Encoder, TooLarge};
-use model::{Problem, Registration, TaskId, TaskRecord};
+use model::{Problem, Registration, TaskId, TaskRecord, Traffic};
 
 use super::instances::Instances;
 use super::interface::{Goal, Placement, Standing, Step};
@@ -56,13 +56,18 @@ impl Placement for Catalog {
         None
     }
 
-    fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
+    fn plan(&self, goal: Goal<'_>, traffic: Option<&Traffic>, standing: Standing<'_>) -> Step {
         let current = standing.instance.map(|instance| &instance.attributes);
         match goal {
             Goal::Record { record, .. }
                 if *standing.site == shard_of(&record.id, self.instances.settings.shards) =>
             {
-                match self.encoder.encode(record, &Attributes::new(), &location(record)) {
+                match self.encoder.encode_with_traffic(
+                    record,
+                    traffic,
+                    &Attributes::new(),
+                    &location(record),
+                ) {
                     Ok(wanted) if current == Some(&wanted) => Step::Keep,
                     Ok(wanted) => Step::Register(wanted),
                     Err(too_large) => Step::Refuse(too_large),

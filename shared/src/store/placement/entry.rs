@@ -1,7 +1,7 @@
 //! What one site holds about one task.
 
 use model::codec::{self, Attributes, DecodeError};
-use model::{Problem, Reason, TaskRecord};
+use model::{Problem, Reason, TaskRecord, Traffic};
 
 use super::site::Site;
 use crate::aws::cloud_map::{Discovered, Instance, MAX_INSTANCES_PER_SERVICE};
@@ -31,6 +31,11 @@ impl Entry {
     /// Whether this release composed its record.
     pub fn is_current(&self) -> bool {
         codec::is_current(&self.instance.attributes)
+    }
+
+    /// The reading of its service's shares that is stored beside its record.
+    pub fn traffic(&self) -> Option<Traffic> {
+        codec::decode_traffic(&self.instance.attributes)
     }
 
     /// Equals `Step::digest` once that write has taken effect.

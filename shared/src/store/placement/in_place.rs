@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use model::codec::{self, Attributes};
-use model::{Health, Problem, Reason, Registration, TaskId, TaskRecord};
+use model::{Health, Problem, Reason, Registration, TaskId, TaskRecord, Traffic};
 use tokio::sync::OnceCell;
 
 use super::catalog::Catalog;
@@ -83,10 +83,10 @@ impl Placement for InPlace {
         Some(Problem::new(Reason::NotRegistered, message))
     }
 
-    fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
+    fn plan(&self, goal: Goal<'_>, traffic: Option<&Traffic>, standing: Standing<'_>) -> Step {
         if let Site::Shard(_) = standing.site {
             // Left by the catalog placement.
-            return self.catalog.plan(Goal::NoRecord, standing);
+            return self.catalog.plan(Goal::NoRecord, None, standing);
         }
         let Some(instance) = standing.instance else {
             // Creating the instance is for ECS alone.
@@ -97,7 +97,7 @@ impl Placement for InPlace {
         match goal {
             Goal::Record { record, in_service } => {
                 let port = stands_for(record, standing.site);
-                match self.catalog.encoder.encode(record, &from_ecs, &port) {
+                match self.catalog.encoder.encode_with_traffic(record, traffic, &from_ecs, &port) {
                     Ok(wanted) => rewrite(instance, wanted, in_service && standing.follows_write),
                     Err(too_large) => Step::Refuse(too_large),
                 }

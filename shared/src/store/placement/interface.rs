@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use model::codec::{Attributes, TooLarge};
-use model::{Problem, Registration, TaskId, TaskRecord};
+use model::{Problem, Registration, TaskId, TaskRecord, Traffic};
 
 use super::entry::{Entry, digest};
 use super::site::{Listing, Scope, Site, Source};
@@ -94,6 +94,6 @@ pub(crate) trait Placement: Send + Sync {
     /// Why a task may have no home; `None` if every task has one.
     fn why_not_covered(&self) -> Option<Problem>;
 
-    /// How to bring one instance to `goal`.
-    fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step;
+    /// How to bring one instance to `goal`, with `traffic` beside its record.
+    fn plan(&self, goal: Goal<'_>, traffic: Option<&Traffic>, standing: Standing<'_>) -> Step;
 }

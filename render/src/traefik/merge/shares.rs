@@ -1,0 +1,72 @@
+//! Gives each revision its share of its service's traffic, and leaves out those that have none.
+
+use model::{Traffic, Warning, WarningReason};
+
+use super::revision::{Readiness, Revision};
+use crate::filter::Selection;
+use crate::notices::Notices;
+use crate::shares::Shares;
+use crate::traefik::options::Audience;
+
+/// `revisions` has those of one owner side by side.
+pub(crate) fn apply(
+    revisions: &mut Vec<Revision>,
+    selection: &Selection,
+    audience: Audience,
+    mut notices: Option<&mut Notices>,
+) {
+    for of_owner in revisions.chunk_by_mut(|a, b| a.owner == b.owner) {
+        let owner = of_owner[0].owner.clone();
+        match (audience, selection.shares.get(&owner)) {
+            (Audience::Production, Some(shares)) => {
+                let warnings =
+                    follow_ecs(of_owner, shares).into_iter().chain(doubt(shares.traffic));
+                if let Some(notices) = &mut notices {
+                    notices
+                        .warnings
+                        .extend(warnings.map(|it| it.of_owner(&owner.cluster, &owner.group)));
+                }
+            }
+            (Audience::Test, _) => give_all_to_the_newest(of_owner),
+            (Audience::Production | Audience::All, _) => {}
+        }
+    }
+    revisions.retain(|revision| revision.share != Some(0));
+}
+
+fn is_serving(revision: &Revision) -> bool {
+    revision.readiness == Readiness::Ready && !revision.is_held_back()
+}
+
+/// If no deployment with a share can serve, the reading may be what is wrong, and it is set aside.
+fn follow_ecs(revisions: &mut [Revision], shares: &Shares) -> Option<Warning> {
+    let share = |it: &Revision| shares.traffic.share_of(it.replicas.deployment());
+    let (without, with): (Vec<_>, Vec<_>) = revisions.iter().partition(|it| share(it) == Some(0));
+    let can_serve =
+        if with.is_empty() { shares.has_ready_task } else { with.iter().any(|it| is_serving(it)) };
+    if !can_serve && without.iter().any(|it| is_serving(it)) {
+        let message = "No revision with a share of its traffic has a ready task with valid labels, so \
+                       the others get the requests: see the deployment in ECS.";
+        return Some(Warning::new(WarningReason::NoReadyShare, message));
+    }
+    // With nothing else to serve, routers without a share must stay, to fail closed.
+    if can_serve || !with.is_empty() {
+        revisions.iter_mut().for_each(|it| it.share = share(it));
+    }
+    None
+}
+
+fn doubt(traffic: &Traffic) -> Option<Warning> {
+    let message =
+        format!("The shares of its traffic may not be ECS's, because {}.", traffic.doubt.as_ref()?);
+    Some(Warning::new(WarningReason::UncertainShares, message))
+}
+
+fn give_all_to_the_newest(revisions: &mut [Revision]) {
+    let newest = revisions.iter().filter(|it| is_serving(it)).max_by_key(|it| it.newest);
+    let Some(newest) = newest.and_then(|it| it.replicas.deployment()) else { return };
+    for revision in revisions {
+        let is_newest = revision.replicas.deployment() == Some(newest);
+        revision.share = Some(if is_newest { Traffic::WHOLE } else { 0 });
+    }
+}
