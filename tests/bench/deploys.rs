@@ -56,7 +56,9 @@ fn start(stack: &Stack, count: usize) -> Vec<String> {
 async fn time_until(stack: &Stack, task: &str, share: Option<u16>) -> Duration {
     let address = format!("{}:8080", stack.aws.task(task).address.expect("an address"));
     let (started, url) = (stack.aws.elapsed(), format!("/traefik?service={SERVICE}"));
-    while stack.get(&url).await.shares().get(&address) != share.as_ref() {
+    while stack.get_with(&url, &[("authorization", "Bearer token")]).await.shares().get(&address)
+        != share.as_ref()
+    {
         assert!(stack.aws.elapsed() < started + 10 * MINUTE, "{task} never gets {share:?}");
         sleep(Duration::from_millis(200)).await;
     }

@@ -14,14 +14,25 @@ const PROMPTLY: Duration = Duration::from_secs(10);
 pub fn history(schedule: &Schedule, history: &History) -> Verdict {
     let polls = Vec::from_iter(history.polls.iter().filter(|poll| poll.route == Route::Traefik));
     let tasks = Vec::from_iter(history.tasks.iter().filter(|task| !task.shares.is_empty()));
-    polls.iter().try_for_each(|poll| green_waits_for_its_first_share(poll, &tasks))?;
+    let has_faults = schedule.weather != Weather::Calm || schedule.troubles.is_some();
+    for poll in &polls {
+        // A service that faults have kept from ever being read is taken to roll.
+        let was_read = |task: &&TaskFacts| {
+            history.changes.iter().any(|change| {
+                change.attributes.as_ref().is_some_and(|it| it.contains_key("CLOUDMAP_SD_TRAFFIC"))
+                    && change.effective_at.is_some_and(|at| at <= poll.started)
+                    && tasks.iter().any(|it| it.id == change.instance && it.group == task.group)
+            })
+        };
+        let served = tasks.iter().copied().filter(|task| poll.served.contains(&task.id));
+        green_waits_for_its_first_share(
+            poll,
+            &Vec::from_iter(served.filter(|it| !has_faults || was_read(it))),
+        )?;
+    }
 
     let Quirks { no_weights, weights_lag, .. } = schedule.quirks;
-    if schedule.weather == Weather::Calm
-        && schedule.troubles.is_none()
-        && !no_weights
-        && weights_lag.is_zero()
-    {
+    if !has_faults && !no_weights && weights_lag.is_zero() {
         // An answer stands until the next poll.
         polls.windows(2).try_for_each(|it| shares_are_ecss(it[0], it[1].finished, &tasks))?;
     }
@@ -38,12 +49,11 @@ fn shares(task: &TaskFacts, start: Duration, end: Duration) -> Vec<u16> {
 }
 
 /// Under every fault, a revision that has never had a share is no server beside another.
-fn green_waits_for_its_first_share(poll: &Poll, tasks: &[&TaskFacts]) -> Verdict {
-    let served = || tasks.iter().filter(|task| poll.served.contains(&task.id));
+fn green_waits_for_its_first_share(poll: &Poll, served: &[&TaskFacts]) -> Verdict {
     let has_had_one =
         |task: &TaskFacts| shares(task, Duration::ZERO, poll.finished).iter().any(|it| *it > 0);
-    let early = served().filter(|task| !has_had_one(task)).find(|task| {
-        served().any(|other| {
+    let early = served.iter().filter(|task| !has_had_one(task)).find(|task| {
+        served.iter().any(|other| {
             other.group == task.group
                 && other.shares != task.shares
                 && poll.ready.contains(&other.id)

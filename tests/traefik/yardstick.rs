@@ -116,8 +116,12 @@ impl Bench {
         self.marker = Some(self.deploy("marker", &labels.into(), 0));
         self.stack.settle().await;
         for proxy in &self.proxies {
-            let is_current =
-                async || (proxy.request(&host, "/").await.status == 418).then_some(()).ok_or(());
+            let is_current = async || {
+                let is_excused = || std::ptr::eq(proxy, &self.proxies[0]) && self.has_frozen();
+                (proxy.request(&host, "/").await.status == 418 || is_excused())
+                    .then_some(())
+                    .ok_or(())
+            };
             eventually("Traefik is current", is_current).await;
         }
         let mut answers = Vec::new();
@@ -127,6 +131,12 @@ impl Bench {
             answers.push(Answers { provider, ours, supplied });
         }
         answers
+    }
+
+    /// Whether the provider's Traefik has panicked, as it does on a `basicAuth` with no user. It then
+    /// never takes another configuration.
+    fn has_frozen(&self) -> bool {
+        self.proxies[0].process.output().contains("Error in Go routine")
     }
 
     async fn see(&self, proxy: usize, request: &Request) -> Seen {
@@ -154,8 +164,11 @@ impl Bench {
         let after = self.ask(&requests).await;
         tasks.iter().for_each(|task| self.stack.aws.stop_task(task));
 
+        let froze = self.has_frozen();
+        tally.froze_the_provider.update(|it| it + u32::from(froze));
         for (request, (before, after)) in requests.iter().zip(before.iter().zip(&after)) {
-            if let Err(clause) = judge(&cluster, &mutation, request, before, after, tally) {
+            if let Err(clause) = judge(&cluster, &mutation, request, [before, after], froze, tally)
+            {
                 let old = &cluster.labels[mutation.team];
                 panic!(
                     "seed {seed}: {clause}\n{request:?}\n{before:?}\n{after:?}\n{old:?}\n{mutation:?}"
@@ -174,14 +187,16 @@ struct Tally {
     guarded_only_by_us: Cell<u32>,
     with_supplier: Cell<u32>,
     closed_for_an_unreadable_guard: Cell<u32>,
+    /// A count of fleets.
+    froze_the_provider: Cell<u32>,
 }
 
 fn judge(
     cluster: &Cluster,
     mutation: &Mutation,
     request: &Request,
-    before: &Answers,
-    after: &Answers,
+    [before, after]: [&Answers; 2],
+    provider_froze: bool,
     tally: &Tally,
 ) -> Result<(), &'static str> {
     let check = |count: &Cell<u32>, holds: bool, clause| {
@@ -213,7 +228,7 @@ fn judge(
         return Ok(());
     }
 
-    if after.provider == before.provider {
+    if after.provider == before.provider && !provider_froze {
         // The one exception: it looks just like a typo in a guard that these routes rely on.
         if mutation.is_unreadable_guard && after.ours.status == 503 {
             tally.closed_for_an_unreadable_guard.update(|it| it + 1);
@@ -240,6 +255,9 @@ async fn one_teams_labels_cost_no_other_its_traffic_or_its_guards() {
             let mut bench = Bench::start(seeds).await;
             for seed in seeds {
                 bench.run(*seed, &tally).await;
+                if bench.has_frozen() {
+                    bench = Bench::start(seeds).await;
+                }
             }
         }
     };

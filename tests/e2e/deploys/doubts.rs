@@ -105,6 +105,19 @@ async fn the_ready_tasks_serve_when_those_with_the_share_are_gone(placement: Pla
     deploy.assert_warning(NoReadyShare, "ready task").await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_deployment_that_still_drains_is_not_taken_for_blue() {
+    for (end, shares) in [(Stage::ROLLED_BACK, [100, 0]), (Stage::SUCCESSFUL, [0, 100])] {
+        let deploy = Deploy::open(Catalog).await;
+        deploy.stack.aws.set_quirks(Quirks { other_numbers: true, ..Quirks::default() });
+        deploy.advance(end).await;
+        deploy.stack.deploy_service(revision("third"));
+        deploy.start(1);
+        assert_eq!(deploy.advance(Stage::SCALE_UP).await, shares, "{end:?}");
+        deploy.assert_warning(UncertainShares, "cannot be matched").await;
+    }
+}
+
 async fn with_a_bad_label_in_green(key: &str) -> Deploy {
     let (mut deploy, mut green) = (Deploy::before(Catalog).await, revision("green"));
     green["containerDefinitions"][0]["dockerLabels"][format!("traefik.http.{key}")] = json!("bad");

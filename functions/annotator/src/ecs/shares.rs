@@ -105,7 +105,10 @@ impl Shifting {
     pub fn read(&self, deployment: &sdk::ServiceDeployment, read_at: Timestamp) -> Reading {
         let status = deployment.status().map_or("", |it| it.as_str());
         let stage = deployment.lifecycle_stage().map_or("", |it| it.as_str());
-        let (target, sources) = self.revisions(deployment);
+        let Some((target, sources)) = self.revisions(deployment) else {
+            return self
+                .guess("ECS's revisions cannot be matched to its deployments".to_owned(), read_at);
+        };
         let ended_at =
             deployment.finished_at().or(deployment.stopped_at()).or(deployment.created_at());
         let is_open = !ENDED.contains(&status);
@@ -169,7 +172,8 @@ impl Shifting {
 
     /// The target and the sources, each as the id of a deployment and its weight. AWS does not
     /// promise that a revision's number is its deployment's, so without a match their order decides.
-    fn revisions(&self, deployment: &sdk::ServiceDeployment) -> (Weighted, Vec<Weighted>) {
+    /// `None` if that cannot, as while the loser of the last deploy still drains.
+    fn revisions(&self, deployment: &sdk::ServiceDeployment) -> Option<(Weighted, Vec<Weighted>)> {
         let all = || {
             deployment
                 .target_service_revision()
@@ -177,11 +181,14 @@ impl Shifting {
                 .chain(deployment.source_service_revisions())
         };
         let do_match = all().filter_map(id_of).any(|id| self.ids.contains(&id));
+        if !do_match && self.ids.len() > all().count().max(2) {
+            return None;
+        }
         let mut revisions = all().enumerate().filter_map(|(index, revision)| {
             let id = if do_match { id_of(revision) } else { self.ids.get(index).cloned() };
             Some((id?, revision.requested_production_traffic_weight()))
         });
-        (revisions.next().unwrap_or_else(|| (self.ids[0].clone(), None)), revisions.collect())
+        Some((revisions.next().unwrap_or_else(|| (self.ids[0].clone(), None)), revisions.collect()))
     }
 }
 
