@@ -14,7 +14,6 @@ use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use discovery::status::Report;
 use indicatif::ProgressBar;
-use shared::Snapshot;
 use shared::settings::PlacementKind;
 use tokio::net::TcpListener;
 
@@ -69,9 +68,8 @@ impl Demo {
         spinner.finish_and_clear();
         converged?;
 
-        let snapshot = stack.discovery.snapshot().await?;
-        let Report { status, fleet, .. } =
-            Report::of(&Snapshot::clone(&snapshot).into(), settings, &query, None);
+        let contents = stack.annotator.store().contents().await?;
+        let Report { status, fleet, .. } = Report::of(&contents, settings, &query, None);
         let mut text = Text::default();
         text.line(&format!(
             "In a simulated AWS account, the annotator recorded {} in Cloud Map (placement {}).",
@@ -86,7 +84,7 @@ impl Demo {
             let outcomes = definitions::outcomes(
                 files,
                 &fleet,
-                &snapshot,
+                &contents.snapshot(),
                 &query.traefik,
                 &settings.allow_list,
             );

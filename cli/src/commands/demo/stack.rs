@@ -20,7 +20,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(300);
 pub struct Stack {
     pub aws: Simulator,
     pub discovery: Arc<Discovery>,
-    annotator: Annotator,
+    pub annotator: Annotator,
 }
 
 impl Stack {
