@@ -1,9 +1,10 @@
 //! What ECS does not say, says late, or refuses to say, never leaves a route without a server.
 
+use cloudmap_sd_tests::Stack;
 use serde_json::json;
 use shared::WarningReason::{NoReadyShare, UncertainShares};
 use shared::settings::PlacementKind::{self, Catalog};
-use simulator::{Aim, Interference, Outage, Quirks, Stage};
+use simulator::{Aim, Fault, Faults, Interference, Outage, Quirks, Stage};
 
 use super::{Deploy, SECOND, revision};
 
@@ -116,6 +117,46 @@ async fn a_deployment_that_still_drains_is_not_taken_for_blue() {
         assert_eq!(deploy.advance(Stage::SCALE_UP).await, shares, "{end:?}");
         deploy.assert_warning(UncertainShares, "cannot be matched").await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guess_just_after_a_shift_does_not_undo_it() {
+    for effect in FAILURES {
+        let mut deploy = Deploy::open(Catalog).await;
+        let aws = deploy.stack.aws.clone();
+        deploy.stack.run_for(120 * SECOND).await;
+        aws.advance("shop", "api", Stage::BAKE);
+        deploy.stack.run_for(5 * SECOND).await;
+        assert_eq!(deploy.shares().await, [0, 100]);
+
+        // Another worker takes the next look, and Cloud Map shows it the past.
+        deploy.stack = Stack::deploy(aws.clone(), Catalog, &[]);
+        aws.add_outage(Outage::new(CALLS[0], Aim::Operation, effect));
+        let stale = Faults { chances: [(Fault::StaleRead, 1.0)].into(), staleness: 100 * SECOND };
+        aws.set_conditions(|it| it.faults = stale);
+        deploy.stack.run_for(10 * SECOND).await;
+        aws.set_conditions(|it| it.faults = Faults::default());
+        assert_eq!(deploy.shares().await, [0, 100], "{effect:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_outcome_of_an_earlier_deployment_is_not_taken_for_the_present() {
+    let mut deploy = Deploy::open(Catalog).await;
+    let aws = deploy.stack.aws.clone();
+    // This worker has read the first deployment, and then gets no message for a while.
+    let idle = std::mem::replace(&mut deploy.stack, Stack::deploy(aws.clone(), Catalog, &[]));
+    deploy.advance(Stage::SUCCESSFUL).await;
+    deploy.stop(&deploy.blue);
+    deploy.stack.drain().await;
+    deploy.blue = std::mem::take(&mut deploy.green);
+    deploy.start_green().await;
+    assert_eq!(deploy.advance(Stage::BAKE).await, [0, 100]);
+
+    aws.add_outage(Outage::new(CALLS[2], Aim::Operation, FAILURES[1]));
+    deploy.stack = idle;
+    deploy.stack.run_for(20 * SECOND).await;
+    assert_eq!(deploy.shares().await, [0, 100]);
 }
 
 async fn with_a_bad_label_in_green(key: &str) -> Deploy {

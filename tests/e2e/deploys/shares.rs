@@ -6,7 +6,7 @@ use shared::settings::PlacementKind::{self, Catalog};
 use simulator::{Quirks, Registry, ServiceSpec, Stage, TaskSpec};
 
 use super::{Deploy, SECOND, revision};
-use crate::web;
+use crate::{addresses, web};
 
 for_both_placements!(paused:
     a_deploy_moves_the_traffic_step_by_step_under_each_reading_of_aws,
@@ -185,4 +185,36 @@ async fn a_deploy_changes_nothing_of_another_service_and_status_shows_it() {
         deploy.stack.get("/status").await.json()["deployments"],
         json!([{ "cluster": "shop", "service": "api", "stage": "PRODUCTION_TRAFFIC_SHIFT", "revisions": revisions }])
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_revision_is_probed_by_its_own_health_check() {
+    let checked = |path: Option<&str>| {
+        let mut definition = revision("api");
+        let labels = definition["containerDefinitions"][0]["dockerLabels"].as_object_mut();
+        let key = "traefik.http.services.api.loadbalancer.healthcheck.path";
+        labels.into_iter().for_each(|it| it.extend(path.map(|it| (key.to_owned(), json!(it)))));
+        definition
+    };
+    for paths in [[Some("/old"), Some("/new")], [Some("/old"), None], [None, Some("/new")]] {
+        let deploy = Deploy { stack: Stack::new(Catalog).await, blue: vec![], green: vec![] };
+        deploy.stack.aws.set_strategy("shop", "api", "CANARY");
+        let tasks = paths.map(|path| {
+            deploy.stack.aws.skip(SECOND);
+            deploy.stack.deploy_service(checked(path));
+            deploy.start(1)
+        });
+        deploy.advance(Stage::shift(10.0)).await;
+        let services = deploy.stack.get("/traefik").await.json()["http"]["services"].take();
+        for (tasks, path) in tasks.iter().zip(paths) {
+            let address = addresses(&deploy.stack, &[&tasks[0]]).into_iter().next();
+            let url = format!("http://{}", address.expect("an address"));
+            let all = services.as_object().into_iter().flat_map(|it| it.values());
+            let own = all.map(|it| &it["loadBalancer"]).find(|it| it["servers"][0]["url"] == url);
+            assert_eq!(own.expect("a part")["healthCheck"]["path"].as_str(), path, "{services}");
+        }
+        // Traefik refuses a weighted service's health check unless each part has one.
+        let is_passed_on = services["api"]["weighted"]["healthCheck"].is_object();
+        assert_eq!(is_passed_on, paths.iter().all(Option::is_some), "{services}");
+    }
 }

@@ -11,7 +11,7 @@ mod traffic;
 use std::sync::Arc;
 
 use aws_types::SdkConfig;
-use model::{ClusterArn, Owner, TaskId};
+use model::{ClusterArn, Owner, TaskId, Traffic};
 use shared::aws::AwsError;
 use shared::aws::cloud_map::CloudMap;
 
@@ -104,6 +104,11 @@ impl Ecs {
     /// This worker's latest reading of the service's shares. Its deployments bring one with them.
     pub(crate) fn traffic(&self, service: &Owner) -> Option<Reading> {
         self.deployments.readings.get(service)
+    }
+
+    /// Gives this worker's reading, if it is a guess, the last one that was not.
+    pub(crate) fn remind(&self, service: &Owner, last_known: Option<Traffic>) {
+        self.deployments.readings.remind(service, last_known);
     }
 
     /// Reads the shares of at most ten services again.

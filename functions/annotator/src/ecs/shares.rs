@@ -33,6 +33,8 @@ pub(crate) struct Reading {
     pub traffic: Traffic,
     /// Whether ECS did not tell, so that the shares that were last known are better than these.
     pub is_guess: bool,
+    /// For a guess, a reading that Cloud Map may not show yet.
+    pub last_known: Option<Traffic>,
     /// Until when the deployment is watched while it is open. It differs for each deployment.
     pub watch_until: Timestamp,
 }

@@ -3,7 +3,7 @@
 use aws_sdk_ecs::types as sdk;
 use futures::future::join_all;
 use jiff::Timestamp;
-use model::{ClusterArn, Owner};
+use model::{ClusterArn, Owner, Traffic};
 use shared::aws::AwsError;
 
 use super::client::Client;
@@ -11,9 +11,11 @@ use super::shares::{self, Reading, Shifting};
 use super::task::timestamp;
 use crate::cache::Cache;
 
-/// Each service's latest reading, and while its service deployment is open, how to read that again.
+/// A service's latest reading, and while its service deployment is open, how to read that again.
+type Latest = (Reading, Option<Shifting>);
+
 #[derive(Default)]
-pub(super) struct Readings(Cache<Owner, (Reading, Option<Shifting>)>);
+pub(super) struct Readings(Cache<Owner, Latest>);
 
 impl Readings {
     pub fn get(&self, service: &Owner) -> Option<Reading> {
@@ -43,7 +45,16 @@ impl Readings {
                 Err(error) => self.0.put(owner, (service.guess(doubt(&error), asked_at), None)),
             }
         }
-        self.describe(client, named).await;
+        for (owner, known) in describe(client, named).await {
+            self.0.put(owner, known);
+        }
+    }
+
+    /// Gives a guess the reading that another worker took last.
+    pub fn remind(&self, service: &Owner, last_known: Option<Traffic>) {
+        if let Some((reading, shifting)) = self.0.get(service).filter(|(it, _)| it.is_guess) {
+            self.0.put(service.clone(), (Reading { last_known, ..reading }, shifting));
+        }
     }
 
     /// Reads the open service deployments among `names` again, in one call. Returns the services
@@ -58,38 +69,42 @@ impl Readings {
             let owner = Owner::of_service(cluster, name);
             self.0.get(&owner)?.1.map(|service| (owner, service))
         };
-        self.describe(client, names.iter().filter_map(|name| open(name)).collect()).await;
+        let services = names.iter().filter_map(|name| open(name)).collect();
+        for (owner, (reading, shifting)) in describe(client, services).await {
+            // The outcome of one that has ended may be long out of date.
+            let reading = if reading.traffic.is_open { Some(reading) } else { self.get(&owner) };
+            reading.into_iter().for_each(|it| self.0.put(owner.clone(), (it, shifting.clone())));
+        }
         names.iter().copied().filter(|name| open(name).is_none()).collect()
     }
+}
 
-    async fn describe(&self, client: &Client, services: Vec<(Owner, Shifting)>) {
-        const ACTION: &str = "ecs:DescribeServiceDeployments";
-        let arns: Vec<_> = services.iter().filter_map(|(_, it)| it.current.clone()).collect();
-        let (asked_at, subject) = (client.clock.now(), arns.concat());
-        let call = async {
-            let request =
-                client.ecs.describe_service_deployments().set_service_deployment_arns(Some(arns));
-            Ok(request.send().await.map_err(AwsError::from_sdk(ACTION))?.service_deployments)
-        };
-        let reply =
-            if subject.is_empty() { Ok(None) } else { client.call(ACTION, &subject, call).await };
-        for (owner, service) in services {
-            let mut all = reply.iter().flatten().flatten();
-            let known = match (all.find(|it| it.service_deployment_arn == service.current), &reply)
-            {
-                (Some(deployment), _) => {
-                    let reading = service.read(deployment, asked_at);
-                    let is_open = reading.traffic.stage.is_some();
-                    (reading, is_open.then_some(service))
-                }
-                (None, Err(error)) => (service.guess(doubt(error), asked_at), None),
-                (None, Ok(_)) => {
-                    (service.guess("ECS shows no service deployment".into(), asked_at), None)
-                }
-            };
-            self.0.put(owner, known);
+async fn describe(client: &Client, services: Vec<(Owner, Shifting)>) -> Vec<(Owner, Latest)> {
+    const ACTION: &str = "ecs:DescribeServiceDeployments";
+    let arns: Vec<_> = services.iter().filter_map(|(_, it)| it.current.clone()).collect();
+    let (asked_at, subject) = (client.clock.now(), arns.concat());
+    let call = async {
+        let request =
+            client.ecs.describe_service_deployments().set_service_deployment_arns(Some(arns));
+        Ok(request.send().await.map_err(AwsError::from_sdk(ACTION))?.service_deployments)
+    };
+    let reply =
+        if subject.is_empty() { Ok(None) } else { client.call(ACTION, &subject, call).await };
+    let read = |service: Shifting| {
+        let mut all = reply.iter().flatten().flatten();
+        match (all.find(|it| it.service_deployment_arn == service.current), &reply) {
+            (Some(deployment), _) => {
+                let reading = service.read(deployment, asked_at);
+                let is_open = reading.traffic.stage.is_some();
+                (reading, is_open.then_some(service))
+            }
+            (None, Err(error)) => (service.guess(doubt(error), asked_at), None),
+            (None, Ok(_)) => {
+                (service.guess("ECS shows no service deployment".into(), asked_at), None)
+            }
         }
-    }
+    };
+    services.into_iter().map(|(owner, service)| (owner, read(service))).collect()
 }
 
 /// AWS does not promise that a service names its current deployment.

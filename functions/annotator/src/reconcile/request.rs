@@ -61,6 +61,8 @@ pub(crate) struct Watch {
     pub queued_at: Timestamp,
     /// The reading that Cloud Map was last seen to agree with.
     pub shown: Option<Traffic>,
+    /// The last reading that was no guess.
+    pub last_known: Option<Traffic>,
     /// The looks in a row that found the deployment closed, or could not read it.
     pub spent: u8,
     /// Whether the previous look found it closed, and nothing left to write.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::claim::Candidate;
 use super::document::{Configuration, Route};
 use super::groups::{Claims, Group};
-use super::revision::{Readiness, Revision};
+use super::revision::Readiness;
 use super::weighted;
 use crate::traefik::labels::{Kind, Object, Section};
 use crate::traefik::syntax::Protocol;
@@ -129,10 +129,10 @@ impl<'a> Assembly<'a> {
         }
         let servers = self.servers_of(group);
         let key = if kind.protocol == Protocol::Http { "url" } else { "address" };
-        let listed = servers.iter().map(|(&address, &(fields, revision))| {
+        let listed = servers.iter().map(|(&address, &(fields, candidate))| {
             let mut server = fields.clone();
             server.insert(key.to_owned(), address.into());
-            (server.into(), revision)
+            (server.into(), candidate)
         });
         for (name, service) in weighted::services(&group.name, fields, listed.collect()) {
             self.configuration.insert(kind, &name, service);
@@ -145,7 +145,7 @@ impl<'a> Assembly<'a> {
     fn servers_of(
         &self,
         group: &Group,
-    ) -> BTreeMap<&'a str, (&'a Map<String, Value>, &'a Revision<'a>)> {
+    ) -> BTreeMap<&'a str, (&'a Map<String, Value>, &'a Candidate<'a>)> {
         let mut servers = BTreeMap::new();
         let all = || group.members.iter().flat_map(|it| &self.claims.claims[*it].candidates);
         let is_whole = |it: &Candidate| {
@@ -158,7 +158,7 @@ impl<'a> Assembly<'a> {
             let declared = revision.definition.servers.iter().zip(&revision.addresses);
             for ((_, server), addresses) in declared.filter(|((at, _), _)| *at == candidate.index) {
                 for address in addresses {
-                    servers.entry(address.as_str()).or_insert((&server.fields, revision));
+                    servers.entry(address.as_str()).or_insert((&server.fields, candidate));
                 }
             }
         }

@@ -7,11 +7,19 @@ use model::{Owner, Traffic};
 use serde_json::{Map, Value, json};
 use sha1::{Digest, Sha1};
 
-use super::revision::Revision;
+use super::claim::Candidate;
 use crate::traefik::syntax::normalize;
 
-/// A server as the document has it, and the revision that it runs.
-pub(super) type Server<'a> = (Value, &'a Revision<'a>);
+/// A server as the document has it, and its revision's version of the service.
+pub(super) type Server<'a> = (Value, &'a Candidate<'a>);
+
+/// One deployment's load balancer.
+struct Part<'a> {
+    weight: usize,
+    servers: Vec<Value>,
+    /// Its own: another revision's path or port would find its servers down.
+    health_check: Option<&'a Value>,
+}
 
 /// The services, by name, that stand for the service `name` with these `fields` and `servers`.
 pub(super) fn services(
@@ -27,30 +35,34 @@ pub(super) fn services(
         return vec![(name.to_owned(), fields.into())];
     }
 
-    let divisor = parts.values().fold(0, |divisor, (weight, _)| gcd(divisor, *weight));
+    let divisor = parts.values().fold(0, |divisor, it| gcd(divisor, it.weight));
     let weights =
-        parts.iter().map(|(name, (weight, _))| json!({ "name": name, "weight": weight / divisor }));
+        parts.iter().map(|(name, it)| json!({ "name": name, "weight": it.weight / divisor }));
     let mut weighted = json!({ "services": Value::from_iter(weights) });
     if let Some(Value::Object(cookie)) = balancer.pointer_mut("/sticky/cookie") {
         weighted["sticky"] = json!({ "cookie": cookie_for_the_deployment(name, cookie) });
     }
-    if balancer["healthCheck"].is_object() {
+    if parts.values().all(|it| it.health_check.is_some()) {
         // A deployment whose servers are all down then passes its share on.
         weighted["healthCheck"] = json!({});
     }
     fields.insert("weighted".to_owned(), weighted);
-    let balancers = parts.into_iter().map(|(name, (_, servers))| {
-        balancer["servers"] = servers.into();
-        (name, json!({ "loadBalancer": balancer }))
+    let balancers = parts.into_iter().map(|(name, part)| {
+        let mut own = balancer.as_object().cloned().unwrap_or_default();
+        own.remove("healthCheck");
+        own.extend(part.health_check.map(|it| ("healthCheck".to_owned(), it.clone())));
+        own.insert("servers".to_owned(), part.servers.into());
+        (name, json!({ "loadBalancer": own }))
     });
     balancers.chain([(name.to_owned(), fields.into())]).collect()
 }
 
-/// The weight and servers of each deployment, by its service's name; none if equal servers will do.
+/// The part of each deployment, by its service's name; none if equal servers will do.
 /// Owners that merge keep the parts that their numbers of servers give them.
-fn parts(name: &str, servers: &[Server]) -> BTreeMap<String, (usize, Vec<Value>)> {
+fn parts<'a>(name: &str, servers: &[Server<'a>]) -> BTreeMap<String, Part<'a>> {
     let mut owners = BTreeMap::<&Owner, BTreeMap<_, Vec<_>>>::new();
-    for (server, revision) in servers {
+    for server in servers {
+        let revision = server.1.revision;
         let deployment = revision.share.zip(revision.replicas.deployment());
         owners.entry(&revision.owner).or_default().entry(deployment).or_default().push(server);
     }
@@ -69,10 +81,11 @@ fn parts(name: &str, servers: &[Server]) -> BTreeMap<String, (usize, Vec<Value>)
             let checksum =
                 crc32fast::hash(format!("{} {} {id}", owner.cluster, owner.group).as_bytes());
             let weight = (count * whole * share(deployment) / total).max(1);
-            parts.insert(
-                format!("{name}.{readable}-{checksum:08x}"),
-                (weight, servers.iter().copied().cloned().collect()),
-            );
+            let balancer = servers[0].1.object.fields.get("loadBalancer");
+            let health_check = balancer.map(|it| &it["healthCheck"]).filter(|it| it.is_object());
+            let servers = servers.iter().map(|(server, _)| server.clone()).collect();
+            let part = Part { weight, servers, health_check };
+            parts.insert(format!("{name}.{readable}-{checksum:08x}"), part);
         }
     }
     parts

@@ -54,10 +54,10 @@ impl Update {
 /// `reading`, with the shares that were last known if its own are a guess. `None` if those are unread.
 pub(super) fn settle(reading: &Reading, service: &Owner, index: &Index) -> Option<Traffic> {
     let mut traffic = reading.traffic.clone();
-    if let Some(known) =
-        index.traffic_of(service).filter(|it| reading.is_guess && !it.shares.is_empty())
-    {
-        traffic.shares = known.shares;
+    let stored = index.traffic_of(service);
+    let known = Traffic::latest(stored.iter().chain(&reading.last_known));
+    if let Some(known) = known.filter(|it| reading.is_guess && !it.shares.is_empty()) {
+        traffic.shares.clone_from(&known.shares);
     }
     (!reading.is_guess || index.has_read(service)).then_some(traffic)
 }

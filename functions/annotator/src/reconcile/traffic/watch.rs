@@ -88,6 +88,9 @@ impl Watcher<'_> {
             .collect();
         let services: BTreeSet<_> = chains.keys().cloned().collect();
         let errors = reload(self.ecs, cluster, &services, now).await;
+        for (service, (_, watch)) in &chains {
+            self.ecs.remind(service, watch.last_known.clone());
+        }
         let reading =
             |service: &Owner| self.ecs.traffic(service).filter(|it| it.traffic.read_at >= now);
         let unsure = chains.iter().filter(|(service, (_, watch))| {
@@ -98,7 +101,9 @@ impl Watcher<'_> {
 
         let (mut next, mut writes) = (Vec::new(), Vec::new());
         for (service, (request, before)) in chains {
-            let mut watch = Watch { queued_at: now, spent: before.spent + 1, ..Watch::default() };
+            let known = reading(&service).filter(|it| !it.is_guess).map(|it| it.traffic);
+            let (last_known, spent) = (known.or(before.last_known.clone()), before.spent + 1);
+            let mut watch = Watch { queued_at: now, last_known, spent, ..Watch::default() };
             let (mut delay, mut watch_until) = (INTERVAL, None);
             match reading(&service) {
                 Some(reading) if reading.is_watched(now) => {
