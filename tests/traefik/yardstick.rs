@@ -228,7 +228,11 @@ fn judge(
         return Ok(());
     }
 
-    if after.provider == before.provider && !provider_froze {
+    // The provider discards `users[0]`, and its guard then lets nobody in, whatever the password.
+    let admits_nobody = mutation.team == cluster.platform
+        && after.provider.status == 401
+        && mutation.labels.keys().any(|key| key.ends_with("auth.users[0]"));
+    if after.provider == before.provider && !provider_froze && !admits_nobody {
         // The one exception: it looks just like a typo in a guard that these routes rely on.
         if mutation.is_unreadable_guard && after.ours.status == 503 {
             tally.closed_for_an_unreadable_guard.update(|it| it + 1);
