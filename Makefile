@@ -1,6 +1,7 @@
 # Every target installs the programs that it needs into .tools/ first: see scripts/install-tools.
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export SAM_CLI_TELEMETRY := 0
+export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 # Older versions of make look for a recipe's program on the PATH that they started with.
 SHELL := /usr/bin/env bash
@@ -41,7 +42,7 @@ lint: tools
 
 tools:
 	@scripts/install-tools traefik-2.11.2 traefik-3.0.0 traefik-3.6.12 traefik-3.7.1 prometheus \
-		chromium shellcheck actionlint rattler ruff mypy cargo-deny sam
+		chromium shellcheck actionlint rattler ruff mypy cargo-deny sam tofu terraform-provider-aws
 
 # Apart from `test`, because it fetches the RustSec database and can fail on unchanged code.
 audit:

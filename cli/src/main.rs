@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{check, demo, explain, serve, status, sweep};
+use crate::commands::{check, demo, diff, doctor, explain, serve, status, sweep};
 use crate::input::account;
 use crate::report::{Exit, terminal};
 
@@ -17,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   cloudmap-sd demo
   cloudmap-sd check task-definition.json
+  cloudmap-sd diff --traefik http://traefik.internal:8080
   cloudmap-sd explain shop/api --stack cloudmap-sd
 
 Exit status: 0 if all is well, 1 if it found problems, 2 if it could not do its work.";
@@ -38,6 +39,8 @@ struct Arguments {
 enum Command {
     Demo(demo::Demo),
     Check(check::Check),
+    Diff(Box<diff::Diff>),
+    Doctor(doctor::Doctor),
     Explain(explain::Explain),
     Status(status::Status),
     Sweep(sweep::Sweep),
@@ -62,6 +65,8 @@ async fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Demo(demo) => demo.run().await,
         Command::Check(check) => check.run(),
+        Command::Diff(diff) => diff.run().await,
+        Command::Doctor(doctor) => doctor.run().await,
         Command::Explain(explain) => explain.run().await,
         Command::Status(status) => status.run().await,
         Command::Sweep(sweep) => sweep.run().await,

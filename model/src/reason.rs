@@ -110,4 +110,6 @@ pub enum WarningReason {
     UncertainShares,
     /// No revision with a share has a ready task, so those without one get the traffic.
     NoReadyShare,
+    /// A file that `check` reads leaves a value to the deploy, or holds a placeholder.
+    UnknownValue,
 }

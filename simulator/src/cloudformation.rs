@@ -1,4 +1,4 @@
-//! CloudFormation: a deployed stack's parameters and outputs.
+//! CloudFormation: a deployed stack's parameters, outputs and resources.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,12 @@ use serde_json::Value;
 use crate::Simulator;
 use crate::wire::{Reply, refuse, text};
 
-/// Each stack as `DescribeStacks` has it, by name.
+/// By name, as XML.
 #[derive(Default)]
-pub(crate) struct Stacks(BTreeMap<String, String>);
+pub(crate) struct Stacks {
+    descriptions: BTreeMap<String, String>,
+    resources: BTreeMap<String, String>,
+}
 
 impl Simulator {
     /// Creates or updates a stack's description. It creates none of its resources.
@@ -21,7 +24,15 @@ impl Simulator {
     ) {
         let (parameters, outputs) = (members("Parameter", parameters), members("Output", outputs));
         let xml = format!("<StackName>{name}</StackName>{parameters}{outputs}");
-        self.world().stacks.0.insert(name.to_owned(), xml);
+        self.world().stacks.descriptions.insert(name.to_owned(), xml);
+    }
+
+    /// Lists a resource of the type `kind` in a stack. It does not create it.
+    pub fn add_stack_resource(&self, stack: &str, kind: &str, logical_id: &str, physical_id: &str) {
+        *self.world().stacks.resources.entry(stack.to_owned()).or_default() += &format!(
+            "<member><ResourceType>{kind}</ResourceType><LogicalResourceId>{logical_id}\
+             </LogicalResourceId><PhysicalResourceId>{physical_id}</PhysicalResourceId></member>"
+        );
     }
 }
 
@@ -34,9 +45,17 @@ fn members(kind: &str, pairs: &BTreeMap<String, String>) -> String {
 }
 
 impl Stacks {
+    pub fn describe_resources(&self, form: &Value) -> Reply {
+        let members = self.resources.get(text(form, "StackName")).map_or("", String::as_str);
+        Ok(format!(
+            "<DescribeStackResourcesResponse><DescribeStackResourcesResult><StackResources>\
+             {members}</StackResources></DescribeStackResourcesResult></DescribeStackResourcesResponse>"
+        ))
+    }
+
     pub fn describe(&self, form: &Value) -> Reply {
         let name = text(form, "StackName");
-        let Some(stack) = self.0.get(name) else {
+        let Some(stack) = self.descriptions.get(name) else {
             return refuse("ValidationError", format!("Stack with id {name} does not exist"));
         };
         Ok(format!(

@@ -11,6 +11,7 @@ mod cloudformation;
 mod conditions;
 mod ecs;
 mod history;
+mod monitoring;
 mod outage;
 mod secrets;
 mod sqs;
@@ -27,8 +28,9 @@ use tokio::time::Instant;
 pub use cloud_map::{Attributes, Instance, InstanceChange};
 pub use conditions::{Conditions, Fault, Faults, Injected};
 pub use ecs::{ConnectPort, Launch, Quirks, Registry, ServiceSpec, Stage, TaskFacts, TaskSpec};
+pub use monitoring::matches_pattern;
 pub use outage::{Aim, Outage};
-pub use sqs::{Batch, QUEUE_URL};
+pub use sqs::{Batch, DEAD_LETTER_QUEUE_URL, QUEUE_URL};
 pub use transport::Endpoint;
 pub use wire::{Call, Calls, Interference};
 
@@ -64,6 +66,13 @@ impl std::fmt::Debug for Simulator {
 }
 
 impl Simulator {
+    /// An empty account whose clock is behind that of other processes, to which its tasks seem old.
+    pub fn started_ago(time: Duration) -> Self {
+        let simulator = Self::default();
+        simulator.world().epoch -= time;
+        simulator
+    }
+
     /// An empty account.
     pub fn new(conditions: Conditions, seed: u64) -> Self {
         Self(Arc::new(Shared {

@@ -9,7 +9,9 @@ use crate::wire::{Reply, items, refuse, reply, text, unknown};
 use crate::world::World;
 use crate::{Fault, Simulator};
 
-/// The URL of the one queue.
+/// The URL of the queue of dead letters, which can only be counted.
+pub const DEAD_LETTER_QUEUE_URL: &str = "http://127.0.0.1/123456789012/dead-letters";
+/// The URL of the queue.
 pub const QUEUE_URL: &str = "http://127.0.0.1/123456789012/cloudmap-sd";
 
 const VISIBILITY: Duration = Duration::from_secs(360);
@@ -145,7 +147,10 @@ impl World {
     }
 
     pub fn sqs_call(&mut self, operation: &str, input: &Value) -> Reply {
-        if text(input, "QueueUrl") != QUEUE_URL {
+        if (operation, text(input, "QueueUrl")) == ("GetQueueAttributes", DEAD_LETTER_QUEUE_URL) {
+            let count = self.queue.dead_letters.len().to_string();
+            return reply(json!({ "Attributes": { "ApproximateNumberOfMessages": count } }));
+        } else if text(input, "QueueUrl") != QUEUE_URL {
             return refuse("QueueDoesNotExist", "The specified queue does not exist.");
         }
         match operation {

@@ -197,7 +197,9 @@ fn parse(authorization: &str, target: Option<&str>, body: &[u8]) -> Call {
     };
     let operation =
         target.and_then(|target| target.rsplit('.').next()).unwrap_or(text(&input, "Action"));
-    let action = format!("{}:{operation}", scope.get(3).unwrap_or(&""));
+    // CloudWatch signs under another name than IAM knows it by.
+    let service = scope.get(3).unwrap_or(&"").replace("monitoring", "cloudwatch");
+    let action = format!("{service}:{operation}");
     Call { caller: scope[0].to_owned(), action, input }
 }
 
@@ -228,6 +230,9 @@ impl World {
             ("sqs", operation) => self.sqs_call(operation, input),
             ("secretsmanager", "GetSecretValue") => self.secrets.get_value(input),
             ("cloudformation", "DescribeStacks") => self.stacks.describe(input),
+            ("cloudformation", "DescribeStackResources") => self.stacks.describe_resources(input),
+            ("events", operation) => self.monitoring.events_call(operation, input),
+            ("cloudwatch", "DescribeAlarms") => self.monitoring.describe_alarms(input),
             _ => unknown(&call.action),
         }
     }

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use crate::bucket::Buckets;
 use crate::conditions::Millis;
 use crate::{
-    Calls, Conditions, Fault, Injected, Outage, cloud_map, cloudformation, ecs, secrets, sqs,
+    Calls, Conditions, Fault, Injected, Outage, cloud_map, cloudformation, ecs, monitoring,
+    secrets, sqs,
 };
 
 type Action = Box<dyn FnOnce(&mut World) + Send>;
@@ -19,7 +20,7 @@ pub(crate) struct World {
     /// Since the simulator was made.
     pub now: Duration,
     pub skipped: Duration,
-    epoch: Timestamp,
+    pub epoch: Timestamp,
     /// By time, and then in the order of scheduling.
     actions: BTreeMap<(Duration, u64), Action>,
     serial: u64,
@@ -34,6 +35,7 @@ pub(crate) struct World {
     pub queue: sqs::Queue,
     pub secrets: secrets::Secrets,
     pub stacks: cloudformation::Stacks,
+    pub monitoring: monitoring::Monitoring,
 }
 
 impl World {
@@ -56,6 +58,7 @@ impl World {
             queue: sqs::Queue::default(),
             secrets: secrets::Secrets::default(),
             stacks: cloudformation::Stacks::default(),
+            monitoring: Default::default(),
         }
     }
 

@@ -10,11 +10,14 @@ use simulator::{Interference, QUEUE_URL, Simulator, TaskSpec};
 
 use crate::shell::{CALLER, Shell};
 
-/// Describes `stack` under the names that the real template has.
-fn describe_as_deployed(stack: &Stack, secret: &str) {
-    let template =
-        std::fs::read_to_string(project_root().join("template.yaml")).expect("the template");
-    let template: Yaml = serde_norway::from_str(&template).expect("YAML");
+pub fn template() -> Yaml {
+    let text = std::fs::read_to_string(project_root().join("template.yaml"));
+    serde_norway::from_str(&text.expect("the template")).expect("YAML")
+}
+
+/// Describes `stack` as `sd`, under the names that the real template has, with `more` outputs.
+pub fn describe_as_deployed(stack: &Stack, more: &[(&str, &str)]) {
+    let template = template();
     let variables = template["Globals"]["Function"]["Environment"]["Variables"].as_mapping();
     let (mut parameters, mut outputs) = (BTreeMap::new(), BTreeMap::new());
     for (variable, reference) in variables.expect("variables") {
@@ -25,8 +28,7 @@ fn describe_as_deployed(stack: &Stack, secret: &str) {
         }
     }
     let catalog = stack.settings().catalog.as_str();
-    for (name, value) in [("Catalog", catalog), ("QueueUrl", QUEUE_URL), ("TraefikSecret", secret)]
-    {
+    for (name, value) in [&[("Catalog", catalog), ("QueueUrl", QUEUE_URL)], more].concat() {
         assert!(template["Outputs"].get(name).is_some(), "the template has no output {name}");
         outputs.insert(name.to_owned(), value.to_owned());
     }
@@ -49,7 +51,8 @@ async fn a_stack_supplies_every_setting_whatever_the_shell_has() {
     let unwatched = stack.deploy_service(definition("other", "awsvpc", &labels)).definition;
     stack.aws.run_task("other", &unwatched, task);
     stack.sweep().await;
-    describe_as_deployed(&stack, &stack.aws.put_secret("traefik", "from-the-stack"));
+    let secret = stack.aws.put_secret("traefik", "from-the-stack");
+    describe_as_deployed(&stack, &[("TraefikSecret", &secret)]);
 
     let mut shell = Shell::new(&stack.aws).await;
     shell.set("CLOUDMAP_SD_SHARDS", "2");
@@ -176,7 +179,7 @@ async fn every_client_goes_through_the_proxy_in_the_environment() {
     let stack = Stack::new(PlacementKind::Catalog).await;
     let labels = json!({ "prometheus.io/scrape": "true" });
     stack.run(definition("api", "bridge", &labels), TaskSpec::default()).await;
-    describe_as_deployed(&stack, "");
+    describe_as_deployed(&stack, &[]);
     let mut shell = Shell::new(&stack.aws).await;
 
     // The simulator answers a request for any host, so it is its own proxy. Nothing listens on port 1.

@@ -37,7 +37,14 @@ async fn a_served_task_is_followed_to_both_answers_under_any_of_its_names() {
 
         let arn = stack.aws.task(&id).arn;
         let service_arn = "arn:aws:ecs:us-east-1:123456789012:service/shop/api";
-        for subject in ["shop/api", service_arn, &id, &format!("shop/{id}"), &arn] {
+        let names = ["shop/api", service_arn, &id, &format!("shop/{id}"), &arn];
+        let places = [
+            "API.example",
+            "https://api.example/a?b",
+            "127.0.0.2",
+            "http://127.0.0.2:32000/metrics",
+        ];
+        for subject in names.into_iter().chain(places) {
             assert_eq!(explain(&stack, subject).await, expected, "{subject}");
         }
         let calls = stack.aws.calls();
@@ -45,6 +52,28 @@ async fn a_served_task_is_followed_to_both_answers_under_any_of_its_names() {
             calls.count(CALLER, "servicediscovery:Register") + calls.count(CALLER, "sqs"),
             0
         );
+    }
+}
+
+#[tokio::test]
+async fn a_host_or_an_address_finds_a_task_with_no_record_or_says_that_there_is_none() {
+    let stack = Stack::new(PlacementKind::Catalog).await;
+    stack.deploy_service(definition("api", "bridge", &both()));
+    stack.aws.start_task("shop", "api", fixed());
+    let expected = explain(&stack, "api").await;
+    assert!(expected.contains("It has no record"), "{expected}");
+    for subject in ["api.example", "127.0.0.2:32000"] {
+        assert_eq!(explain(&stack, subject).await, expected, "{subject}");
+    }
+    let shell = Shell::of(&stack).await;
+    for (subject, cause) in [
+        ("example.api", "No running task has a rule that names the host example.api"),
+        ("127.0.0.2:32001", "No running task has the address 127.0.0.2:32001"),
+        ("::1", "No running task has the address ::1"),
+        ("shop/apo", "ECS has no service \"apo\""),
+    ] {
+        let ran = shell.run(&format!("explain {subject}")).await;
+        assert!(ran.error().starts_with(cause), "{ran:?}");
     }
 }
 

@@ -29,6 +29,17 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(bytes).collect()
 }
 
+/// A few lines that expand to gigabytes.
+fn aliases() -> String {
+    let line = |n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9));
+    format!("a0: &a0 x\n{}", String::from_iter((1..12).map(line)))
+}
+
+fn doubling() -> String {
+    let double = |inner, _| json!({ "Fn::Sub": ["${a}${a}", { "a": inner }] });
+    (0..35).fold(json!("x"), double).to_string()
+}
+
 fn capitalised() -> String {
     let keys =
         "family networkMode containerDefinitions name portMappings containerPort dockerLabels";
@@ -110,7 +121,23 @@ async fn what_cannot_be_read_is_named_with_its_line_and_column() {
         ("no-break-space", with(": \"api\"", ":\u{a0}\"api\"")),
         ("terraform", with(": 8080", ": ${port}")),
         ("jinja", with(": 8080", ": {{ port }}")),
-        ("yaml", b"family: api\ncontainerDefinitions:\n  - name: app\n".into()),
+        ("yaml-tab", b"family: api\ncontainerDefinitions:\n\t- name: app\n".into()),
+        ("yaml-indent", b"containerDefinitions:\n  - name: app\n   image: a\n".into()),
+        ("yaml-no-break", "containerDefinitions:\n- name: a\n\u{a0} dockerLabels: {}".into()),
+        ("yaml-jinja", b"containerDefinitions:\n- name: {{ name }}\n".into()),
+        ("yaml-twice", b"family: a\n---\nfamily: b\n".into()),
+        ("yaml-comment", b"# nothing\n".into()),
+        (
+            "yaml-port",
+            b"containerDefinitions:\n- name: a\n  portMappings:\n  - containerPort: x".into(),
+        ),
+        ("yaml-deep", format!("a: {}", "[".repeat(100)).into()),
+        ("yaml-aliases", aliases().into()),
+        ("prose", b"Dear team".into()),
+        ("binary-plan", b"PK\x03\x04".into()),
+        ("plan-log", b"{\"@level\":\"info\"}\n{\"@level\":\"info\"}".into()),
+        ("empty-plan", br#"{"format_version": "1.0"}"#.into()),
+        ("many", Value::from_iter((0..200).map(|n| json!({ "name": n }))).to_string().into()),
         ("markdown", format!("```json\n{CLEAN}```").into()),
         ("two-documents", CLEAN.repeat(2).into()),
         ("deep", "[".repeat(100_000).into()),
@@ -120,7 +147,8 @@ async fn what_cannot_be_read_is_named_with_its_line_and_column() {
         ("no-name", with("\"name\": \"app\",", "")),
         ("one-name-twice", br#"[{"name": "a"}, {"name": "a"}]"#.into()),
         ("compose-labels", br#"[{"name": "a", "dockerLabels": ["a=b"]}]"#.into()),
-        ("function", with(port_label, r#"{ "Ref": "Port" }"#)),
+        ("function", with(port_label, r#"{ "Fn::Join": ["a"] }"#)),
+        ("long-function", with(port_label, &doubling())),
         ("fraction", with(port_label, "1.10")),
         ("null-label", with(port_label, "null")),
         ("port", with(": 8080", ": 80800")),
@@ -135,19 +163,19 @@ async fn what_cannot_be_read_is_named_with_its_line_and_column() {
 }
 
 #[tokio::test]
-async fn an_input_over_1_mib_is_refused_before_it_ends() {
+async fn an_input_over_128_mib_is_refused_before_it_ends() {
     let shell = Shell::offline().await;
-    let padded = |size: usize| CLEAN.to_owned() + &" ".repeat(size - CLEAN.len());
-    shell.write("most", padded(1 << 20));
-    shell.write("more", padded((1 << 20) + 1));
-    assert_eq!(shell.run("check most").await.status, 0);
-    assert!(shell.run("check more").await.error().contains("larger than 1 MiB"));
+    let file = std::fs::File::create(shell.folder().join("more")).unwrap();
+    file.set_len((128 << 20) + 1).unwrap();
+    assert!(shell.run("check more").await.error().contains("larger than 128 MiB"));
+    shell.write("labels", CLEAN.replace("Café", &"a".repeat(1 << 20)));
+    assert!(shell.run("check labels").await.error().contains("ECS allows 64 KiB"));
 
     let mut child =
         shell.command("check -").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut input = child.stdin.take().unwrap();
-    let taken = (0..1000).take_while(|_| input.write_all(&[b' '; 1 << 16]).is_ok()).count();
+    let taken = (0..10_000).take_while(|_| input.write_all(&[b' '; 1 << 16]).is_ok()).count();
     drop(input);
-    assert!(taken < 64, "it read {taken} blocks of 64 KiB");
+    assert!(taken < 2100, "it read {taken} blocks of 64 KiB");
     assert_eq!(child.wait().unwrap().code(), Some(2));
 }

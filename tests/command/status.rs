@@ -26,6 +26,11 @@ async fn it_shows_the_sweep_the_counts_and_each_problem_once() {
     insta::assert_snapshot!("problems", shell.run("status").await.transcript());
 
     assert_eq!(shell.run("status --json").await.json(1), stack.get("/status").await.json());
+    let flags = "--cluster shop --service api --service web --label traefik.enable=true";
+    let filtered =
+        stack.get("/status?cluster=shop&service=api&service=web&label=traefik.enable=true");
+    assert_eq!(shell.run(&format!("status --json {flags}")).await.json(0), filtered.await.json());
+    assert!(shell.run("status --label team=a").await.error().contains("not copied"));
     let calls = stack.aws.calls();
     assert_eq!(calls.count(CALLER, ""), calls.count(CALLER, "servicediscovery:"));
 }

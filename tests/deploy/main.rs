@@ -91,6 +91,12 @@ async fn the_stack_is_deployed_used_updated_and_deleted() {
     stack.forward_events().await;
     stack.await_tasks(&tasks).await;
 
+    println!("doctor passes");
+    let (status, report) = stack.account.doctor(&stack.outputs["PrometheusUrl"], &endpoint).await;
+    let checks = report["checks"].as_array().unwrap().iter();
+    let notes = Vec::from_iter(checks.filter(|it| it["outcome"] != "ok").map(|it| &it["fix"]));
+    assert_eq!((status, notes), (0, vec![&json!("Set AlarmTopic.")]), "{report:#}");
+
     each_token_opens_its_own_route_through_a_rotation(&stack).await;
     updates_keep_the_url_the_tokens_and_the_tasks(&stack, &tasks).await;
     deletion_leaves_nothing(&stack).await;

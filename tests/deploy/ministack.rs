@@ -7,7 +7,9 @@ use std::process::Command;
 
 use aws_sdk_sqs::config::{Credentials, Region};
 use aws_types::SdkConfig;
-use cloudmap_sd_tests::{Answer, Process, eventually, free_port, http_get, project_root, tool};
+use cloudmap_sd_tests::{
+    Answer, Process, command_json, eventually, free_port, http_get, project_root, tool,
+};
 use serde_json::{Value, json};
 use simulator::{ACCOUNT, Endpoint, REGION};
 use tempfile::TempDir;
@@ -88,10 +90,22 @@ impl Ministack {
 
     /// Asks ministack for a Function URL. The URL's own host is never contacted.
     pub async fn get(&self, function_url: &str, token: &str) -> Answer {
-        let url: http::Uri = function_url.parse().unwrap();
-        let id = url.host().unwrap().split('.').next().unwrap();
-        let local = format!("{}/_aws/lambda-url/{id}{}", self.url, url.path());
+        let path = function_url.parse::<http::Uri>().unwrap().path().to_owned();
+        let local = self.local_url(function_url) + &path;
         http_get(&local, &[("authorization", &format!("Bearer {token}"))]).await.unwrap()
+    }
+
+    /// Runs `cloudmap-sd doctor`, and returns its exit status and its report.
+    pub async fn doctor(&self, function_url: &str, ecs: &Endpoint) -> (i32, Value) {
+        let to_ecs =
+            ["AWS_ENDPOINT_URL_ECS", "AWS_ENDPOINT_URL_EC2"].map(|it| (it, ecs.url.clone()));
+        let arguments = ["doctor", "--stack", STACK, "--url", &self.local_url(function_url)];
+        command_json(&arguments, environment(&self.work, &self.url).into_iter().chain(to_ecs)).await
+    }
+
+    fn local_url(&self, function_url: &str) -> String {
+        let url: http::Uri = function_url.parse().unwrap();
+        format!("{}/_aws/lambda-url/{}", self.url, url.host().unwrap().split('.').next().unwrap())
     }
 }
 

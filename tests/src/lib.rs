@@ -8,7 +8,7 @@ mod stack;
 mod web;
 
 pub use lambda::{Lambda, binary, forget_test_variables, url_event};
-pub use process::{Process, project_root, tool};
+pub use process::{Process, command_json, project_root, tool};
 pub use programs::{Prometheus, Traefik};
 pub use stack::{NAMESPACE, SWEEP, Stack, TOKEN, definition};
 pub use web::{Answer, App, Server, eventually, free_port, http_get};

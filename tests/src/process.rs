@@ -1,5 +1,6 @@
 //! Child processes that die with their test.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -15,6 +16,18 @@ pub fn tool(name: &str) -> PathBuf {
     let path = project_root().join(".tools/bin").join(name);
     assert!(path.exists(), "{name} is not installed: run `make tools`");
     path
+}
+
+/// Runs the `cloudmap-sd` command with only these variables. Returns its exit status, and its JSON.
+pub async fn command_json(
+    arguments: &[&str],
+    variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+) -> (i32, serde_json::Value) {
+    let mut command = tokio::process::Command::new(crate::binary("cloudmap-sd"));
+    command.args(arguments).arg("--json").env_clear().envs(variables).kill_on_drop(true);
+    let output = command.output().await.expect("it runs");
+    let json = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    (output.status.code().expect("no signal ended it"), json)
 }
 
 /// A running program. A test that fails prints its output.

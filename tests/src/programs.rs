@@ -22,7 +22,8 @@ async fn await_200(name: &str, url: &str, process: &mut Process) {
 pub struct Prometheus {
     /// Its process.
     pub process: Process,
-    url: String,
+    /// Where its API and its pages are.
+    pub url: String,
 }
 
 impl Prometheus {
@@ -96,6 +97,11 @@ impl Traefik {
             "--providers.http.pollinterval=100ms".to_owned(),
             "--providers.providersthrottleduration=10ms".to_owned(),
         ]
+    }
+
+    /// Where its API is.
+    pub fn api_url(&self) -> String {
+        format!("http://{}", self.api)
     }
 
     /// Its loaded configuration.

@@ -99,6 +99,8 @@ impl Answer {
 /// One GET on a connection of its own, following no redirect. An error is the transport's.
 pub async fn http_get(url: &str, headers: &[(&str, &str)]) -> Result<Answer, reqwest::Error> {
     static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        // The command's features give this client TLS too.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let builder = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
         builder
             .redirect(reqwest::redirect::Policy::none())

@@ -5,26 +5,14 @@ use std::time::Duration;
 use annotator::Message;
 use cloudmap_sd_tests::{definition, project_root};
 use serde_json::{Value, json};
-use simulator::TaskSpec;
+use simulator::{TaskSpec, matches_pattern};
 
 use crate::deployment::Deployment;
 use crate::event;
 use crate::template::{Template, text};
 
 fn is_forwarded(event: &Value) -> bool {
-    fn matches(pattern: &Value, value: &Value) -> bool {
-        match pattern {
-            Value::Array(choices) => choices.iter().any(|choice| match choice["prefix"].as_str() {
-                Some(prefix) => value.as_str().is_some_and(|it| it.starts_with(prefix)),
-                None => choice == value,
-            }),
-            fields => fields.as_object().unwrap().iter().all(|(key, pattern)| match key.as_str() {
-                "$or" => pattern.as_array().unwrap().iter().any(|it| matches(it, value)),
-                _ => matches(pattern, &value[key]),
-            }),
-        }
-    }
-    matches(&Template::with(&[]).properties("TaskEvents")["EventPattern"], event)
+    matches_pattern(&Template::with(&[]).properties("TaskEvents")["EventPattern"], event)
 }
 
 /// The message that the rule sends. EventBridge pastes values in as they are, and nothing for a

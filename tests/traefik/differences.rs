@@ -1,9 +1,10 @@
 //! Each row of "Differences from the ECS provider" in `docs/traefik-labels.md`, on real Traefik.
 //! A broad router leads to the app `fallback`, which shows who gets a missing router's requests.
+//! `diff` names each row in which the answers differ, and no other.
 
 use cloudmap_sd_tests::App;
 use serde_json::{Value, json};
-use simulator::TaskSpec;
+use simulator::{Stage, TaskSpec};
 
 use crate::fleet::{Fleet, Pair, behind, bridge};
 
@@ -42,13 +43,27 @@ impl Scene {
     async fn compare(&self) -> Pair<'_> {
         self.fleet.compare(&[]).await
     }
+
+    /// Who answers for the router `web`.
+    async fn answers(&self) -> [String; 2] {
+        let pair = self.compare().await;
+        let answers = pair.answers("a").await;
+        match answers.each_ref().map(String::as_str) {
+            [theirs, ours] if theirs == ours => assert_eq!(pair.diff().await, [""; 0]),
+            ["fallback", "503"] => pair.assert_diff("changed: http router web", "503").await,
+            ["fallback", _] => pair.assert_diff("added: http router web", "ECS provider").await,
+            [_, "fallback" | "503"] => pair.assert_diff("lost: http router web", "container").await,
+            _ => pair.assert_diff("changed: http service web", "another port").await,
+        }
+        answers
+    }
 }
 
 /// Who answers for the router `web` when its container has these further labels.
 async fn answers_with(lines: &str) -> [String; 2] {
     let scene = Scene::new().await;
     scene.run(lines, |_| {}, |_| {});
-    scene.compare().await.answers("a").await
+    scene.answers().await
 }
 
 #[tokio::test]
@@ -56,7 +71,7 @@ async fn a_container_must_be_enabled() {
     let scene = Scene::new().await;
     let labels = json!({ "traefik.http.routers.web.rule": "Host(`a`)" });
     scene.run("", |container| container["dockerLabels"] = labels, |_| {});
-    assert_eq!(scene.compare().await.answers("a").await, ["one", "fallback"]);
+    assert_eq!(scene.answers().await, ["one", "fallback"]);
 }
 
 #[tokio::test]
@@ -65,6 +80,7 @@ async fn exposed_by_default_does_not_reach_a_container_with_no_copied_label() {
     scene.run("", |container| container["dockerLabels"] = json!({ "team": "shop" }), |_| {});
     let pair = scene.fleet.compare(&[("exposedByDefault", "true")]).await;
     assert_eq!(pair.answers("service-api-app").await, ["one", "fallback"]);
+    pair.assert_diff("lost: http router service-api-app", "add traefik.enable=true").await;
 }
 
 #[tokio::test]
@@ -72,7 +88,7 @@ async fn a_container_waits_for_its_health_check() {
     let scene = Scene::new().await;
     let check = json!({ "command": ["CMD", "true"] });
     scene.run("", |container| container["healthCheck"] = check, |task| task.healthy_after = None);
-    assert_eq!(scene.compare().await.answers("a").await, ["one", "503"]);
+    assert_eq!(scene.answers().await, ["one", "503"]);
 }
 
 #[tokio::test]
@@ -85,6 +101,22 @@ async fn of_two_revisions_the_newest_applies_and_both_serve() {
     let mut answers = [pair.answers("b").await, pair.answers("b").await];
     answers.sort();
     assert_eq!(answers, [["fallback", "one"], ["fallback", "two"]]);
+    pair.assert_diff("added: http router web", "two revisions").await;
+}
+
+#[tokio::test]
+async fn a_canary_gets_ecss_share() {
+    let scene = Scene::new().await;
+    let aws = &scene.fleet.stack.aws;
+    aws.set_strategy("shop", "api", "CANARY");
+    scene.run("", |_| {}, |_| {});
+    scene.fleet.stack.run_for(std::time::Duration::from_secs(1)).await;
+    scene.fleet.run(bridge("api", WEB), behind(&scene.two));
+    let service = "changed: http service service-api-app";
+    scene.compare().await.assert_diff(service, "no production traffic").await;
+    aws.advance("shop", "api", Stage::shift(10.0));
+    scene.fleet.stack.run_for(std::time::Duration::from_secs(10)).await;
+    scene.compare().await.assert_diff(service, "ECS's shares").await;
 }
 
 #[tokio::test]
@@ -96,6 +128,8 @@ async fn two_owners_of_one_name_are_both_served() {
     assert_eq!(pair.answers("a").await, ["fallback", "one"]);
     assert_eq!(pair.answers("b").await, ["fallback", "two"]);
     assert_eq!(pair.at("/routers/web/rule").await, [json!(null), json!("Host(`a`)")]);
+    pair.assert_diff("added: http router web:", "Host(`a`)").await;
+    pair.assert_diff("added: http router web.", "Host(`b`)").await;
 }
 
 #[tokio::test]
@@ -103,7 +137,9 @@ async fn clusters_do_not_merge_unasked() {
     let scene = Scene::new().await;
     scene.run("", |_| {}, |_| {});
     scene.fleet.run_in("staging", bridge("api", WEB), behind(&scene.two));
-    let servers = scene.compare().await.at("/services/service-api-app/loadBalancer/servers").await;
+    let pair = scene.compare().await;
+    pair.assert_diff("changed: http service service-api-app: would lose servers", "cluster").await;
+    let servers = pair.at("/services/service-api-app/loadBalancer/servers").await;
     assert_eq!(servers[0].as_array().unwrap().len(), 2);
     assert_eq!(servers[1], json!([{ "url": scene.one.server.url("") }]));
 }
@@ -135,8 +171,9 @@ async fn a_router_that_could_mean_several_services_fails_closed() {
 async fn a_rule_that_cannot_be_read_is_left_out() {
     let scene = Scene::new().await;
     scene.run("http.routers.web.rule=Host(`a`", |_| {}, |_| {});
-    let status = scene.compare().await.at("/routers/web/status").await;
-    assert_eq!(status, [json!("disabled"), json!(null)]);
+    let pair = scene.compare().await;
+    assert_eq!(pair.at("/routers/web/status").await, [json!("disabled"), json!(null)]);
+    assert_eq!(pair.diff().await, [""; 0]);
 }
 
 #[tokio::test]
@@ -150,7 +187,9 @@ async fn a_forbidden_field_fails_closed() {
 async fn v1_labels_with_no_rule_beside_them_hold_the_container_back() {
     let scene = Scene::new().await;
     scene.fleet.run(bridge("api", "frontend.auth.basic=ann:x"), behind(&scene.one));
-    assert_eq!(scene.compare().await.answers("service-api-app").await, ["one", "503"]);
+    let pair = scene.compare().await;
+    assert_eq!(pair.answers("service-api-app").await, ["one", "503"]);
+    pair.assert_diff("lost: http router service-api-app", "traefik_v1_label").await;
 }
 
 #[tokio::test]
@@ -180,7 +219,7 @@ async fn a_container_waits_for_its_tasks_essential_containers() {
     let worker = json!({ "name": "worker", "healthCheck": { "command": ["CMD", "true"] } });
     definition["containerDefinitions"].as_array_mut().unwrap().push(worker);
     scene.fleet.run(definition, TaskSpec { healthy_after: None, ..behind(&scene.one) });
-    assert_eq!(scene.compare().await.answers("a").await, ["one", "503"]);
+    assert_eq!(scene.answers().await, ["one", "503"]);
 }
 
 #[tokio::test]
@@ -194,7 +233,7 @@ async fn a_harmless_middleware_with_a_younger_guards_name_closes_third_parties()
         .fleet
         .run(bridge("new", "http.middlewares.secure.basicauth.users=a:x"), behind(&scene.two));
     scene.run("http.routers.web.middlewares=secure", |_| {}, |_| {});
-    assert_eq!(scene.compare().await.answers("a").await, ["fallback", "503"]);
+    assert_eq!(scene.answers().await, ["fallback", "503"]);
 }
 
 #[tokio::test]
@@ -228,7 +267,7 @@ async fn a_port_may_be_a_name() {
 async fn in_bridge_mode_a_port_that_nothing_binds_is_not_dialled() {
     let scene = Scene::new().await;
     scene.run(&format!("{SERVICE}.server.port={}", scene.two.port()), |_| {}, |_| {});
-    assert_eq!(scene.compare().await.answers("a").await, ["two", "503"]);
+    assert_eq!(scene.answers().await, ["two", "503"]);
 }
 
 #[tokio::test]
@@ -239,7 +278,7 @@ async fn in_bridge_mode_a_port_is_bound_by_protocol() {
         { "containerPort": 53, "hostPort": scene.one.port(), "protocol": "tcp" },
     ]);
     scene.run(&format!("{SERVICE}.server.port=53"), |it| it["portMappings"] = ports, |_| {});
-    assert_eq!(scene.compare().await.answers("a").await, ["two", "one"]);
+    assert_eq!(scene.answers().await, ["two", "one"]);
 }
 
 #[tokio::test]
@@ -253,7 +292,9 @@ async fn in_bridge_mode_a_health_check_follows_the_server() {
         |it| it["portMappings"] = ports,
         |it| it.host_ports = [(inner, scene.one.port())].into(),
     );
-    let checked = scene.compare().await.at("/services/web/loadBalancer/healthCheck/port").await;
+    let pair = scene.compare().await;
+    pair.assert_diff("changed: http service web: its loadBalancer.healthCheck.port", "docs/").await;
+    let checked = pair.at("/services/web/loadBalancer/healthCheck/port").await;
     assert_eq!(checked, [json!(inner), json!(null)]);
 }
 
@@ -271,5 +312,5 @@ async fn in_bridge_mode_a_health_check_on_another_dynamic_port_fails_closed() {
         |it| it["portMappings"] = ports,
         |it| it.host_ports.extend([(inner, elsewhere.port())]),
     );
-    assert_eq!(scene.compare().await.answers("a").await, ["one", "503"]);
+    assert_eq!(scene.answers().await, ["one", "503"]);
 }

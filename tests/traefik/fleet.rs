@@ -4,10 +4,12 @@ use std::cell::Cell;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use cloudmap_sd_tests::{Answer, App, Server, Stack, TOKEN, Traefik, eventually, free_port};
+use cloudmap_sd_tests::{
+    Answer, App, Server, Stack, TOKEN, Traefik, command_json, eventually, free_port,
+};
 use serde_json::{Value, json};
 use shared::settings::PlacementKind;
-use simulator::{Endpoint, ServiceSpec, TaskSpec};
+use simulator::{Endpoint, ServiceSpec, Simulator, TaskSpec};
 
 pub struct Fleet {
     pub stack: Stack,
@@ -18,7 +20,10 @@ pub struct Fleet {
 pub struct Pair<'a> {
     fleet: &'a Fleet,
     pub proxies: [Traefik; 2],
-    _servers: (Endpoint, Server),
+    /// The flags of `diff` that stand for the options.
+    flags: Vec<String>,
+    aws: Endpoint,
+    _discovery: Server,
 }
 
 /// Labels from lines of `key=value` without `traefik.`, and `traefik.enable=true`.
@@ -45,7 +50,11 @@ pub fn app_name(answer: &Answer) -> String {
 
 impl Fleet {
     pub async fn new() -> Self {
-        Self { stack: Stack::new(PlacementKind::Catalog).await, markers: Cell::new(0) }
+        // To `diff`, its tasks have not only just started.
+        let aws = Simulator::started_ago(Duration::from_secs(24 * 3600));
+        let stack = Stack::deploy(aws, PlacementKind::Catalog, &[]);
+        stack.sweep().await;
+        Self { stack, markers: Cell::new(0) }
     }
 
     /// Deploys `definition` as the service of its family's name, and starts one task of it.
@@ -96,7 +105,13 @@ impl Fleet {
             Traefik::start("3.7.1", &theirs, &environment),
             Traefik::start("3.7.1", &ours, &[])
         );
-        let pair = Pair { fleet: self, proxies: proxies.into(), _servers: (aws, discovery) };
+        let flags = options.iter().map(|(name, value)| match *name {
+            "exposedByDefault" => "--exposed-by-default".to_owned(),
+            "defaultRule" => format!("--default-rule={value}"),
+            _ => format!("--{name}={value}"),
+        });
+        let (proxies, flags) = (proxies.into(), flags.collect());
+        let pair = Pair { fleet: self, proxies, flags, aws, _discovery: discovery };
         pair.catch_up().await;
         pair
     }
@@ -140,8 +155,38 @@ impl Pair<'_> {
         [theirs.request(host, "/").await, ours.request(host, "/").await].each_ref().map(app_name)
     }
 
-    /// Asserts that both have the same objects, and returns them.
+    /// What `cloudmap-sd diff` says of the ECS provider's Traefik, a line for each difference. It
+    /// says the same with the stack and without.
+    pub async fn diff(&self) -> Vec<String> {
+        let url = self.proxies[0].api_url();
+        let mut arguments = vec!["diff", "--traefik-version=3.7.1", "--traefik", &url];
+        arguments.extend(self.flags.iter().map(String::as_str));
+        let with_stack = self.fleet.stack.environment(&self.aws, "command");
+        let (status, report) = command_json(&arguments, self.aws.environment("command")).await;
+        assert_eq!(
+            report["comparison"],
+            command_json(&arguments, with_stack).await.1["comparison"]
+        );
+
+        let differences = report["comparison"]["differences"].as_array().unwrap();
+        assert_eq!(status, i32::from(differences.iter().any(|it| it["kind"] != "added")));
+        let line = |it: &Value| {
+            ["kind", "object", "difference", "cause", "reason"]
+                .map(|field| it[field].as_str().unwrap_or_default())
+                .join(": ")
+        };
+        differences.iter().map(line).collect()
+    }
+
+    /// Asserts that one of the differences starts with `start`, and has `cause`.
+    pub async fn assert_diff(&self, start: &str, cause: &str) {
+        let lines = self.diff().await;
+        assert!(lines.iter().any(|it| it.starts_with(start) && it.contains(cause)), "{lines:#?}");
+    }
+
+    /// Asserts that both have the same objects, also to `diff`, and returns them.
     pub async fn assert_agreement(&self) -> Value {
+        assert_eq!(self.diff().await, [""; 0]);
         let [theirs, ours] = self.loaded().await;
         let objects = |loaded: &Value| -> Vec<(String, String)> {
             let sections = loaded.as_object().unwrap().iter();

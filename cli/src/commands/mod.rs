@@ -2,6 +2,8 @@
 
 pub mod check;
 pub mod demo;
+pub mod diff;
+pub mod doctor;
 pub mod explain;
 pub mod serve;
 pub mod status;

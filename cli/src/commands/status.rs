@@ -2,10 +2,11 @@
 
 use discovery::function_url::MAX_BODY;
 use discovery::status::{self, LastSweep, Report};
+use discovery::{Query, Route};
 use shared::aws::Clock;
 use shared::{Settings, Store};
 
-use crate::input::{AccountFlags, TraefikFlags};
+use crate::input::{AccountFlags, FilterFlags, TraefikFlags};
 use crate::report::{
     Exit, Text, Tone, count, describe_deployment, distinct, no_sweep, terminal, write_table,
 };
@@ -13,6 +14,7 @@ use crate::report::{
 const EXAMPLES: &str = "\
 Examples:
   cloudmap-sd status --stack cloudmap-sd
+  cloudmap-sd status --stack cloudmap-sd --cluster prod --service api
   cloudmap-sd status --stack cloudmap-sd --traefik-version 3.7 --json | jq .problems";
 
 /// Show the last sweep, the counts, the use of capacity, the problems and the warnings
@@ -26,13 +28,16 @@ pub struct Status {
     account: AccountFlags,
     #[command(flatten)]
     traefik: TraefikFlags,
+    #[command(flatten)]
+    filters: FilterFlags,
 }
 
 impl Status {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let (config, variables) = self.account.load().await?;
         let store = Store::new(&config, Settings::read(&variables)?);
-        let query = self.traefik.query(store.settings())?;
+        let parameters = self.filters.parameters(self.traefik.parameters());
+        let query = Query::for_stack(Route::Status, &parameters, store.settings())?;
         let report = Report::of(&store.contents().await?, store.settings(), &query, Some(MAX_BODY));
         if self.json {
             terminal::print_json(&report)?;

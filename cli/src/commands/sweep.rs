@@ -1,15 +1,12 @@
 //! `sweep`: the annotator's own sweep, run here.
 
-use std::time::Duration;
-
-use annotator::{Annotator, SweepMode, SweepProgress, SweepReport};
+use annotator::{Annotator, SweepMode, SweepReport};
 use anyhow::bail;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use shared::{Layout, Marker, Store, SweepSummary};
 
 use crate::input::AccountFlags;
-use crate::report::{Exit, Text, count, distinct, terminal, write_table};
+use crate::report::{Exit, Text, count, distinct, progress, terminal, write_table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,21 +36,7 @@ impl Sweep {
             refuse_another_layout(annotator.store()).await?;
         }
 
-        // It draws on standard error, and only if that is a terminal.
-        let style = ProgressStyle::with_template("{bar:40} {pos}/{len} tasks, {elapsed}")?;
-        let bar = ProgressBar::no_length().with_style(style);
-        bar.enable_steady_tick(Duration::from_millis(250));
-        let show = |SweepProgress { done, total }| {
-            // A bar of no tasks would be drawn full.
-            if total > 0 {
-                bar.set_length(total.into());
-                bar.set_position(done.into());
-            }
-        };
-        let report = annotator.sweep(mode, show).await;
-        bar.finish_and_clear();
-
-        let mut report = report?;
+        let mut report = annotator.sweep(mode, progress::bar()?).await?;
         report.changes.sort_by(|a, b| (&a.owner, &a.task).cmp(&(&b.owner, &b.task)));
         if self.json {
             let SweepReport { summary, changes, .. } = &report;

@@ -2,14 +2,19 @@
 //! middleware, or take a name.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use annotator::ecs::Definition;
 use serde::Serialize;
+use walkdir::WalkDir;
 
-use super::definition::unreadable::Unreadable;
-use super::definition::{self, STANDARD_INPUT};
+use super::definition::{self, Assumptions, Doubt, Found};
+use super::document::{Document, Unreadable, source};
 
+/// The path that stands for standard input.
+pub const STANDARD_INPUT: &str = "-";
 /// The cluster that they all run in.
 pub const CLUSTER: &str = "default";
 
@@ -17,6 +22,9 @@ pub const CLUSTER: &str = "default";
 pub struct Files {
     pub definitions: Vec<Named>,
     pub unreadable: Vec<Skipped>,
+    /// The parameters that the templates declare.
+    pub parameters: BTreeSet<String>,
+    services: BTreeSet<String>,
 }
 
 /// A definition, with a service name of its own.
@@ -24,6 +32,8 @@ pub struct Named {
     pub file: String,
     pub service: String,
     pub definition: Definition,
+    pub is_mode_assumed: bool,
+    pub doubts: Vec<Doubt>,
 }
 
 #[derive(Serialize)]
@@ -35,23 +45,82 @@ pub struct Skipped {
 
 impl Files {
     /// One that cannot be read does not stop the rest.
-    pub fn read(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        let (mut files, mut taken) = (Self::default(), BTreeSet::new());
+    pub fn read(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        assumptions: &Assumptions,
+    ) -> Self {
+        let mut files = Self::default();
         for path in paths {
             let path = path.as_ref();
-            let file =
-                if path == STANDARD_INPUT { "<stdin>".into() } else { path.display().to_string() };
-            match definition::read(path) {
-                Err(cause) => files.unreadable.push(Skipped { file, cause }),
-                Ok(all) => files.definitions.extend(all.into_iter().map(|definition| Named {
-                    file: file.clone(),
-                    service: unique(&definition.family, &mut taken),
-                    definition,
-                })),
-            }
+            let read = match path.is_dir() {
+                true => files.add_folder(path, assumptions),
+                false => text_of(path).and_then(|text| files.add(path, text, assumptions)),
+            };
+            files.unreadable.extend(read.err().map(|cause| Skipped { file: name_of(path), cause }));
         }
         files
     }
+
+    fn add(&mut self, path: &Path, text: String, given: &Assumptions) -> Result<(), Unreadable> {
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let stem = if path == STANDARD_INPUT { "stdin" } else { &stem };
+        let document = Document::parse(text)?;
+        let all = definition::read(document.root(), stem, given, &mut self.parameters)?;
+        for Found { definition, is_mode_assumed, doubts } in all {
+            let (file, service) = (name_of(path), unique(&definition.family, &mut self.services));
+            self.definitions.push(Named { file, service, definition, is_mode_assumed, doubts });
+        }
+        Ok(())
+    }
+
+    /// A folder holds many other files, which are passed over.
+    fn add_folder(&mut self, folder: &Path, assumptions: &Assumptions) -> Result<(), Unreadable> {
+        let before = self.definitions.len() + self.unreadable.len();
+        for path in documents_in(folder)? {
+            let read = text_of(&path).and_then(|text| match mentions_containers(&text) {
+                true => self.add(&path, text, assumptions),
+                false => Ok(()),
+            });
+            let cause = read.err().filter(|it| !it.is_other);
+            self.unreadable.extend(cause.map(|cause| Skipped { file: name_of(&path), cause }));
+        }
+        match self.definitions.len() + self.unreadable.len() == before {
+            true => {
+                Err(Unreadable::new("no JSON or YAML file in this folder has a task definition"))
+            }
+            false => Ok(()),
+        }
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    if path == STANDARD_INPUT { "<stdin>".into() } else { path.display().to_string() }
+}
+
+fn text_of(path: &Path) -> Result<String, Unreadable> {
+    match path == STANDARD_INPUT {
+        true => source::read(io::stdin().lock()),
+        false => source::read(File::open(path)?),
+    }
+}
+
+/// The CDK copies whole source trees into its `asset.*` folders.
+fn documents_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(|entry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.depth() == 0 || ![".", "asset.", "node_modules"].iter().any(|it| name.starts_with(it))
+    });
+    let mut paths = entries.map(|it| Ok(it?.into_path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        path.is_file() && ["json", "yaml", "yml", "template"].iter().any(|it| extension == *it)
+    });
+    Ok(paths)
+}
+
+fn mentions_containers(text: &str) -> bool {
+    let text = text.to_ascii_lowercase().replace('_', "");
+    ["containerdefinitions", "dockerlabels"].iter().any(|it| text.contains(it))
 }
 
 fn unique(family: &str, taken: &mut BTreeSet<String>) -> String {

@@ -1,11 +1,16 @@
-//! What the user gives us: files, flags and an AWS account.
+//! What the user gives us: files, flags, URLs and an AWS account.
 
 pub mod account;
 mod definition;
+pub mod document;
 mod files;
+mod filter_flags;
+pub mod running;
 mod traefik_flags;
+pub mod web;
 
 pub use account::AccountFlags;
-pub use definition::STANDARD_INPUT;
-pub use files::{CLUSTER, Files, Named};
+pub use definition::Assumptions;
+pub use files::{CLUSTER, Files, Named, STANDARD_INPUT};
+pub use filter_flags::FilterFlags;
 pub use traefik_flags::TraefikFlags;

@@ -42,6 +42,10 @@ impl TraefikFlags {
             .finish()
     }
 
+    pub fn is_traefik_2(&self) -> bool {
+        self.traefik_version.as_ref().is_some_and(|it| it.trim_start_matches('v').starts_with('2'))
+    }
+
     /// Read as discovery reads them, so that both refuse the same mistakes.
     pub fn query(&self, settings: &Settings) -> Result<Query, QueryError> {
         Query::for_stack(Route::Status, &self.parameters(), settings)

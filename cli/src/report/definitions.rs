@@ -1,6 +1,6 @@
 //! What becomes of each of the user's task definitions.
 
-use model::{AllowList, NetworkMode};
+use model::{AllowList, ClusterArn, NetworkMode, Owner, Reason};
 use render::fleet::{Fleet, Service};
 use render::traefik::Options;
 use serde::Serialize;
@@ -32,12 +32,22 @@ pub fn outcomes<'a>(
     allow_list: &AllowList,
 ) -> Vec<Outcome<'a>> {
     let mut services = fleet.services();
-    let outcomes = files.definitions.iter().map(|Named { file, service: name, definition }| {
+    let outcomes = files.definitions.iter().map(|named| {
+        let Named { file, service: name, definition, .. } = named;
         let mut service = services.remove(&(CLUSTER.to_owned(), name.clone())).unwrap_or_default();
         service.problems.extend(unserved::misspelt_prefixes(definition, allow_list));
+        let doubts = named.doubts.iter().filter(|it| it.matters(definition, allow_list));
+        let (cluster, group) = (ClusterArn::example(CLUSTER), Owner::group_of(name));
+        service.warnings.extend(doubts.map(|it| it.warning.clone().of_owner(&cluster, &group)));
+        for problem in service.problems.iter_mut().filter(|_| named.is_mode_assumed) {
+            if problem.reason == Reason::PortNotBound {
+                problem.message += " The file names no network mode: for Fargate, pass \
+                                    --network-mode awsvpc.";
+            }
+        }
         let notes = match snapshot.tasks().find(|it| it.service() == Some(name)) {
             Some(record) => unserved::notes(record, &service, options),
-            None if service.problems.is_empty() => {
+            None if service.problems.is_empty() && service.warnings.is_empty() => {
                 vec![format!("{} {}", unserved::NO_LABELS, unserved::IMAGE_LABELS)]
             }
             None => Vec::new(),

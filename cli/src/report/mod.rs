@@ -3,6 +3,7 @@
 pub mod definitions;
 mod notices;
 pub mod page;
+pub mod progress;
 pub mod services;
 pub mod terminal;
 pub mod unserved;

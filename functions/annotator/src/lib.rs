@@ -13,6 +13,7 @@ mod marker;
 mod metrics;
 mod queue;
 mod reconcile;
+mod survey;
 mod sweep;
 
 use std::time::Duration;
@@ -30,6 +31,7 @@ use crate::reconcile::Reconciler;
 pub use error::{Error, MessageError};
 pub use lambda::{Handled, Message, TaskEvent, custom_resource as cleanup};
 pub use reconcile::{Wanted, compose, look_up, supersede, wanted_record};
+pub use survey::{Surveyed, survey};
 pub use sweep::{Change, Sweep, SweepMode, SweepProgress, SweepReport};
 
 /// One worker: its clients, and what it remembers while it is warm.

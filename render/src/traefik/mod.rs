@@ -24,7 +24,7 @@ use crate::notices::Notices;
 pub use self::labels::Exposure;
 pub use self::merge::{Configuration, Route};
 pub use self::options::{OptionError, Options};
-pub use self::syntax::Protocol;
+pub use self::syntax::{Protocol, normalize};
 
 /// The configuration for the containers that pass `filter`, and what had to be left out of it.
 pub fn render(

@@ -9,4 +9,4 @@ mod plain_http;
 pub use config::{Clock, bounded, loader, own_retry_budget};
 pub use error::{AwsError, causes, optional};
 pub use pacer::Pacer;
-pub use plain_http::{JsonApi, QueryApi, put};
+pub use plain_http::{JsonApi, QueryApi, put, signed};

@@ -58,6 +58,9 @@ impl QueryApi {
         service: Service { id: "CloudFormation", name: "cloudformation" },
         version: "2010-05-15",
     };
+    /// Amazon CloudWatch.
+    pub const CLOUD_WATCH: Self =
+        Self { service: Service { id: "CloudWatch", name: "monitoring" }, version: "2010-08-01" };
 
     /// Calls `action`, which is named as in IAM (`ec2:DescribeInstances`), and returns the XML.
     pub async fn call(
@@ -81,6 +84,9 @@ impl JsonApi {
     /// AWS Systems Manager.
     pub const SSM: Self =
         Self { service: Service { id: "SSM", name: "ssm" }, target_prefix: "AmazonSSM" };
+    /// Amazon EventBridge.
+    pub const EVENT_BRIDGE: Self =
+        Self { service: Service { id: "EventBridge", name: "events" }, target_prefix: "AWSEvents" };
 
     /// Calls `action`, which is named as in IAM.
     pub async fn call(
@@ -108,24 +114,10 @@ impl Service {
     ) -> Result<http::Request<String>, Cause> {
         let region = config.region().ok_or("no AWS region is set")?.as_ref();
         let url = format!("{}/", self.endpoint(config, region).trim_end_matches('/'));
-        let provider = config.credentials_provider().ok_or("no AWS credentials are set")?;
-        let identity = provider.provide_credentials().await?.into();
-        let signing = aws_sigv4::sign::v4::SigningParams::builder()
-            .identity(&identity)
-            .region(region)
-            .name(self.name)
-            .time(config.time_source().unwrap_or_default().now())
-            .settings(SigningSettings::default())
-            .build()?;
-        let body = SignableBody::Bytes(text.as_bytes());
-        let signable = SignableRequest::new("POST", &url, headers.iter().copied(), body)?;
-        let (signature, _) = sign(signable, &signing.into())?.into_parts();
         let request = headers
             .iter()
             .fold(http::Request::post(&url), |it, (name, value)| it.header(*name, *value));
-        let mut request = request.body(text)?;
-        signature.apply_to_request_http1x(&mut request);
-        Ok(request)
+        signed(config, self.name, request.body(text)?).await
     }
 
     fn endpoint(self, config: &SdkConfig, region: &str) -> String {
@@ -155,6 +147,30 @@ impl Service {
         let is_ordinary = !fips || (region.starts_with("us-gov-") && !dual_stack);
         format!("https://{}{}.{region}.{domain}", self.name, if is_ordinary { "" } else { "-fips" })
     }
+}
+
+/// `request`, signed for `service` with the caller's credentials.
+pub async fn signed(
+    config: &SdkConfig,
+    service: &str,
+    mut request: http::Request<String>,
+) -> Result<http::Request<String>, Cause> {
+    let provider = config.credentials_provider().ok_or("no AWS credentials are set")?;
+    let identity = provider.provide_credentials().await?.into();
+    let signing = aws_sigv4::sign::v4::SigningParams::builder()
+        .identity(&identity)
+        .region(config.region().ok_or("no AWS region is set")?.as_ref())
+        .name(service)
+        .time(config.time_source().unwrap_or_default().now())
+        .settings(SigningSettings::default())
+        .build()?;
+    let headers = request.headers().iter();
+    let headers = headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+    let (url, body) = (request.uri().to_string(), SignableBody::Bytes(request.body().as_bytes()));
+    let signable = SignableRequest::new(request.method().as_str(), url, headers, body)?;
+    let (signature, _) = sign(signable, &signing.into())?.into_parts();
+    signature.apply_to_request_http1x(&mut request);
+    Ok(request)
 }
 
 /// Puts `body` at a presigned URL.

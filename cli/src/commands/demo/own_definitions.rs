@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use simulator::{Registry, ServiceSpec, Simulator, TaskSpec};
 
 use super::stack::NAMESPACE;
-use crate::input::{CLUSTER, Files, Named};
+use crate::input::{Assumptions, CLUSTER, Files, Named};
 
 pub fn start(aws: &Simulator, folder: &Path) -> anyhow::Result<Files> {
     let listing = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
@@ -20,7 +20,8 @@ pub fn start(aws: &Simulator, folder: &Path) -> anyhow::Result<Files> {
     let paths: BTreeSet<_> = listing.iter().map(|it| it.path()).filter(|it| is_json(it)).collect();
     ensure!(!paths.is_empty(), "{} has no *.json file", folder.display());
 
-    let files = Files::read(paths);
+    let mut files = Files::read(paths, &Assumptions::default());
+    files.definitions.retain(|it| !it.definition.containers.is_empty());
     for Named { service, definition, .. } in &files.definitions {
         let arn = aws.register_definition(registration(definition));
         let registry = registry(service, definition);

@@ -1,6 +1,7 @@
 //! `explain`: a task's way from ECS to both answers, and where it ends.
 
 mod context;
+mod place;
 mod subject;
 mod trace;
 
@@ -19,14 +20,16 @@ const EXAMPLES: &str = "\
 Examples:
   cloudmap-sd explain api --stack cloudmap-sd
   cloudmap-sd explain shop/api --stack cloudmap-sd --traefik-version 3.7
+  cloudmap-sd explain api.example.com --stack cloudmap-sd
   cloudmap-sd explain 0f9de17a6465404e8b1b2356dc13c2f8 --stack cloudmap-sd --json";
 
 /// Follow a service's tasks, or one task, from ECS to Prometheus and Traefik
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Explain {
-    /// A service's name or a task's id, with or without CLUSTER/ before it, or the ARN of either
-    #[arg(value_name = "SERVICE|TASK")]
+    /// A service's name or a task's id, with or without CLUSTER/ before it; the ARN of either;
+    /// a host name; or a task's address
+    #[arg(value_name = "SERVICE|TASK|HOST|ADDRESS")]
     subject: Subject,
     /// Print JSON
     #[arg(long)]
@@ -48,7 +51,7 @@ impl Explain {
         let (contents, entries) = (store.contents().await?, store.read(Scope::Served).await?);
         let (snapshot, fleet) =
             (contents.snapshot(), Report::of(&contents, settings, &query, None).fleet);
-        let found = self.subject.find(&ecs, &snapshot.records, &store).await?;
+        let found = self.subject.find(&ecs, &snapshot.records, &store, &fleet).await?;
         let (now, options) = (shared::aws::Clock::of(&config).now(), query.traefik);
         let context = Context { now, store: &store, entries, snapshot: &snapshot, options, fleet };
         let traces: Vec<_> = found.iter().map(|task| context.trace(task)).collect();

@@ -9,12 +9,22 @@ use annotator::ecs::{Ecs, Lifecycle, TASKS_PER_CALL, Task};
 use annotator::{Wanted, look_up};
 use anyhow::ensure;
 use model::{TaskId, TaskRecord, is_ecs_name};
-use shared::Store;
+use render::fleet::Fleet;
 use shared::aws::AwsError;
+use shared::{Settings, Store};
+
+use super::place::{Place, TaskIds};
+
+/// What the user asks about.
+#[derive(Clone)]
+pub enum Subject {
+    Named(Name),
+    Place(Place),
+}
 
 /// A service or a task, perhaps with its cluster.
 #[derive(Clone)]
-pub struct Subject {
+pub struct Name {
     cluster: Option<String>,
     name: String,
 }
@@ -36,70 +46,77 @@ impl FromStr for Subject {
         let resource = text.split_once(":task/").or_else(|| text.split_once(":service/"));
         let path = resource.map_or(text, |(_, path)| path);
         let (cluster, name) = path.split_once('/').map_or((None, path), |(a, b)| (Some(a), b));
-        if !is_ecs_name(name) || !cluster.is_none_or(is_ecs_name) {
-            return Err("use a service's name, CLUSTER/SERVICE, a task's id, or the ARN of either");
+        if is_ecs_name(name) && cluster.is_none_or(is_ecs_name) {
+            let (cluster, name) = (cluster.map(str::to_owned), name.to_owned());
+            return Ok(Self::Named(Name { cluster, name }));
         }
-        Ok(Self { cluster: cluster.map(str::to_owned), name: name.to_owned() })
+        Place::parse(text).map(Self::Place).ok_or(
+            "use a service's name, CLUSTER/SERVICE, a task's id, the ARN of either, a host name or \
+             an address",
+        )
     }
 }
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cluster.iter().try_for_each(|cluster| write!(f, "{cluster}/"))?;
-        f.write_str(&self.name)
+        match self {
+            Self::Named(Name { cluster: Some(cluster), name }) => write!(f, "{cluster}/{name}"),
+            Self::Named(Name { name, .. }) => f.write_str(name),
+            Self::Place(place) => place.fmt(f),
+        }
     }
 }
 
 impl Subject {
-    /// The tasks that ECS lists for the subject, and those that have a record under its name. It
-    /// also searches the clusters that the stack ignores, since that may be the answer.
     pub async fn find<'a>(
         &self,
         ecs: &Ecs,
         records: &'a [Arc<TaskRecord>],
         store: &Store,
+        fleet: &Fleet,
     ) -> anyhow::Result<Vec<Found<'a>>> {
-        let (settings, account) = (store.settings(), store.account().await?);
+        // A shared namespace also holds the records of tasks that our ECS cannot describe.
+        let account = store.account().await?;
+        let records = records.iter().map(Arc::as_ref).filter(|it| it.cluster.account() == account);
+        let (mut records, settings) = (Vec::from_iter(records), store.settings());
+        let place = match self {
+            Self::Named(name) => return name.find(ecs, records, settings).await,
+            Self::Place(place) => place,
+        };
+        let ids = place.find(ecs, &records, fleet, &settings.allow_list).await?;
+        records.retain(|it| ids.get(it.cluster.as_str()).is_some_and(|ids| ids.contains(&it.id)));
+        describe(ecs, ids, records, settings).await
+    }
+}
+
+impl Name {
+    /// The tasks that ECS lists for the subject, and those that have a record under its name. It
+    /// also searches the clusters that the stack ignores, since that may be the answer.
+    async fn find<'a>(
+        &self,
+        ecs: &Ecs,
+        mut records: Vec<&'a TaskRecord>,
+        settings: &Settings,
+    ) -> anyhow::Result<Vec<Found<'a>>> {
         let clusters = match &self.cluster {
             Some(cluster) => vec![cluster.clone()],
             None => ecs.clusters().await?,
         };
-        // A shared namespace also holds the records of tasks that our ECS cannot describe.
-        let names = |it: &&TaskRecord| {
+        records.retain(|it| {
             (it.id.as_str() == self.name || it.owner().name() == self.name)
-                && it.cluster.account() == account
                 && self.cluster.as_ref().is_none_or(|cluster| it.cluster.is(cluster))
-        };
-        let records: Vec<_> = records.iter().map(Arc::as_ref).filter(names).collect();
-
-        let with_tags = !settings.allow_list.tag_prefixes.is_empty();
-        let (mut tasks, mut is_service) = (Vec::new(), false);
+        });
+        let (mut all, mut is_service) = (TaskIds::new(), false);
         for cluster in &clusters {
             let recorded = records.iter().filter(|it| it.cluster.is(cluster));
-            let mut ids: BTreeSet<_> = recorded.map(|it| it.id.clone()).collect();
+            let ids = all.entry(cluster.clone()).or_default();
+            ids.extend(recorded.map(|it| it.id.clone()));
             match self.task_id() {
                 Some(id) => ids.extend([id]),
-                None => is_service |= self.list(ecs, cluster, &mut ids).await?,
-            }
-            for chunk in Vec::from_iter(&ids).chunks(TASKS_PER_CALL) {
-                tasks.extend(ecs.describe_tasks(cluster, chunk, with_tags).await?);
+                None => is_service |= self.list(ecs, cluster, ids).await?,
             }
         }
-        tasks.sort_by(|a, b| (&a.cluster, &a.id).cmp(&(&b.cluster, &b.id)));
-
-        let gone = records.into_iter().filter(|record| !tasks.iter().any(|it| it.id == record.id));
-        let mut found: Vec<_> = gone.map(Found::Gone).collect();
-        for task in tasks {
-            if task.lifecycle != Lifecycle::Running || !settings.watches(&task.cluster) {
-                found.push(Found::PassedOver(Box::new(task)));
-                continue;
-            }
-            for wanted in look_up(ecs, &settings.allow_list, &task.cluster, &[&task]).await {
-                let wanted =
-                    wanted.and_then(|it| it.deployment_error.clone().map_or(Ok(it), Err))?;
-                found.push(Found::Running(Box::new((task.clone(), wanted))));
-            }
-        }
+        let found = describe(ecs, all, records, settings).await?;
         let searched: Vec<_> = clusters.iter().filter_map(|it| it.rsplit('/').next()).collect();
         ensure!(
             is_service || !found.is_empty(),
@@ -134,4 +151,34 @@ impl Subject {
         }
         Ok(false)
     }
+}
+
+/// What ECS says about the tasks with these `ids`, and which of `records` it no longer knows.
+async fn describe<'a>(
+    ecs: &Ecs,
+    ids: TaskIds,
+    records: Vec<&'a TaskRecord>,
+    settings: &Settings,
+) -> anyhow::Result<Vec<Found<'a>>> {
+    let (with_tags, mut tasks) = (!settings.allow_list.tag_prefixes.is_empty(), Vec::new());
+    for (cluster, ids) in &ids {
+        for chunk in Vec::from_iter(ids).chunks(TASKS_PER_CALL) {
+            tasks.extend(ecs.describe_tasks(cluster, chunk, with_tags).await?);
+        }
+    }
+    tasks.sort_by(|a, b| (&a.cluster, &a.id).cmp(&(&b.cluster, &b.id)));
+
+    let gone = records.into_iter().filter(|record| !tasks.iter().any(|it| it.id == record.id));
+    let mut found: Vec<_> = gone.map(Found::Gone).collect();
+    for task in tasks {
+        if task.lifecycle != Lifecycle::Running || !settings.watches(&task.cluster) {
+            found.push(Found::PassedOver(Box::new(task)));
+            continue;
+        }
+        for wanted in look_up(ecs, &settings.allow_list, &task.cluster, &[&task]).await {
+            let wanted = wanted.and_then(|it| it.deployment_error.clone().map_or(Ok(it), Err))?;
+            found.push(Found::Running(Box::new((task.clone(), wanted))));
+        }
+    }
+    Ok(found)
 }

@@ -11,6 +11,7 @@ use shared::Variables;
 use shared::settings::Variable;
 
 pub use self::refusal::describe;
+pub use self::stack::Outputs;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "AWS")]
@@ -29,20 +30,29 @@ pub struct AccountFlags {
 impl AccountFlags {
     /// The SDK's configuration, and the variables that the functions have.
     pub async fn load(&self) -> anyhow::Result<(SdkConfig, Variables)> {
-        let mut variables = Variables::from_env();
+        self.load_with_outputs().await.map(|(config, variables, _)| (config, variables))
+    }
+
+    /// The same, and with `--stack` its outputs.
+    pub async fn load_with_outputs(&self) -> anyhow::Result<(SdkConfig, Variables, Outputs)> {
         ensure!(
-            self.stack.is_some() || variables.get(Variable::Catalog).is_some(),
+            self.names_a_stack(),
             "No stack is named: pass --stack NAME, or set {} and the stack's other variables.",
             Variable::Catalog
         );
-        let config = self.config().await?;
-        if let Some(name) = &self.stack {
-            stack::apply(&config, name, &mut variables).await?;
-        }
-        Ok((config, variables))
+        let (config, mut variables) = (self.config().await?, Variables::from_env());
+        let outputs = match &self.stack {
+            Some(name) => stack::apply(&config, name, &mut variables).await?,
+            None => Outputs::new(),
+        };
+        Ok((config, variables, outputs))
     }
 
-    async fn config(&self) -> anyhow::Result<SdkConfig> {
+    pub fn names_a_stack(&self) -> bool {
+        self.stack.is_some() || Variables::from_env().get(Variable::Catalog).is_some()
+    }
+
+    pub async fn config(&self) -> anyhow::Result<SdkConfig> {
         let mut loader = shared::aws::loader();
         if let Some(profile) = &self.profile {
             loader = loader.profile_name(profile);

@@ -1,11 +1,16 @@
 //! `--stack`: the functions' variables, from the parameters and outputs of their stack.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, ensure};
 use aws_sdk_cloudformation::Client;
 use aws_types::SdkConfig;
 use shared::Variables;
 use shared::aws::{AwsError, bounded, optional};
 use shared::settings::Variable;
+
+/// A stack's outputs, by name.
+pub type Outputs = BTreeMap<String, String>;
 
 /// `Auth` is not among them. It may say `iam`, which only a Function URL enforces.
 const PARAMETERS: [(&str, Variable); 8] = [
@@ -32,7 +37,7 @@ pub async fn apply(
     config: &SdkConfig,
     name: &str,
     variables: &mut Variables,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Outputs> {
     let sent = Client::new(&bounded(config)).describe_stacks().stack_name(name).send().await;
     let reply = sent.map_err(AwsError::from_sdk("cloudformation:DescribeStacks"));
     let stack = optional(reply, &["ValidationError"])?.and_then(|it| it.stacks?.pop());
@@ -45,13 +50,14 @@ pub async fn apply(
         let found = stack.parameters().iter().find(|it| it.parameter_key() == Some(key));
         variables.set(variable, found.and_then(|it| it.parameter_value()).unwrap_or_default());
     }
+    let outputs = stack.outputs.into_iter().flatten();
+    let outputs: Outputs = outputs.filter_map(|it| it.output_key.zip(it.output_value)).collect();
     for (key, variable) in OUTPUTS {
-        let found = stack.outputs().iter().find(|it| it.output_key() == Some(key));
-        variables.set(variable, found.and_then(|it| it.output_value()).unwrap_or_default());
+        variables.set(variable, outputs.get(key).cloned().unwrap_or_default());
     }
     ensure!(
         variables.get(Variable::Catalog).is_some(),
         "The stack {name:?} has no output Catalog: name a cloudmap-sd stack that has finished deploying."
     );
-    Ok(())
+    Ok(outputs)
 }

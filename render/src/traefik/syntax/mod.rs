@@ -14,6 +14,7 @@ pub mod yaml;
 pub(crate) use constraints::Constraints;
 pub use protocol::Protocol;
 pub(crate) use scalar::{LIST_SEPARATOR, Type, is_range};
-pub(crate) use template::{Template, normalize};
+pub(crate) use template::Template;
+pub use template::normalize;
 pub(crate) use version::Version;
 pub(crate) use yaml::YamlSafe;

@@ -50,7 +50,7 @@ pub(super) enum Value {
 }
 
 /// Joins the runs of letters and digits with dashes, as Traefik does to make a name.
-pub(crate) fn normalize(name: &str) -> String {
+pub fn normalize(name: &str) -> String {
     let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join("-")
 }

@@ -11,7 +11,7 @@ use model::Labels;
 use self::functions::{Function, MAX_OUTPUT, Value};
 use self::parse::{Part, Term};
 
-pub(crate) use self::functions::normalize;
+pub use self::functions::normalize;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Template {

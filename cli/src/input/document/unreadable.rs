@@ -4,24 +4,35 @@ use std::io;
 
 use serde::Serialize;
 
-/// Why a file holds no task definition that we can read.
+/// Why a file cannot be read.
 #[derive(Debug, Serialize)]
 pub struct Unreadable {
     line: Option<usize>,
     /// In characters, from 1.
     column: Option<usize>,
-    message: String,
+    pub message: String,
+    /// Whether the file is sound, and about something else.
+    #[serde(skip)]
+    pub is_other: bool,
 }
 
 impl Unreadable {
-    pub(super) fn new(message: impl Into<String>) -> Self {
-        Self { line: None, column: None, message: message.into() }
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { line: None, column: None, message: message.into(), is_other: false }
+    }
+
+    pub fn about_something_else(self) -> Self {
+        Self { is_other: true, ..self }
     }
 
     pub(super) fn at(self, text: &str, offset: usize) -> Self {
         let lines = || text[..offset].rsplit('\n');
-        let column = lines().next().map(|line| line.chars().count() + 1);
-        Self { line: Some(lines().count()), column, ..self }
+        let column = lines().next().unwrap_or_default().chars().count() + 1;
+        self.at_place((lines().count(), column))
+    }
+
+    pub(super) fn at_place(self, (line, column): (usize, usize)) -> Self {
+        Self { line: Some(line), column: Some(column), ..self }
     }
 
     /// `file:line:column: message`, which editors and CI systems link.

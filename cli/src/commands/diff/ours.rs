@@ -1,0 +1,200 @@
+//! What we would serve, and why a container is not in it.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
+use anyhow::ensure;
+use discovery::Query;
+use discovery::status::Report;
+use jiff::SignedDuration;
+use model::{Container, Problem, TaskId, TaskRecord};
+use render::fleet::Fleet;
+use render::traefik::{self, Exposure};
+use reqwest::Url;
+use shared::{Contents, Settings, Snapshot};
+
+use super::consumer::{Consumer, Reading};
+use super::findings::Cause;
+use super::source::Tasks;
+use crate::input::running::{Running, RunningTask};
+use crate::report::{unserved, within_service};
+
+/// How long a task may run before both sides have it: two of Prometheus's default refreshes.
+const LAG: SignedDuration = SignedDuration::from_mins(2);
+
+/// A container of a running task.
+pub type Behind<'a> = (&'a RunningTask, &'a Container);
+
+pub struct Ours<'a> {
+    pub contents: &'a Contents,
+    pub running: &'a Running,
+    pub query: &'a Query,
+    pub fleet: Fleet,
+    settings: &'a Settings,
+    records: HashMap<TaskId, std::sync::Arc<TaskRecord>>,
+}
+
+/// Why we would not serve a container as the consumer does.
+enum Explanation {
+    /// Whenever its task started.
+    Lasting(Cause),
+    /// It is no difference if its task has only just started.
+    Passing(Cause),
+    Unknown,
+}
+
+impl<'a> Ours<'a> {
+    pub fn new(tasks: &'a Tasks, settings: &'a Settings, query: &'a Query) -> Self {
+        let Tasks { contents, running, .. } = tasks;
+        let Snapshot { records, .. } = contents.snapshot();
+        let records = records.into_iter().map(|it| (it.id.clone(), it)).collect();
+        let fleet = Report::of(contents, settings, query, None).fleet;
+        Self { contents, running, query, fleet, settings, records }
+    }
+
+    /// The containers behind a server's URL or a `host:port`; `None` if it names no IP address.
+    pub fn behind(&self, server: &str) -> Option<Vec<Behind<'a>>> {
+        socket(server).map(|it| self.running.listening(it.ip(), it.port()))
+    }
+
+    /// Whether a task behind one of our servers has run for long enough that the consumer knows it.
+    pub fn has_settled(&self, reading: &Reading, server: &str) -> bool {
+        self.behind(server).is_none_or(|all| all.iter().any(|(task, _)| is_settled(reading, task)))
+    }
+
+    /// Tasks that all seem to have stopped are more likely another account's.
+    pub fn ensure_same_fleet<'s>(
+        &self,
+        reading: &Reading,
+        servers: impl Iterator<Item = &'s str>,
+    ) -> anyhow::Result<()> {
+        let addresses = Vec::from_iter(servers.filter_map(socket));
+        ensure!(
+            addresses.is_empty() || addresses.iter().any(|it| self.running.at(it.ip()).count() > 0),
+            "No address in {} is a running task's: check --region and --profile, or read it again.",
+            reading.origin
+        );
+        Ok(())
+    }
+
+    /// The first cause that one of `containers` has, else `otherwise`. `None` if their tasks have
+    /// all stopped, or only just started.
+    pub fn cause(
+        &self,
+        (consumer, reading): (Consumer, &Reading),
+        containers: &[Behind],
+        otherwise: &str,
+    ) -> Option<Cause> {
+        let (mut passing, mut unknown) = (None, None);
+        for (task, container) in containers {
+            match self.explain(consumer, task, container) {
+                Explanation::Lasting(cause) => return Some(cause.of(&task.owner)),
+                _ if !is_settled(reading, task) => {}
+                Explanation::Passing(cause) => passing = passing.or(Some(cause.of(&task.owner))),
+                Explanation::Unknown => {
+                    unknown = unknown.or(Some(Cause::new(otherwise).of(&task.owner)))
+                }
+            }
+        }
+        passing.or(unknown)
+    }
+
+    fn explain(
+        &self,
+        consumer: Consumer,
+        task: &RunningTask,
+        container: &Container,
+    ) -> Explanation {
+        let lasting = |message: &str| Explanation::Lasting(Cause::new(message));
+        let record = self.records.get(&task.id);
+        let copied =
+            record.and_then(|it| it.containers.iter().find(|it| it.name == container.name));
+        if !self.settings.watches(&task.owner.cluster) {
+            return lasting("The stack ignores its cluster: add it to Clusters.");
+        } else if let Some(problem) = self.problem(consumer, task, container) {
+            let reason = Some(problem.reason.to_string());
+            return Explanation::Lasting(Cause { reason, ..Cause::new(within_service(problem)) });
+        } else if self.settings.allow_list.labels(&container.labels).is_empty() && copied.is_none()
+        {
+            let label = match consumer {
+                Consumer::Traefik => "traefik.enable=true",
+                Consumer::Prometheus => "prometheus.io/port",
+            };
+            return lasting(&format!(
+                "container {:?} has no label that we copy: add {label}.",
+                container.name
+            ));
+        }
+        let Some((record, copied)) = record.zip(copied) else {
+            let message = "Its task has no record in Cloud Map: see `cloudmap-sd explain`.";
+            return Explanation::Passing(Cause::new(message));
+        };
+        if self.query.filter.select([&**record]).all(|(_, it)| it.name != copied.name) {
+            return lasting(
+                "The filters leave it out: widen --cluster, --service, --namespace or --label.",
+            );
+        }
+        let served = self.fleet.tasks.get(&task.id);
+        match consumer {
+            Consumer::Traefik if served.is_some_and(|it| it.percent == Some(0.0)) => lasting(
+                "ECS gives its deployment no production traffic: to ignore that, pass --traffic all.",
+            ),
+            Consumer::Traefik => self.exposure(record, copied),
+            _ if served
+                .is_some_and(|it| it.targets.iter().any(|it| it.container == copied.name)) =>
+            {
+                Explanation::Unknown
+            }
+            _ if !record.is_live(copied) => {
+                Explanation::Passing(Cause::new(unserved::no_target(record, copied)))
+            }
+            _ => lasting(&unserved::no_target(record, copied)),
+        }
+    }
+
+    fn problem(
+        &self,
+        consumer: Consumer,
+        task: &RunningTask,
+        container: &Container,
+    ) -> Option<&Problem> {
+        let Fleet { notices, of_traefik, of_prometheus, .. } = &self.fleet;
+        let others = if consumer == Consumer::Traefik { of_prometheus } else { of_traefik };
+        let own = if consumer == Consumer::Traefik { of_traefik } else { of_prometheus };
+        // Those about the record belong to neither answer.
+        let general = notices.problems.of_task(&task.id);
+        let general =
+            general.filter(|it| !others.problems.of_task(&task.id).any(|other| other == *it));
+        let mut problems = own.problems.of_task(&task.id).chain(general);
+        problems.find(|it| it.container.as_ref().is_none_or(|it| *it == container.name))
+    }
+
+    fn exposure(&self, record: &TaskRecord, container: &Container) -> Explanation {
+        let exposure = traefik::exposure(record, container, &self.query.traefik);
+        let cause = |fix| Cause::new(format!("{} {fix}", unserved::no_route(container, exposure)));
+        match exposure {
+            Exposure::Routed | Exposure::HeldBack => Explanation::Unknown,
+            Exposure::NotReady => {
+                Explanation::Passing(cause("See its task's health checks in ECS."))
+            }
+            Exposure::NotEnabled => {
+                Explanation::Lasting(cause("Add it, or pass --exposed-by-default."))
+            }
+            Exposure::OptedOut | Exposure::FailsConstraints => {
+                Explanation::Lasting(cause("Compare its labels with the provider's options."))
+            }
+        }
+    }
+}
+
+pub fn is_settled(reading: &Reading, task: &RunningTask) -> bool {
+    reading.read_at.duration_since(task.since) > LAG
+}
+
+fn socket(server: &str) -> Option<SocketAddr> {
+    let url =
+        Url::parse(&if server.contains("://") { server.into() } else { format!("tcp://{server}") });
+    let url = url.ok()?;
+    let address = url.host_str()?.trim_matches(['[', ']']).parse().ok()?;
+    Some(SocketAddr::new(address, url.port_or_known_default()?))
+}

@@ -1,0 +1,101 @@
+//! Where our side comes from: a stack's Cloud Map, or else ECS itself.
+
+use std::sync::Arc;
+
+use annotator::ecs::Ecs;
+use annotator::{Surveyed, survey};
+use anyhow::ensure;
+use model::SharedRecord;
+use render::Filter;
+use shared::settings::Variable;
+use shared::{Contents, Settings, Store, Variables, placement};
+
+use crate::input::AccountFlags;
+use crate::input::account::Outputs;
+use crate::input::running::{Running, RunningTask};
+use crate::report::{no_sweep, progress};
+
+pub struct Source {
+    ecs: Ecs,
+    /// With no stack, it only holds the settings.
+    store: Store,
+    has_stack: bool,
+    outputs: Outputs,
+}
+
+pub struct Tasks {
+    /// The records that are served, or would be.
+    pub contents: Contents,
+    pub running: Running,
+    /// Whether `running` has every task of the account's Region.
+    pub are_all: bool,
+}
+
+impl Source {
+    pub async fn open(
+        account: &AccountFlags,
+        label_prefixes: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        let has_stack = account.names_a_stack();
+        let (config, mut variables, outputs) = match has_stack {
+            true => account.load_with_outputs().await?,
+            false => (account.config().await?, Variables::from_env(), Outputs::new()),
+        };
+        if !has_stack {
+            variables.set(Variable::Catalog, "ns-unused");
+        }
+        label_prefixes.into_iter().for_each(|it| variables.set(Variable::LabelPrefixes, it));
+        let store = Store::new(&config, Settings::read(&variables)?);
+        Ok(Self { ecs: Ecs::new(&config, store.cloud_map().clone()), store, has_stack, outputs })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.store.settings()
+    }
+
+    /// The URL in the stack's `output`, or a place for it.
+    pub fn url(&self, output: &str, parameters: &str) -> String {
+        let url = self.outputs.get(output).cloned();
+        let url = url.unwrap_or_else(|| {
+            format!("https://URL-OF-THE-STACK/{}", output.trim_end_matches("Url").to_lowercase())
+        });
+        if parameters.is_empty() { url } else { format!("{url}?{parameters}") }
+    }
+
+    /// The least that gives our answers.
+    pub async fn read(&self, filter: &Filter) -> anyhow::Result<Tasks> {
+        if !self.has_stack {
+            return self.survey(&filter.clusters).await;
+        }
+        let (contents, settings) = (self.store.contents().await?, self.settings());
+        ensure!(contents.sweep.is_some(), no_sweep(settings.placement, settings.shards));
+        let running = contents.snapshot().tasks().map(RunningTask::from).collect();
+        Ok(Tasks { contents, running, are_all: false })
+    }
+
+    /// Adds the running tasks that have no record, in whichever cluster.
+    pub async fn complete(&self, tasks: Tasks) -> anyhow::Result<Tasks> {
+        let all = self.survey(&[]).await?;
+        Ok(if self.has_stack { Tasks { contents: tasks.contents, ..all } } else { all })
+    }
+
+    async fn survey(&self, clusters: &[String]) -> anyhow::Result<Tasks> {
+        let allow_list = &self.settings().allow_list;
+        let surveyed = survey(&self.ecs, allow_list, clusters, progress::bar()?).await?;
+        let mut contents = Contents::default();
+        contents.home = surveyed.first().map(|it| it.task.cluster.arn_prefix().to_owned());
+        for Surveyed { record, traffic, .. } in &surveyed {
+            let watched = record.as_ref().filter(|it| self.settings().watches(&it.cluster));
+            let Some(record) = watched else { continue };
+            match placement::preview(record) {
+                Ok(stored) => contents.records.extend(
+                    stored
+                        .map(|it| SharedRecord::from(Arc::new(it)).with_traffic(traffic.as_ref())),
+                ),
+                Err(too_large) => contents.problems.push(too_large.problem().of_task(record)),
+            }
+        }
+        let running = surveyed.iter().map(RunningTask::from).collect();
+        Ok(Tasks { contents, running, are_all: clusters.is_empty() })
+    }
+}

@@ -1,0 +1,60 @@
+//! What Cloud Map holds, against ECS and against its quota.
+
+use std::time::Duration;
+
+use annotator::{SweepMode, SweepReport};
+
+use super::deployed::Deployed;
+use super::verdict::Verdict;
+use crate::report::{count, progress};
+
+/// For a start or a stop to get from ECS to Cloud Map.
+const IN_FLIGHT: Duration = Duration::from_secs(5);
+/// The threshold of CatalogUseAlarm.
+const FULL_PERCENT: u32 = 70;
+
+/// A difference counts only if a second dry run finds it too.
+pub async fn agree_with_ecs(stack: &Deployed) -> anyhow::Result<Verdict> {
+    let dry_run =
+        async || anyhow::Ok(stack.annotator.sweep(SweepMode::DryRun, progress::bar()?).await?);
+    let SweepReport { summary, mut changes, .. } = dry_run().await?;
+    if !changes.is_empty() {
+        tokio::time::sleep(IN_FLIGHT).await;
+        let again = dry_run().await?.changes;
+        changes.retain(|it| again.contains(it));
+    }
+    let stored = stack.annotator.store().marker().await?.and_then(|it| it.sweep);
+    // The function's own sweep meets what only its role is denied.
+    let mut failures = summary.failures.iter().chain(stored.iter().flat_map(|it| &it.failures));
+    Ok(match (failures.next(), changes.first()) {
+        (Some(problem), _) => {
+            Verdict::failed(problem.to_string(), "`cloudmap-sd status` lists all that fails.")
+        }
+        (None, Some(change)) => Verdict::failed(
+            format!(
+                "Cloud Map and ECS differ in {}, such as {} of {}.",
+                count(changes.len(), "task"),
+                change.task,
+                change.owner
+            ),
+            &format!("`cloudmap-sd sweep --dry-run` lists them. {}", stack.logs("annotator")),
+        ),
+        (None, None) => Verdict::ok(format!(
+            "Cloud Map agrees with ECS: {} listed, {} recorded.",
+            summary.listed, summary.recorded
+        )),
+    })
+}
+
+pub async fn quota(stack: &Deployed) -> anyhow::Result<Verdict> {
+    let store = stack.annotator.store();
+    let (used, capacity) = (store.contents().await?.catalog_instances, store.settings().capacity());
+    let message = format!("The catalog holds {used} of {capacity} instances.");
+    Ok(match used * 100 > capacity * FULL_PERCENT {
+        true => Verdict::failed(
+            message,
+            "Have Cloud Map's quota raised, and then set NamespaceQuota and Shards.",
+        ),
+        false => Verdict::ok(message),
+    })
+}

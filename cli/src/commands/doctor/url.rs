@@ -1,0 +1,97 @@
+//! The URL, polled as a stranger and as each consumer.
+
+use anyhow::{Context, anyhow};
+use reqwest::StatusCode;
+use serde_json::Value;
+use shared::aws::{AwsError, bounded, signed};
+
+use super::deployed::{Deployed, RESTORE};
+use super::verdict::Verdict;
+use crate::input::web;
+
+pub async fn refuses_strangers(stack: &Deployed) -> anyhow::Result<Verdict> {
+    let request = http::Request::get(url(stack, "Prometheus")?).body(String::new())?;
+    let has_tokens = stack.outputs.contains_key("PrometheusSecret");
+    Ok(match send(request).await {
+        Ok((StatusCode::UNAUTHORIZED, _)) => Verdict::ok("A request with no token gets 401."),
+        Ok((StatusCode::FORBIDDEN, _)) if !has_tokens => {
+            Verdict::ok("An unsigned request gets 403.")
+        }
+        Ok((StatusCode::OK, _)) => Verdict::failed(
+            "A request with no token gets 200, so CLOUDMAP_SD_AUTH was changed.",
+            RESTORE,
+        ),
+        other => failure(stack, other),
+    })
+}
+
+/// `consumer` is how the names of its outputs begin.
+pub async fn answers(stack: &Deployed, consumer: &str) -> anyhow::Result<Verdict> {
+    let request = http::Request::get(url(stack, consumer)?);
+    let (request, means) = match stack.outputs.get(&format!("{consumer}Secret")) {
+        Some(secret) => {
+            let bearer = format!("Bearer {}", token(stack, secret).await?.trim());
+            (request.header("authorization", bearer).body(String::new())?, "Its token")
+        }
+        None => {
+            let request = signed(&stack.config, "lambda", request.body(String::new())?).await;
+            (request.map_err(|it| anyhow!(it))?, "A signed request")
+        }
+    };
+    Ok(match send(request).await {
+        Ok((StatusCode::OK, body)) if serde_json::from_slice::<Value>(&body).is_ok() => {
+            Verdict::ok(format!("{means} gets 200, with {} bytes.", body.len()))
+        }
+        Ok((StatusCode::UNAUTHORIZED, _)) => Verdict::failed(
+            format!("{means} gets 401."),
+            "If it has just been changed, try again in a minute. Else compare the function's variables with the stack's secrets.",
+        ),
+        other => failure(stack, other),
+    })
+}
+
+fn url(stack: &Deployed, consumer: &str) -> anyhow::Result<String> {
+    Ok(match &stack.url {
+        Some(base) => {
+            format!("{}/{}", base.as_str().trim_end_matches('/'), consumer.to_lowercase())
+        }
+        None => stack.output(&format!("{consumer}Url"))?.to_owned(),
+    })
+}
+
+async fn token(stack: &Deployed, secret: &str) -> anyhow::Result<String> {
+    let client = aws_sdk_secretsmanager::Client::new(&bounded(&stack.config));
+    let reply = client.get_secret_value().secret_id(secret).send().await;
+    let reply = reply.map_err(AwsError::from_sdk("secretsmanager:GetSecretValue"))?;
+    reply.secret_string.context("The secret holds no text: put a token in it.")
+}
+
+async fn send(request: http::Request<String>) -> anyhow::Result<(StatusCode, Vec<u8>)> {
+    web::send(reqwest::RequestBuilder::from_parts(web::client(None)?, request.try_into()?)).await
+}
+
+fn failure(stack: &Deployed, answer: anyhow::Result<(StatusCode, Vec<u8>)>) -> Verdict {
+    let (status, body) = match answer {
+        Ok(answer) => answer,
+        Err(error) => {
+            let fix = "Check this machine's network and HTTPS_PROXY.";
+            return Verdict::failed(format!("The URL cannot be reached: {error}."), fix);
+        }
+    };
+    let fix = match status {
+        StatusCode::FORBIDDEN => {
+            "That is Lambda's: allow lambda:InvokeFunctionUrl and lambda:InvokeFunction \
+                                  in the function's policy, and in your organisation's."
+        }
+        StatusCode::TOO_MANY_REQUESTS => "Lambda is out of concurrency: set ReservedConcurrency.",
+        StatusCode::OK | StatusCode::NOT_FOUND => {
+            "That is not the function's answer: check the URL."
+        }
+        _ => &stack.logs("discovery"),
+    };
+    // Our own 503 says what it waits for.
+    let said = String::from_utf8_lossy(&body);
+    let said = said.lines().next().filter(|_| status == StatusCode::SERVICE_UNAVAILABLE);
+    let said: String = said.unwrap_or_default().chars().take(500).collect();
+    Verdict::failed(format!("The URL answers {status}. {said}").trim_end(), fix)
+}

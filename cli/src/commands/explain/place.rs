@@ -1,0 +1,110 @@
+//! From a host name or an address to the tasks behind it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use annotator::ecs::Ecs;
+use annotator::survey;
+use anyhow::bail;
+use model::{AllowList, TaskId, TaskRecord};
+use render::fleet::Fleet;
+use reqwest::Url;
+
+use crate::input::running::{Running, RunningTask};
+use crate::report::progress;
+
+/// By their cluster's name or ARN.
+pub type TaskIds = BTreeMap<String, BTreeSet<TaskId>>;
+
+#[derive(Clone)]
+pub enum Place {
+    Host(String),
+    Address(IpAddr, Option<u16>),
+}
+
+impl Place {
+    /// It also takes a URL, as pasted from a browser or from Prometheus's page of targets.
+    pub fn parse(text: &str) -> Option<Self> {
+        if let Ok(address) = text.parse() {
+            return Some(Self::Address(address, None));
+        }
+        let has_scheme = text.contains("://");
+        let url =
+            Url::parse(&if has_scheme { text.into() } else { format!("tcp://{text}") }).ok()?;
+        let host = url.host_str()?.trim_matches(['[', ']']).trim_end_matches('.');
+        let is_name = host.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+        match host.parse() {
+            Ok(address) => Some(Self::Address(address, url.port())),
+            Err(_) if is_name && (has_scheme || host.contains('.')) => {
+                Some(Self::Host(host.into()))
+            }
+            Err(_) => None,
+        }
+    }
+
+    /// Asks ECS for all its tasks only if no record answers.
+    pub async fn find(
+        &self,
+        ecs: &Ecs,
+        records: &[&TaskRecord],
+        fleet: &Fleet,
+        allow_list: &AllowList,
+    ) -> anyhow::Result<TaskIds> {
+        let mut ids = self.among(&records.iter().map(|it| RunningTask::from(*it)).collect(), fleet);
+        if ids.is_empty() {
+            let surveyed = survey(ecs, allow_list, &[], progress::bar()?).await?;
+            ids = self.among(&surveyed.iter().map(RunningTask::from).collect(), fleet);
+        }
+        match (ids.is_empty(), self) {
+            (false, _) => Ok(ids),
+            (true, Self::Host(_)) => bail!(
+                "No running task has a rule that names the host {self}: check the name, --region \
+                 and --profile. For a host that a regex matches, name the service."
+            ),
+            (true, Self::Address(..)) => bail!(
+                "No running task has the address {self}: it may have stopped. Else check --region \
+                 and --profile."
+            ),
+        }
+    }
+
+    fn among(&self, running: &Running, fleet: &Fleet) -> TaskIds {
+        let tasks: Vec<_> = match self {
+            Self::Address(address, None) => running.at(*address).collect(),
+            Self::Address(address, Some(port)) => {
+                running.listening(*address, *port).into_iter().map(|(task, _)| task).collect()
+            }
+            Self::Host(host) => {
+                let names_it =
+                    |rule: &str| rule.split(['`', '"']).any(|it| it.eq_ignore_ascii_case(host));
+                // A default rule stands in no label.
+                let mut routes = fleet.configuration.routes();
+                routes.retain(|it| names_it(&it.rule));
+                let has_it = |task: &&RunningTask| {
+                    let owner = (task.owner.cluster.name(), &task.owner.group);
+                    let mut labels = task.containers.iter().flat_map(|it| &it.labels);
+                    routes.iter().any(|it| (it.cluster.as_str(), &it.group) == owner)
+                        || labels
+                            .any(|(key, it)| key.to_lowercase().ends_with(".rule") && names_it(it))
+                };
+                running.tasks.iter().filter(has_it).collect()
+            }
+        };
+        let mut ids = TaskIds::new();
+        for task in tasks {
+            ids.entry(task.owner.cluster.as_str().to_owned()).or_default().insert(task.id.clone());
+        }
+        ids
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(host) => f.write_str(host),
+            Self::Address(address, None) => address.fmt(f),
+            Self::Address(address, Some(port)) => SocketAddr::new(*address, *port).fmt(f),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What a file leaves open about a definition.
+
+use std::sync::LazyLock;
+
+use annotator::ecs::{ContainerDefinition, Definition};
+use model::{AllowList, Warning, WarningReason};
+use regex::Regex;
+
+/// A value that only a deploy will know, or a placeholder that nothing has filled in.
+#[derive(Clone)]
+pub struct Doubt {
+    pub warning: Warning,
+    /// Whether the label's value is ours, and not the user's.
+    pub is_stand_in: bool,
+}
+
+impl Doubt {
+    /// `what` is a function, or a whole part of the definition, that cannot be read.
+    pub fn unchecked(what: &str) -> Self {
+        let message = format!(
+            "{what} is not checked, because only a deploy knows it: check the output of `aws ecs \
+             describe-task-definition` afterwards."
+        );
+        Self { warning: Warning::new(WarningReason::UnknownValue, message), is_stand_in: false }
+    }
+
+    /// `field` depends on `names`, and has a stand-in.
+    pub fn unknown(field: &str, names: &[String]) -> Self {
+        let message = format!(
+            "{field} is checked with a stand-in, because only a deploy knows {}: for a parameter, \
+             pass --parameter NAME=VALUE.",
+            names.join(" and ")
+        );
+        Self { warning: Warning::new(WarningReason::UnknownValue, message), is_stand_in: true }
+    }
+
+    /// One for each `${...}` in `text`, but for the groups of a regex.
+    pub fn placeholders(field: &str, text: &str, container: &ContainerDefinition) -> Vec<Self> {
+        static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"\$\{([^{}]+)\}").expect("the pattern is compiled in and tested")
+        });
+        let is_group = |name: &str| {
+            name.bytes().all(|it| it.is_ascii_digit())
+                || container.labels.values().any(|it| it.contains(&format!("<{name}>")))
+        };
+        let names = PLACEHOLDER.captures_iter(text).filter(|it| !is_group(&it[1]));
+        let doubts = names.map(|it| {
+            let message = format!(
+                "{field} holds {}, which ECS does not fill in: render the template first, or in \
+                 CloudFormation use !Sub.",
+                &it[0]
+            );
+            Self { warning: Warning::new(WarningReason::UnknownValue, message), is_stand_in: false }
+        });
+        doubts.collect()
+    }
+
+    pub fn of_container(mut self, name: &str) -> Self {
+        self.warning.container = Some(name.to_owned());
+        self
+    }
+
+    pub fn at_label(self, key: &str) -> Self {
+        Self { warning: self.warning.at_label(key), ..self }
+    }
+
+    /// Whether the value would ever be copied.
+    pub fn matters(&self, definition: &Definition, allow_list: &AllowList) -> bool {
+        let Warning { container, label, .. } = &self.warning;
+        let container =
+            definition.containers.iter().find(|it| Some(&it.name) == container.as_ref());
+        match (label, container) {
+            (Some(key), _) => allow_list.allows_label(key),
+            (None, Some(container)) => {
+                container.labels.keys().any(|it| allow_list.allows_label(it))
+            }
+            (None, None) => true,
+        }
+    }
+}

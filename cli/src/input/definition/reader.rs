@@ -1,0 +1,266 @@
+//! One task definition's fields.
+
+use annotator::ecs::{ContainerDefinition, Definition, port_mapping};
+use model::{NetworkMode, Port, PortMapping, Protocol};
+
+use super::doubt::Doubt;
+use super::functions::{Parameters, is_no_value};
+use crate::input::document::{Document, Node, Object, Unreadable};
+
+const MAX_CONTAINERS: usize = 10;
+/// ECS takes 64 KiB, without the indentation.
+const MAX_BYTES: usize = 1 << 20;
+
+/// A definition, as far as its file tells.
+pub struct Found {
+    pub definition: Definition,
+    /// Whether nothing says which network mode it has.
+    pub is_mode_assumed: bool,
+    pub doubts: Vec<Doubt>,
+}
+
+pub struct Reader<'a> {
+    parameters: &'a Parameters,
+    network_mode: Option<NetworkMode>,
+    doubts: Vec<Doubt>,
+}
+
+impl<'a> Reader<'a> {
+    /// `network_mode` is for a definition that names none.
+    pub fn new(parameters: &'a Parameters, network_mode: Option<NetworkMode>) -> Self {
+        Self { parameters, network_mode, doubts: Vec::new() }
+    }
+
+    /// A resource of Terraform's. A plan leaves out each attribute that has an unknown part.
+    pub fn of_planned(mut self, node: Node, name: &str) -> Result<Found, Unreadable> {
+        let fields = node.object("values")?;
+        if fields.get("containerDefinitions").is_some() {
+            return self.of_definition(node, name);
+        }
+        self.read_network_mode(&fields)?;
+        self.doubts.push(Doubt::unchecked("container_definitions"));
+        let family = self.family(&fields);
+        Ok(self.finish(family.as_deref().unwrap_or(name), Vec::new()))
+    }
+
+    pub fn of_definition(mut self, node: Node, name: &str) -> Result<Found, Unreadable> {
+        let fields = node.object("the task definition")?;
+        let containers = fields.get("containerDefinitions").ok_or_else(|| {
+            node.error(
+                "this object has no containerDefinitions: give a task definition, a list of \
+                 containers in [ ], a CloudFormation template, or Terraform's `show -json`",
+            )
+        })?;
+        self.read_network_mode(&fields)?;
+        let family = self.family(&fields).unwrap_or_else(|| name.to_owned());
+        let mut found = match containers.is_text() {
+            // Terraform keeps them as JSON within JSON.
+            true => Document::parse_json(containers.text("containerDefinitions")?)
+                .and_then(|inner| self.of_containers(inner.root(), &family))
+                .map_err(|it| containers.error(format!("in {family}: {}", it.message)))?,
+            false => self.of_containers(containers, &family)?,
+        };
+        let revision = fields.text("revision").ok().flatten().and_then(|text| text.parse().ok());
+        found.definition.revision = revision.unwrap_or(1);
+        Ok(found)
+    }
+
+    pub fn of_containers(mut self, list: Node, family: &str) -> Result<Found, Unreadable> {
+        if list.bytes() > MAX_BYTES {
+            return Err(list.error("these containers take over 1 MiB, and ECS allows 64 KiB"));
+        }
+        let nodes = self.items(list, "containerDefinitions")?;
+        if nodes.len() > MAX_CONTAINERS {
+            let count = nodes.len();
+            return Err(list.error(format!("there are {count} containers, and ECS allows 10")));
+        } else if nodes.is_empty() && self.doubts.is_empty() {
+            return Err(list.error("the list of containers is empty"));
+        }
+        let mut containers = Vec::<ContainerDefinition>::new();
+        for node in nodes {
+            let container = self.container(node)?;
+            if containers.iter().any(|other| other.name == container.name) {
+                let cause = format!("a second container is named {:?}: rename one", container.name);
+                return Err(node.error(cause));
+            }
+            containers.push(container);
+        }
+        Ok(self.finish(family, containers))
+    }
+
+    fn finish(self, family: &str, containers: Vec<ContainerDefinition>) -> Found {
+        // The characters that ECS allows in a family and in a service's name.
+        let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
+        let family = family.chars().map(allowed).take(255).collect();
+        let network_mode = self.network_mode.unwrap_or_default();
+        let definition = Definition { family, revision: 1, network_mode, containers };
+        Found { definition, is_mode_assumed: self.network_mode.is_none(), doubts: self.doubts }
+    }
+
+    /// It only names things, so one that cannot be known is no doubt.
+    fn family(&self, fields: &Object) -> Option<String> {
+        let family = self.parameters.resolve(fields.get("family")?, "family").ok()?;
+        Some(family.text).filter(|text| !text.is_empty() && family.unknown.is_empty())
+    }
+
+    /// The items that are no function.
+    fn items<'n>(&mut self, list: Node<'n>, field: &str) -> Result<Vec<Node<'n>>, Unreadable> {
+        let all = if list.function().is_some() { vec![list] } else { list.list(field)? };
+        let mut items = Vec::new();
+        for item in all.into_iter().filter(|it| !is_no_value(*it)) {
+            match item.function() {
+                Some((name, _)) => {
+                    self.doubts.push(Doubt::unchecked(&format!("{name} in {field}")))
+                }
+                None => items.push(item),
+            }
+        }
+        Ok(items)
+    }
+
+    /// A field's text; `stand_in` if that is unknown.
+    fn text(
+        &mut self,
+        fields: &Object,
+        field: &str,
+        stand_in: Option<&str>,
+    ) -> Result<Option<String>, Unreadable> {
+        let Some(node) = fields.get(field).filter(|it| !is_no_value(*it)) else { return Ok(None) };
+        let resolved = self.parameters.resolve(node, field)?;
+        if resolved.unknown.is_empty() {
+            return Ok(Some(resolved.text));
+        }
+        self.doubts.push(Doubt::unknown(field, &resolved.unknown));
+        Ok(Some(stand_in.map_or(resolved.text, str::to_owned)))
+    }
+
+    fn read_network_mode(&mut self, fields: &Object) -> Result<(), Unreadable> {
+        let stand_in = self.network_mode.unwrap_or(NetworkMode::Awsvpc).to_string();
+        let text = self.text(fields, "networkMode", Some(&stand_in))?.unwrap_or_default();
+        self.network_mode = match text.trim().to_ascii_lowercase().as_str() {
+            "" => self.network_mode,
+            "awsvpc" => Some(NetworkMode::Awsvpc),
+            // Windows calls its NAT mode `default`.
+            "bridge" | "default" | "<default>" => Some(NetworkMode::Bridge),
+            "host" => Some(NetworkMode::Host),
+            "none" => Some(NetworkMode::None),
+            other => {
+                let cause = format!("networkMode is {other:?}: use awsvpc, bridge, host or none");
+                return Err(error_at(fields, "networkMode", cause));
+            }
+        };
+        Ok(())
+    }
+
+    fn container(&mut self, node: Node) -> Result<ContainerDefinition, Unreadable> {
+        let (fields, first_doubt) = (node.object("a container")?, self.doubts.len());
+        let name = self.text(&fields, "name", None)?.filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| node.error("this container has no name"))?;
+        let has_health_check =
+            fields.get("healthCheck").is_some_and(|it| !is_no_value(it) && !is_disabled(it));
+        let mut container = ContainerDefinition { name, has_health_check, ..Default::default() };
+        if self.doubts.len() == first_doubt {
+            self.doubts.extend(Doubt::placeholders("Its name", &container.name, &container));
+        }
+        if let Some(mappings) = fields.get("portMappings") {
+            for mapping in self.items(mappings, "portMappings")? {
+                container.ports.push(self.mapping(mapping)?);
+            }
+        }
+        let labels = fields.get("dockerLabels").filter(|it| !is_no_value(*it));
+        let function = labels.and_then(Node::function);
+        if let Some(labels) = labels.filter(|_| function.is_none()) {
+            self.read_labels(labels, &mut container)?;
+        }
+        let own = self.doubts.split_off(first_doubt);
+        self.doubts.extend(own.into_iter().map(|it| it.of_container(&container.name)));
+        // It may hide a label that is copied, so it counts whatever the container has.
+        self.doubts.extend(function.map(|(function, _)| {
+            Doubt::unchecked(&format!("{function} in the dockerLabels of {:?}", container.name))
+        }));
+        Ok(container)
+    }
+
+    fn read_labels(
+        &mut self,
+        labels: Node,
+        container: &mut ContainerDefinition,
+    ) -> Result<(), Unreadable> {
+        let mut known = Vec::new();
+        for (key, value) in labels.object("dockerLabels")?.0 {
+            if is_no_value(value) {
+                continue;
+            }
+            let value = self.parameters.resolve(value, &format!("the value of the label {key}"))?;
+            match &value.unknown[..] {
+                [] => known.push(key.clone()),
+                names => self.doubts.push(Doubt::unknown(&key, names).at_label(&key)),
+            }
+            container.labels.insert(key, value.text);
+        }
+        for key in known {
+            let text = format!("{key} {}", container.labels[&key]);
+            let doubts = Doubt::placeholders(&key, &text, container);
+            self.doubts.extend(doubts.into_iter().map(|it| it.at_label(&key)));
+        }
+        Ok(())
+    }
+
+    /// Unlike the annotator's, it keeps a fixed host port: no running task will tell it.
+    fn mapping(&mut self, node: Node) -> Result<PortMapping, Unreadable> {
+        let fields = node.object("a port mapping")?;
+        let protocol = self.text(&fields, "protocol", Some("tcp"))?;
+        let protocol = match protocol.map(|it| it.trim().to_lowercase()).as_deref() {
+            None | Some("tcp") => Protocol::Tcp,
+            Some("udp") => Protocol::Udp,
+            Some(other) => {
+                let cause = format!("protocol is {other:?}: use tcp or udp");
+                return Err(error_at(&fields, "protocol", cause));
+            }
+        };
+        let port = self.number(&fields, "containerPort", "80")?;
+        let host_port = self.number(&fields, "hostPort", "0")?;
+        let host_port = host_port.and_then(|port| Port::new(port.try_into().ok()?));
+        let name = self.text(&fields, "name", None)?;
+        let range = self.text(&fields, "containerPortRange", Some("80-81"))?;
+        let mapping = port_mapping(name.as_deref(), port, range.as_deref(), protocol)
+            .map(|mapping| PortMapping { host_port, ..mapping });
+        mapping.filter(|it| it.range_end.is_none_or(|end| end >= it.container_port)).ok_or_else(|| {
+            fields.get("containerPort").or(fields.get("containerPortRange")).unwrap_or(node).error(
+                "a port mapping needs a containerPort from 1 to 65535, or a containerPortRange \
+                 such as \"8000-8010\"",
+            )
+        })
+    }
+
+    /// A whole number, which CloudFormation also takes in quotes.
+    fn number(
+        &mut self,
+        fields: &Object,
+        field: &str,
+        stand_in: &str,
+    ) -> Result<Option<i32>, Unreadable> {
+        let Some(node) = fields.get(field) else { return Ok(None) };
+        let mismatch = || node.mismatch(field, "a whole number in plain digits");
+        match self.text(fields, field, Some(stand_in)).map_err(|_| mismatch())? {
+            Some(text) if text.contains("${") => Err(node
+                .error(format!("{field} is a template's placeholder: render the template first"))),
+            text => text.map(|it| it.trim().parse().map_err(|_| mismatch())).transpose(),
+        }
+    }
+}
+
+fn error_at(fields: &Object, field: &str, cause: String) -> Unreadable {
+    match fields.get(field) {
+        Some(node) => node.error(cause),
+        None => Unreadable::new(cause),
+    }
+}
+
+fn is_disabled(health_check: Node) -> bool {
+    let kind = || {
+        let command = health_check.object("healthCheck").ok()?.get("command")?;
+        command.list("command").ok()?.first()?.text("command").ok()
+    };
+    kind().as_deref() == Some("NONE")
+}

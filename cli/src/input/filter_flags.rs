@@ -1,0 +1,32 @@
+//! The flags that stand for the filters of every route.
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters (as in the URLs; repeat one for alternatives)")]
+pub struct FilterFlags {
+    /// Only the tasks of this cluster
+    #[arg(long, value_name = "NAME|ARN")]
+    cluster: Vec<String>,
+    /// Only the tasks of this ECS service
+    #[arg(long, value_name = "NAME")]
+    service: Vec<String>,
+    /// Only the tasks that ECS publishes in this Cloud Map namespace
+    #[arg(long, value_name = "NAME")]
+    namespace: Vec<String>,
+    /// Only the containers with this label
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<String>,
+}
+
+impl FilterFlags {
+    /// The part of a URL after `?`, beginning with `others`.
+    pub fn parameters(&self, others: String) -> String {
+        let Self { cluster, service, namespace, label } = self;
+        let mut parameters = form_urlencoded::Serializer::for_suffix(others, 0);
+        for (name, values) in
+            [("cluster", cluster), ("service", service), ("namespace", namespace), ("label", label)]
+        {
+            parameters.extend_pairs(values.iter().map(|it| (name, it)));
+        }
+        parameters.finish()
+    }
+}

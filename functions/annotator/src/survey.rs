@@ -1,0 +1,108 @@
+//! Every running task with the record that it should have, from ECS alone. It writes nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use model::{AllowList, ClusterArn, NetworkMode, Owner, TaskId, TaskRecord, Traffic};
+
+use crate::ecs::{Addresses, Definition, Ecs, Lifecycle, TASKS_PER_CALL, Task};
+use crate::error::Error;
+use crate::reconcile::{Wanted, look_up};
+use crate::sweep::SweepProgress;
+
+/// One running task.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Surveyed {
+    /// What ECS says about it.
+    pub task: Task,
+    /// With all its labels, copied or not.
+    pub definition: Arc<Definition>,
+    /// Its own addresses, or its host's.
+    pub addresses: Addresses,
+    /// `None` if no container has a label to copy.
+    pub record: Option<TaskRecord>,
+    /// Its service's shares.
+    pub traffic: Option<Traffic>,
+}
+
+/// The running tasks of `clusters`, or with none named of all. Any call that fails, fails it.
+pub async fn survey(
+    ecs: &Ecs,
+    allow_list: &AllowList,
+    clusters: &[String],
+    mut on_progress: impl FnMut(SweepProgress),
+) -> Result<Vec<Surveyed>, Error> {
+    let clusters = if clusters.is_empty() { ecs.clusters().await? } else { clusters.to_vec() };
+    let mut listed = BTreeSet::new();
+    for cluster in &clusters {
+        list(ecs, cluster, &mut listed).await?;
+    }
+    let (listed, mut surveyed) = (Vec::from_iter(listed), Vec::new());
+    let mut progress =
+        SweepProgress { done: 0, total: listed.len().try_into().unwrap_or(u32::MAX) };
+    for page in listed.chunk_by(|a, b| a.0 == b.0).flat_map(|it| it.chunks(TASKS_PER_CALL)) {
+        on_progress(progress);
+        let ids: Vec<_> = page.iter().map(|(_, id)| id).collect();
+        surveyed.extend(describe(ecs, allow_list, &page[0].0, &ids).await?);
+        progress.done += page.len() as u32;
+    }
+    Ok(surveyed)
+}
+
+async fn list(
+    ecs: &Ecs,
+    cluster: &str,
+    listed: &mut BTreeSet<(ClusterArn, TaskId)>,
+) -> Result<(), Error> {
+    let mut token = None;
+    loop {
+        let page = ecs.list_tasks(cluster, None, token).await?.ok_or_else(|| {
+            Error::Unfinished(format!("ECS has no cluster {cluster:?}: check its name and Region."))
+        })?;
+        listed.extend(page.tasks);
+        token = page.next;
+        if token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+async fn describe(
+    ecs: &Ecs,
+    allow_list: &AllowList,
+    cluster: &ClusterArn,
+    ids: &[&TaskId],
+) -> Result<Vec<Surveyed>, Error> {
+    let with_tags = !allow_list.tag_prefixes.is_empty();
+    let mut tasks = ecs.describe_tasks(cluster.as_str(), ids, with_tags).await?;
+    tasks.retain(|task| task.lifecycle == Lifecycle::Running);
+    let wanted = look_up(ecs, allow_list, cluster, &Vec::from_iter(&tasks)).await;
+    let wanted = wanted.into_iter().collect::<Result<Vec<_>, _>>()?;
+
+    // A task with nothing to copy may be a consumer's server all the same.
+    let is_on_host =
+        |it: &Wanted| matches!(it.definition.network_mode, NetworkMode::Bridge | NetworkMode::Host);
+    let hosts = tasks.iter().zip(&wanted).filter(|it| is_on_host(it.1) && ecs.host(it.0).is_none());
+    let hosts = BTreeSet::from_iter(hosts.filter_map(|it| it.0.container_instance_arn.as_deref()));
+    if !hosts.is_empty() {
+        ecs.load_hosts(cluster, &Vec::from_iter(hosts)).await?;
+    }
+
+    let all = tasks.into_iter().zip(wanted).map(|(task, wanted)| {
+        let addresses = if is_on_host(&wanted) { ecs.host(&task) } else { Some(task.addresses) };
+        let Wanted { definition, record, deployment_error } = wanted;
+        deployment_error.map_or(Ok(()), Err)?;
+        let owner = Owner::new(cluster, &task.group);
+        let reading = ecs.traffic(&owner);
+        if let Some(doubt) =
+            reading.iter().filter(|it| it.is_guess).find_map(|it| it.traffic.doubt.as_ref())
+        {
+            let message = format!("The shares of {owner}'s deployment are unknown: {doubt}.");
+            return Err(Error::Unfinished(message));
+        }
+        let (addresses, traffic) = (addresses.unwrap_or_default(), reading.map(|it| it.traffic));
+        Ok(Surveyed { task, definition, addresses, record, traffic })
+    });
+    all.collect()
+}

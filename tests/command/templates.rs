@@ -1,0 +1,204 @@
+//! `check` on CloudFormation and SAM templates, the CDK's output, and unrendered templates.
+
+use serde_json::{Value, json};
+
+use crate::shell::Shell;
+
+const TEMPLATE: &str = r#"AWSTemplateFormatVersion: 2010-09-09
+Parameters:
+  Domain: { Type: String, Default: example.com }
+  Port: { Type: Number, Default: 8080 }
+  EntryPoints: { Type: CommaDelimitedList, Default: "web, websecure" }
+Resources:
+  Role:
+    Type: AWS::IAM::Role
+    Properties: { RoleName: !GetAtt [Other, Name] }
+  Api:
+    Type: AWS::ECS::TaskDefinition
+    Properties:
+      Family: !Sub ${AWS::StackName}-api
+      NetworkMode: awsvpc
+      ContainerDefinitions:
+        - Name: app # Café
+          Image: !ImportValue image
+          PortMappings:
+            - ContainerPort: !Ref Port
+          DockerLabels:
+            traefik.enable: true
+            traefik.http.routers.api.rule: !Sub Host(`api.${Domain}`)
+            traefik.http.routers.api.entrypoints: !Join [",", !Ref EntryPoints]
+            prometheus.io/port: !Ref Port
+            prometheus.io/path: !Ref AWS::NoValue
+            team.stack: !Ref AWS::StackName
+"#;
+
+const RULE: &str = "!Sub Host(`api.${Domain}`)";
+
+async fn check(template: &str, flags: &str, status: i32) -> Value {
+    let arguments = format!("check --json {flags}");
+    let ran = Shell::offline().await.pipe(template.as_bytes(), arguments.trim_end()).await;
+    ran.json(status)["definitions"][0].take()
+}
+
+fn warned_labels(outcome: &Value) -> Vec<&str> {
+    let warnings = outcome["warnings"].as_array().into_iter().flatten();
+    warnings.map(|it| it["label"].as_str().unwrap_or("none")).collect()
+}
+
+#[tokio::test]
+async fn parameters_come_from_their_defaults_or_the_flag() {
+    let outcome = check(TEMPLATE, "--strict", 0).await;
+    assert_eq!(outcome["service"], "Api");
+    assert_eq!(outcome["routes"][0]["rule"], "Host(`api.example.com`)");
+    assert_eq!(outcome["routes"][0]["entry_points"], json!(["web", "websecure"]));
+    assert_eq!(outcome["targets"][0]["url"], "http://192.0.2.1:8080/metrics");
+
+    let flags = "--parameter Domain=a.test --parameter Port=81 --parameter AWS::StackName=prod";
+    let outcome = check(TEMPLATE, flags, 0).await;
+    assert_eq!(outcome["service"], "prod-api");
+    assert_eq!(outcome["routes"][0]["rule"], "Host(`api.a.test`)");
+    assert_eq!(outcome["routes"][0]["servers"], json!(["http://192.0.2.1:81"]));
+
+    let misspelt =
+        Shell::offline().await.pipe(TEMPLATE.as_bytes(), "check --parameter Domian=a").await;
+    assert!(misspelt.error().contains(r#""Domian": use one of ["Domain", "#), "{misspelt:?}");
+}
+
+#[tokio::test]
+async fn yaml_as_people_save_and_write_it_gives_the_clean_result() {
+    let with = |old, new: &str| TEMPLATE.replace(old, new).into_bytes();
+    let next_line = "\n              ";
+    let anchored = TEMPLATE.replace("traefik.enable: true", "<<: *on");
+    let variants: [(&str, Vec<u8>); _] = [
+        ("a byte order mark", format!("\u{feff}{TEMPLATE}").into()),
+        ("CRLF", with("\n", "\r\n")),
+        (
+            "UTF-16",
+            format!("\u{feff}{TEMPLATE}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        ),
+        ("markers and a comment", format!("# The API\n---\n{TEMPLATE}---\n").into()),
+        ("trailing spaces", with("\n", "  \n")),
+        ("no last line end", TEMPLATE.trim_end().into()),
+        ("True", with("enable: true", "enable: True")),
+        ("yes", with("enable: true", "enable: yes")),
+        ("a core tag", with("enable: true", "enable: !!str true")),
+        ("a merge key", format!("Metadata: &on {{ traefik.enable: true }}\n{anchored}").into()),
+        ("quotes", with(RULE, "!Sub 'Host(`api.${Domain}`)'")),
+        ("a folded text", with(RULE, &format!("!Sub >-{next_line}Host(`api.${{Domain}}`)"))),
+        ("the long form", with(RULE, &format!("{next_line}Fn::Sub: Host(`api.${{Domain}}`)"))),
+        ("variables", with(RULE, "!Sub ['Host(`${H}`)', { H: !Join [., [api, !Ref Domain]] }]")),
+        ("a join", with(RULE, "!Join ['', ['Host(`api.', { Ref: Domain }, '`)']]")),
+        ("SAM", format!("Transform: AWS::Serverless-2016-10-31\n{TEMPLATE}").into()),
+    ];
+    let (shell, clean) = (Shell::offline().await, check(TEMPLATE, "", 0).await);
+    for (variant, bytes) in variants {
+        let ran = shell.pipe(&bytes, "check --json").await;
+        assert_eq!(ran.status, 0, "{variant}: {ran:?}");
+        assert_eq!(ran.json(0)["definitions"][0], clean, "{variant}");
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_value_is_a_warning_if_it_is_copied_and_never_a_problem() {
+    let middleware = "traefik.http.middlewares.m";
+    for key in [
+        "traefik.enable",
+        "traefik.http.routers.api.rule",
+        "traefik.http.routers.api.priority",
+        "traefik.http.routers.api.middlewares",
+        "traefik.http.services.api.loadbalancer.server.port",
+        "traefik.http.services.api.loadbalancer.healthcheck.interval",
+        "traefik.tcp.routers.db.rule",
+        &format!("{middleware}.basicauth.users"),
+        &format!("{middleware}.digestauth.users"),
+        &format!("{middleware}.ipallowlist.sourcerange"),
+        "prometheus.io/port",
+        "prometheus.io/scheme",
+        "prometheus.io/path",
+    ] {
+        for value in [
+            json!({ "Fn::GetAtt": ["A", "B"] }),
+            json!({ "Ref": "FromSsm" }),
+            json!("{{resolve:ssm:a}}"),
+        ] {
+            let mut labels = json!({ "traefik.enable": "true", "team": value });
+            labels["traefik.http.routers.api.rule"] = json!("Host(`a`)");
+            if key.starts_with(middleware) {
+                labels["traefik.http.routers.api.middlewares"] = json!("m");
+            }
+            labels[key] = value;
+            let properties = cloudmap_sd_tests::definition("api", "bridge", &labels);
+            let template = json!({
+                "Parameters": { "FromSsm": { "Type": "AWS::SSM::Parameter::Value<String>", "Default": "/a" } },
+                "Resources": { "A": { "Type": "AWS::ECS::TaskDefinition", "Properties": properties } },
+            });
+            let outcome = check(&template.to_string(), "--strict", 1).await;
+            assert_eq!((&outcome["problems"], warned_labels(&outcome)), (&json!([]), vec![key]));
+        }
+    }
+    // A misspelt key is wrong whatever its value.
+    let outcome =
+        check(&TEMPLATE.replace("team.stack", "traefik.http.routers.api.prioriy"), "", 1).await;
+    assert_eq!(outcome["problems"][0]["reason"], "unknown_label");
+}
+
+#[tokio::test]
+async fn a_function_in_place_of_containers_or_labels_is_a_warning() {
+    let labels = &TEMPLATE[TEMPLATE.find("DockerLabels:").unwrap()..];
+    for (old, new) in [
+        (labels, "DockerLabels: !If [Prod, {}, {}]"),
+        (
+            "        - Name: app",
+            "        - !If [Prod, { Name: a }, !Ref AWS::NoValue]\n        - Name: app",
+        ),
+        ("NetworkMode: awsvpc", "NetworkMode: !FindInMap [A, B, C]"),
+        ("ContainerPort: !Ref Port", "ContainerPort: !ImportValue port"),
+    ] {
+        let outcome = check(&TEMPLATE.replace(old, new), "", 0).await;
+        assert_eq!(outcome["warnings"][0]["reason"], "unknown_value", "{new}");
+    }
+}
+
+#[tokio::test]
+async fn each_placeholder_is_a_warning_but_a_regexs_group_is_none() {
+    let redirect = "traefik.http.middlewares.r.redirectregex";
+    let labels = json!({
+        "traefik.enable": "true",
+        "traefik.http.routers.${name}.rule": "Host(`${host}`)",
+        format!("{redirect}.regex"): "^http://(?P<site>[a-z]+)/(.*)",
+        format!("{redirect}.replacement"): "https://${site}/${2}",
+        "not.copied": "${secret}",
+    });
+    let containers = json!([{ "name": "${name}", "portMappings": [{ "containerPort": 80 }], "dockerLabels": labels }]);
+    let outcome = check(&containers.to_string(), "", 0).await;
+    let rule = "traefik.http.routers.${name}.rule";
+    assert_eq!(warned_labels(&outcome), ["none", rule, rule]);
+    assert!(outcome["warnings"][2]["message"].as_str().unwrap().contains("holds ${host}"));
+}
+
+#[tokio::test]
+async fn a_folder_gives_its_templates_and_passes_over_the_rest() {
+    let shell = Shell::offline().await;
+    for folder in ["cdk.out/assembly-Prod", "cdk.out/asset.0a1b", "empty"] {
+        std::fs::create_dir_all(shell.folder().join(folder)).unwrap();
+    }
+    shell.write("cdk.out/assembly-Prod/Api.template.yaml", TEMPLATE);
+    shell.write("cdk.out/asset.0a1b/copy.yaml", TEMPLATE);
+    shell.write(
+        "cdk.out/Network.template.json",
+        r#"{"Resources": {"Vpc": {"Type": "AWS::EC2::VPC"}}}"#,
+    );
+    shell.write("cdk.out/tree.json", r#"{"tree": {"containerDefinitions": []}}"#);
+    shell.write("cdk.out/tsconfig.json", "{ // not JSON");
+    let report = shell.run("check cdk.out --json").await.json(0);
+    let files =
+        Vec::from_iter(report["definitions"].as_array().unwrap().iter().map(|it| &it["file"]));
+    assert_eq!(files, ["cdk.out/assembly-Prod/Api.template.yaml"]);
+
+    shell.write("cdk.out/Broken.yml", TEMPLATE.replace("  Api:", " Api:"));
+    assert_eq!(
+        shell.run("check cdk.out --json").await.json(2)["unreadable"][0]["file"],
+        "cdk.out/Broken.yml"
+    );
+    assert!(shell.run("check empty").await.error().contains("no JSON or YAML file in this folder"));
+}
