@@ -136,6 +136,18 @@ async fn an_unknown_value_is_a_warning_if_it_is_copied_and_never_a_problem() {
             assert_eq!((&outcome["problems"], warned_labels(&outcome)), (&json!([]), vec![key]));
         }
     }
+    // Several at once, where one decides whether another is read.
+    let mut several =
+        TEMPLATE.replace("!Ref Port", "!ImportValue port").replace("awsvpc", "bridge");
+    several = several.replace("enable: true", "enable: !ImportValue on");
+    several += "            traefik.http.services.api.loadbalancer.server.port: !ImportValue port
+            prometheus.endpoints.admin.port: 9090
+        - { Name: !ImportValue a }
+        - { Name: !ImportValue b }";
+    assert_eq!(check(&several, "", 0).await["routes"][0]["fails_closed"], false);
+    // What is known of a value is still checked.
+    let misspelt = TEMPLATE.replace(RULE, "!Sub Hots(`api.${AWS::Region}`)");
+    assert!(check(&misspelt, "", 0).await.to_string().contains("rejected_rule"));
     // A misspelt key is wrong whatever its value.
     let outcome =
         check(&TEMPLATE.replace("team.stack", "traefik.http.routers.api.prioriy"), "", 1).await;
@@ -151,11 +163,15 @@ async fn a_function_in_place_of_containers_or_labels_is_a_warning() {
             "        - Name: app",
             "        - !If [Prod, { Name: a }, !Ref AWS::NoValue]\n        - Name: app",
         ),
+        (
+            "  Role:",
+            "  Fn::ForEach::A: [N, [a], { A: { Type: AWS::ECS::TaskDefinition } }]\n  Role:",
+        ),
         ("NetworkMode: awsvpc", "NetworkMode: !FindInMap [A, B, C]"),
         ("ContainerPort: !Ref Port", "ContainerPort: !ImportValue port"),
     ] {
-        let outcome = check(&TEMPLATE.replace(old, new), "", 0).await;
-        assert_eq!(outcome["warnings"][0]["reason"], "unknown_value", "{new}");
+        let ran = Shell::offline().await.pipe(TEMPLATE.replace(old, new).as_bytes(), "check").await;
+        assert!(ran.status == 0 && ran.stdout.contains("[unknown_value]"), "{new}: {ran:?}");
     }
 }
 
@@ -189,11 +205,17 @@ async fn a_folder_gives_its_templates_and_passes_over_the_rest() {
         r#"{"Resources": {"Vpc": {"Type": "AWS::EC2::VPC"}}}"#,
     );
     shell.write("cdk.out/tree.json", r#"{"tree": {"containerDefinitions": []}}"#);
+    shell.write("cdk.out/latin-1.yml", b"a: caf\xe9");
+    shell.write("cdk.out/parameters.json", r#"[{"ParameterKey": "DockerLabels"}]"#);
+    shell.write(
+        "cdk.out/serverless.yml",
+        format!("resources:\n  {}", TEMPLATE.replace('\n', "\n  ").replace("api", "web")),
+    );
     shell.write("cdk.out/tsconfig.json", "{ // not JSON");
     let report = shell.run("check cdk.out --json").await.json(0);
     let files =
         Vec::from_iter(report["definitions"].as_array().unwrap().iter().map(|it| &it["file"]));
-    assert_eq!(files, ["cdk.out/assembly-Prod/Api.template.yaml"]);
+    assert_eq!(files, ["cdk.out/assembly-Prod/Api.template.yaml", "cdk.out/serverless.yml"]);
 
     shell.write("cdk.out/Broken.yml", TEMPLATE.replace("  Api:", " Api:"));
     assert_eq!(

@@ -11,7 +11,7 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::definition::{self, Assumptions, Doubt, Found};
-use super::document::{Document, Unreadable, source};
+use super::document::{Document, Node, Unreadable, source};
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
@@ -54,17 +54,23 @@ impl Files {
             let path = path.as_ref();
             let read = match path.is_dir() {
                 true => files.add_folder(path, assumptions),
-                false => text_of(path).and_then(|text| files.add(path, text, assumptions)),
+                false => text_of(path)
+                    .and_then(Document::parse)
+                    .and_then(|it| files.add(path, &it, assumptions)),
             };
             files.unreadable.extend(read.err().map(|cause| Skipped { file: name_of(path), cause }));
         }
         files
     }
 
-    fn add(&mut self, path: &Path, text: String, given: &Assumptions) -> Result<(), Unreadable> {
+    fn add(
+        &mut self,
+        path: &Path,
+        document: &Document,
+        given: &Assumptions,
+    ) -> Result<(), Unreadable> {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let stem = if path == STANDARD_INPUT { "stdin" } else { &stem };
-        let document = Document::parse(text)?;
         let all = definition::read(document.root(), stem, given, &mut self.parameters)?;
         for Found { definition, is_mode_assumed, doubts } in all {
             let (file, service) = (name_of(path), unique(&definition.family, &mut self.services));
@@ -77,10 +83,16 @@ impl Files {
     fn add_folder(&mut self, folder: &Path, assumptions: &Assumptions) -> Result<(), Unreadable> {
         let before = self.definitions.len() + self.unreadable.len();
         for path in documents_in(folder)? {
-            let read = text_of(&path).and_then(|text| match mentions_containers(&text) {
-                true => self.add(&path, text, assumptions),
-                false => Ok(()),
-            });
+            let read = match text_of(&path) {
+                Ok(text) if !mentions_containers(&text) => Ok(()),
+                Err(_) if is_other_text(&path) => Ok(()),
+                text => text.and_then(Document::parse).and_then(|document| {
+                    match is_other_list(document.root()) {
+                        true => Ok(()),
+                        false => self.add(&path, &document, assumptions),
+                    }
+                }),
+            };
             let cause = read.err().filter(|it| !it.is_other);
             self.unreadable.extend(cause.map(|cause| Skipped { file: name_of(&path), cause }));
         }
@@ -116,6 +128,17 @@ fn documents_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
         path.is_file() && ["json", "yaml", "yml", "template"].iter().any(|it| extension == *it)
     });
     Ok(paths)
+}
+
+/// For a file that is not UTF-8.
+fn is_other_text(path: &Path) -> bool {
+    std::fs::read(path).is_ok_and(|it| !mentions_containers(&String::from_utf8_lossy(&it)))
+}
+
+/// Such as a template's parameters, or a playbook.
+fn is_other_list(root: Node) -> bool {
+    let is_container = |it: &Node| it.object("").is_ok_and(|it| it.get("dockerLabels").is_some());
+    root.list("").is_ok_and(|items| !items.iter().any(is_container))
 }
 
 fn mentions_containers(text: &str) -> bool {

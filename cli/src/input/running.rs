@@ -7,6 +7,9 @@ use annotator::Surveyed;
 use jiff::Timestamp;
 use model::{Container, NetworkMode, Owner, PortMapping, TaskId, TaskRecord};
 
+/// The first host port that Docker chooses by itself.
+pub const FIRST_DYNAMIC_PORT: u16 = 32768;
+
 /// One task, with all the containers and labels that its source has.
 pub struct RunningTask {
     pub id: TaskId,
@@ -75,7 +78,12 @@ impl RunningTask {
         };
         let all = || self.containers.iter();
         let mapped = all().find(|it| it.ports.iter().any(covers)).or_else(|| all().find(names_it));
-        mapped.or_else(|| all().next().filter(|_| self.network_mode == NetworkMode::Awsvpc))
+        // A daemon in host mode often maps no port. The dynamic ones are bridge tasks'.
+        let may_have_any = |it: &&Container| match self.network_mode {
+            NetworkMode::Host => it.ports.is_empty() && port < FIRST_DYNAMIC_PORT,
+            mode => mode == NetworkMode::Awsvpc,
+        };
+        mapped.or_else(|| all().find(may_have_any))
     }
 }
 

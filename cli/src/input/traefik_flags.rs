@@ -42,8 +42,17 @@ impl TraefikFlags {
             .finish()
     }
 
-    pub fn is_traefik_2(&self) -> bool {
-        self.traefik_version.as_ref().is_some_and(|it| it.trim_start_matches('v').starts_with('2'))
+    pub fn asks_for_traefik_2(&self) -> bool {
+        !self.asks_for_more_than("2.999")
+    }
+
+    /// A `release` that is no number, such as a nightly build's, is taken to be the latest.
+    pub fn asks_for_more_than(&self, release: &str) -> bool {
+        let numbers = |text: &str| -> Vec<u32> {
+            text.trim().trim_start_matches('v').split('.').map_while(|it| it.parse().ok()).collect()
+        };
+        let (asked, release) = (self.traefik_version.as_deref().unwrap_or("3.0"), numbers(release));
+        !release.is_empty() && numbers(asked) > release
     }
 
     /// Read as discovery reads them, so that both refuse the same mistakes.

@@ -68,3 +68,37 @@ async fn a_real_prometheus_is_compared_job_by_job() {
             .contains(r#"["old", "other", "switched"]"#)
     );
 }
+
+#[tokio::test]
+async fn a_jobs_own_settings_stay_but_a_daemon_and_a_label_from_a_regex_would_be_lost() {
+    let stack = settled().await;
+    stack.run(definition("api", "awsvpc", &json!({ "prometheus.io/port": "8080" })), at(2)).await;
+    let mut daemon = definition("node", "host", &json!({}));
+    daemon["containerDefinitions"][0]["portMappings"] = json!([]);
+    stack.aws.run_task("shop", &stack.aws.register_definition(daemon), at(3));
+    let job = json!({
+        "job_name": "old",
+        "scheme": "https",
+        "metrics_path": "/actuator/prometheus",
+        "params": { "as": ["text"] },
+        "static_configs": [
+            { "targets": ["127.0.0.2:8080"], "labels": { "__meta_dns_name": "api.prod.local" } },
+            { "targets": ["127.0.0.3:9100"] },
+        ],
+        "relabel_configs": [
+            { "source_labels": ["__meta_dns_name"], "regex": "(.*).local", "target_label": "name" },
+        ],
+    });
+    let configuration = json!({ "global": { "scrape_interval": "1h" }, "scrape_configs": [job] });
+    let prometheus = Prometheus::start(&configuration.to_string()).await;
+    let has_all = async || Some(prometheus.targets().await.len()).filter(|it| *it == 2).ok_or(());
+    eventually("Prometheus has its targets", has_all).await;
+
+    let diff = format!("diff --prometheus {} --json", prometheus.url);
+    let report = Shell::new(&stack.aws).await.run(&diff).await.json(1);
+    let differences = report["comparison"]["differences"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(differences.map(|it| &it["difference"])),
+        ["would not scrape", "the label name would be lost"]
+    );
+}

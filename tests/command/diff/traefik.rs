@@ -143,7 +143,9 @@ async fn traefik_2_11_is_read_too() {
     await_router(&traefik, "api@http").await;
 
     let shell = Shell::of(&stack).await;
-    let ran = shell.run(&format!("diff --traefik {}", traefik.api_url())).await;
+    let live = format!("diff --traefik {}", traefik.api_url());
+    assert!(shell.run(&live).await.error().ends_with("pass --traefik-version 2.11.2."));
+    let ran = shell.run(&format!("{live} --traefik-version 2.11")).await;
     assert!(ran.error().contains("has no router of the ECS provider"), "{ran:?}");
     let saved = traefik.rawdata().await.to_string().replace("@http", "@ecs");
     let diff = async |text: &str, status| {
@@ -208,6 +210,26 @@ async fn a_running_task_that_we_would_not_serve_is_never_taken_for_a_stopped_one
     assert!(cause(Shell::of(&stack).await, "--json").await.to_string().contains("no record"));
     let filtered = cause(Shell::new(&stack.aws).await, "--json --cluster other").await;
     assert!(filtered.to_string().contains("--cluster"), "{filtered}");
+}
+
+#[tokio::test]
+async fn a_stale_record_and_a_taken_http_provider_fail_the_comparison() {
+    let stack = settled().await;
+    stack.run(routed("api", ""), at(2)).await;
+    let stopped = stack.aws.start_task("shop", "api", at(3));
+    stack.settle().await;
+    // Its event is lost.
+    stack.aws.stop_task(&stopped);
+    let shell = Shell::of(&stack).await;
+    shell.write(
+        "saved",
+        rawdata(&[2]).replace(r#""routers":{"#, r#""routers":{"old@http":{},"api@http":{},"#),
+    );
+    let report = shell.run("diff --traefik saved --json").await.json(1);
+    let differences = report["comparison"]["differences"].as_array().unwrap();
+    let objects = Vec::from_iter(differences.iter().map(|it| &it["object"]));
+    assert_eq!(objects, ["http router old@http", "http service service-api-app"]);
+    assert!(differences[1]["cause"].as_str().unwrap().contains("stale"), "{report:#}");
 }
 
 #[tokio::test]

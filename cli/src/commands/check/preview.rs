@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use model::{AllowList, ClusterArn, Health, Labels, Owner, Port, PortMapping};
 use shared::{Snapshot, placement};
 
+use crate::input::running::FIRST_DYNAMIC_PORT;
 use crate::input::{CLUSTER, Files, Named};
 
 /// It stands for the address that the task will get. RFC 5737 reserves it for examples.
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
-const FIRST_DYNAMIC_PORT: u16 = 32768;
 
 /// What discovery would read from Cloud Map, with one task of each definition running.
 pub fn snapshot(files: &Files, allow_list: &AllowList) -> anyhow::Result<Snapshot> {

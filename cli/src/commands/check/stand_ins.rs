@@ -3,6 +3,7 @@
 
 use model::WarningReason::RejectedRule;
 use model::{Notice, Reason};
+use regex::{NoExpand, Regex};
 use render::Notices;
 use render::fleet::Fleet;
 
@@ -26,28 +27,31 @@ const FORMS: [&str; 11] = [
 /// A label with a stand-in: the indexes of its definition and container, and its key.
 type Place = (usize, usize, String);
 
-/// Gives each such label the first value that it accepts. If none will do, the problem is real.
+/// Gives the unknown parts of each such label the first value that it accepts. If none will do, the problem is real.
 pub fn choose(
     files: &mut Files,
     render: impl Fn(&Files) -> anyhow::Result<Fleet>,
 ) -> anyhow::Result<()> {
-    let open = open_labels(files);
-    if open.is_empty() {
-        return Ok(());
-    }
-    for form in FORMS.map(Some).into_iter().chain([None]) {
-        let fleet = render(files)?;
-        let refused = open.iter().filter(|(place, _)| is_refused(files, place, &fleet));
-        let refused = Vec::from_iter(refused);
-        if refused.is_empty() {
-            break;
-        }
-        for ((definition, container, key), original) in refused {
-            let Named { service, definition, .. } = &mut files.definitions[*definition];
-            let container = &mut definition.containers[*container];
+    let unknown_part = Regex::new(r"\$\{[^}]*\}|\{\{resolve:.*?\}\}")?;
+    // One label's value decides whether another is read at all, so each has its own turns.
+    let mut open = Vec::from_iter(open_labels(files).into_iter().map(|it| (it, FORMS.iter())));
+    while !open.is_empty() {
+        let (fleet, mut has_changed) = (render(files)?, false);
+        open.retain_mut(|((place, original), forms)| {
+            if !is_refused(files, place, &fleet) {
+                return true;
+            }
+            let Named { service, definition, .. } = &mut files.definitions[place.0];
+            let container = &mut definition.containers[place.1];
             let port = container.ports.first().map_or(80, |it| it.container_port.get()).to_string();
-            let value = form.map(|it| it.replace("PORT", &port).replace("NAME", service));
-            container.labels.insert(key.clone(), value.unwrap_or_else(|| original.clone()));
+            let form = forms.next().map(|it| it.replace("PORT", &port).replace("NAME", service));
+            let value = form.as_ref().map(|it| unknown_part.replace_all(original, NoExpand(it)));
+            container.labels.insert(place.2.clone(), value.map_or(original.clone(), Into::into));
+            has_changed = true;
+            form.is_some()
+        });
+        if !has_changed {
+            break;
         }
     }
     Ok(())

@@ -23,6 +23,8 @@ pub struct Reading {
     pub origin: String,
     pub document: Value,
     pub read_at: Timestamp,
+    /// What a running consumer says of its own release or configuration; else null.
+    pub about: Value,
 }
 
 pub struct Access<'a> {
@@ -38,12 +40,19 @@ impl Consumer {
         }
     }
 
+    fn path_about_itself(self) -> &'static str {
+        match self {
+            Self::Traefik => "/api/version",
+            Self::Prometheus => "/api/v1/status/config",
+        }
+    }
+
     /// People paste the address of the page that they are looking at.
-    fn api(self, mut url: Url) -> Url {
+    fn api(self, mut url: Url, endpoint: &str) -> Url {
         let path = url.path().trim_end_matches('/');
         let pages = [self.path(), "/api", "/dashboard", "/targets", "/graph", "/query"];
         let root = pages.iter().find_map(|it| path.strip_suffix(it)).unwrap_or(path);
-        url.set_path(&format!("{root}{}", self.path()));
+        url.set_path(&format!("{root}{endpoint}"));
         url.set_query((self == Self::Prometheus).then_some("state=active"));
         url
     }
@@ -71,11 +80,17 @@ impl<'a> Access<'a> {
         location: Option<&str>,
     ) -> anyhow::Result<Option<Reading>> {
         let Some(location) = location.map(str::trim) else { return Ok(None) };
+        let mut about = Value::Null;
         let (origin, bytes, read_at) = if location.contains("://") {
             let url =
                 Url::parse(location).with_context(|| format!("{consumer}'s URL is invalid"))?;
-            let (url, asked_at) = (consumer.api(url), Timestamp::now());
-            (web::public(&url), self.get(consumer, url).await?, asked_at)
+            let [url, other] = [consumer.path(), consumer.path_about_itself()]
+                .map(|it| consumer.api(url.clone(), it));
+            let read = (web::public(&url), self.get(consumer, url).await?, Timestamp::now());
+            // A proxy in front of the API may let only the first through.
+            let answer = self.get(consumer, other).await.unwrap_or_default();
+            about = serde_json::from_slice(&answer).unwrap_or_default();
+            read
         } else {
             let file = File::open(location).with_context(|| {
                 let name = location.rsplit('@').next().unwrap_or_default();
@@ -90,7 +105,7 @@ impl<'a> Access<'a> {
             !parsed.as_ref().is_err_and(serde_json::Error::is_eof),
             "{origin} is empty or cut short: read it again."
         );
-        Ok(Some(Reading { origin, document: parsed.unwrap_or_default(), read_at }))
+        Ok(Some(Reading { origin, document: parsed.unwrap_or_default(), read_at, about }))
     }
 
     async fn get(&self, consumer: Consumer, url: Url) -> anyhow::Result<Vec<u8>> {

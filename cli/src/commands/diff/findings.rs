@@ -75,6 +75,12 @@ impl Findings {
         self.differences.entry(Finding { kind, object, difference, cause }).or_default()
     }
 
+    /// Whether it would be the same if more of ECS's tasks were known.
+    pub fn is_about_known_tasks(&self) -> bool {
+        let has_added = self.differences.keys().any(|it| it.kind == Kind::Added);
+        self.left_aside.is_empty() && self.ignored_jobs.is_empty() && !has_added
+    }
+
     pub fn are_harmless(&self) -> bool {
         self.differences.keys().all(|it| it.kind == Kind::Added)
     }
@@ -101,8 +107,11 @@ impl Findings {
             self.compared
         ));
         if !self.left_aside.is_empty() {
-            let number = self.left_aside.len();
-            text.line(&format!("{number} left aside, whose tasks started or stopped meanwhile"));
+            text.line(&format!(
+                "{} left aside, of no running task or of one that has just started, such as {}",
+                self.left_aside.len(),
+                self.left_aside.first().map_or("", String::as_str)
+            ));
         }
         if !self.ignored_jobs.is_empty() {
             let jobs = count(self.ignored_jobs.len(), "job");

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod findings;
+mod job;
 mod next_steps;
 mod ours;
 mod prometheus;
@@ -10,6 +11,7 @@ mod traefik;
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use discovery::{Query, Route};
 use serde_json::json;
 
@@ -81,6 +83,13 @@ impl Diff {
             access.read(Consumer::Traefik, self.traefik.as_deref()).await?,
             access.read(Consumer::Prometheus, self.prometheus.as_deref()).await?,
         );
+        if let Some(release) = traefik.as_ref().and_then(|it| it.about["Version"].as_str()) {
+            ensure!(
+                !self.options.asks_for_more_than(release),
+                "That Traefik is {release}, and would reject a document for a later one: pass \
+                 --traefik-version {release}."
+            );
+        }
         let compare = |tasks: &Tasks| {
             let (ours, mut findings) =
                 (Ours::new(tasks, source.settings(), &query), Findings::default());
@@ -91,11 +100,7 @@ impl Diff {
         let mut tasks = source.read(&query.filter).await?;
         let mut findings = compare(&tasks);
         // Only all of ECS's tasks can tell one that has stopped from one that we would not serve.
-        if !tasks.are_all
-            && !findings
-                .as_ref()
-                .is_ok_and(|it| it.left_aside.is_empty() && it.ignored_jobs.is_empty())
-        {
+        if !tasks.are_all && !findings.as_ref().is_ok_and(Findings::is_about_known_tasks) {
             tasks = source.complete(tasks).await?;
             findings = compare(&tasks);
         }
@@ -106,7 +111,7 @@ impl Diff {
             prometheus
                 .map(|_| source.url("PrometheusUrl", &self.filters.parameters(String::new()))),
         ];
-        let next_steps = NextSteps::new(urls, self.options.is_traefik_2(), &tasks.contents);
+        let next_steps = NextSteps::new(urls, self.options.asks_for_traefik_2(), &tasks.contents);
         if self.json {
             terminal::print_json(&json!({ "comparison": findings, "next_steps": next_steps }))?;
         } else {

@@ -14,7 +14,7 @@ use reqwest::Url;
 use shared::{Contents, Settings, Snapshot};
 
 use super::consumer::{Consumer, Reading};
-use super::findings::Cause;
+use super::findings::{Cause, Kind};
 use super::source::Tasks;
 use crate::input::running::{Running, RunningTask};
 use crate::report::{unserved, within_service};
@@ -57,9 +57,19 @@ impl<'a> Ours<'a> {
         socket(server).map(|it| self.running.listening(it.ip(), it.port()))
     }
 
-    /// Whether a task behind one of our servers has run for long enough that the consumer knows it.
-    pub fn has_settled(&self, reading: &Reading, server: &str) -> bool {
-        self.behind(server).is_none_or(|all| all.iter().any(|(task, _)| is_settled(reading, task)))
+    /// What it means that only we have `server`. `None` if its task has only just started.
+    pub fn only_ours(&self, reading: &Reading, server: &str, cause: &str) -> Option<(Kind, Cause)> {
+        match self.behind(server).as_deref() {
+            None => Some((Kind::Added, Cause::new(cause))),
+            Some([]) => {
+                let cause = "No running task has this address, so its record is stale: run \
+                             `cloudmap-sd sweep`.";
+                Some((Kind::Changed, Cause::new(cause)))
+            }
+            Some([(task, _), ..]) => {
+                is_settled(reading, task).then(|| (Kind::Added, Cause::new(cause).of(&task.owner)))
+            }
+        }
     }
 
     /// Tasks that all seem to have stopped are more likely another account's.
@@ -106,11 +116,13 @@ impl<'a> Ours<'a> {
         container: &Container,
     ) -> Explanation {
         let lasting = |message: &str| Explanation::Lasting(Cause::new(message));
-        let record = self.records.get(&task.id);
+        let (record, clusters) = (self.records.get(&task.id), &self.query.filter.clusters);
         let copied =
             record.and_then(|it| it.containers.iter().find(|it| it.name == container.name));
         if !self.settings.watches(&task.owner.cluster) {
             return lasting("The stack ignores its cluster: add it to Clusters.");
+        } else if !clusters.is_empty() && !clusters.iter().any(|it| task.owner.cluster.is(it)) {
+            return lasting("Its cluster is not among those named: add a --cluster.");
         } else if let Some(problem) = self.problem(consumer, task, container) {
             let reason = Some(problem.reason.to_string());
             return Explanation::Lasting(Cause { reason, ..Cause::new(within_service(problem)) });
@@ -130,9 +142,7 @@ impl<'a> Ours<'a> {
             return Explanation::Passing(Cause::new(message));
         };
         if self.query.filter.select([&**record]).all(|(_, it)| it.name != copied.name) {
-            return lasting(
-                "The filters leave it out: widen --cluster, --service, --namespace or --label.",
-            );
+            return lasting("The filters leave it out: widen --service, --namespace or --label.");
         }
         let served = self.fleet.tasks.get(&task.id);
         match consumer {

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::consumer::{Consumer, Reading};
 use super::findings::{Cause, Findings, Kind};
+use super::job::JobSettings;
 use super::ours::Ours;
 
 type Labels = BTreeMap<String, String>;
@@ -61,17 +62,19 @@ pub fn compare(
     let (mut paired, requests) =
         (Vec::new(), targets.iter().filter_map(|it| Some((it, it.request()?))));
     let requests = Vec::from_iter(requests);
+    let (settings, defaults) = (JobSettings::by_job(&reading.about), JobSettings::default());
     let asked = BTreeSet::from_iter(requests.iter().map(|(_, request)| request));
     for (target, request) in &requests {
         let (job, address) = (format!("job {}", target.scrape_pool), &request.address);
         let candidates = by_address.get(address.as_str()).map_or(&[][..], Vec::as_slice);
         // An endpoint that another target has exactly does not stand in for this one.
-        let is_free = |it: &&&TargetGroup| !asked.contains(&request_of(it));
-        let exact = candidates.iter().find(|it| request_of(it) == *request);
+        let of_job = settings.get(&target.scrape_pool).unwrap_or(&defaults);
+        let is_free = |it: &&&TargetGroup| !asked.contains(&request_of(it, of_job));
+        let exact = candidates.iter().find(|it| request_of(it, of_job) == *request);
         match exact.or_else(|| candidates.iter().find(is_free)) {
             Some(group) => {
                 paired.push(std::ptr::from_ref(*group));
-                for (difference, fix) in differences(target, request, group) {
+                for (difference, fix) in differences(target, request, group, of_job) {
                     let cause = Cause::new(fix).of(owner_of(group));
                     findings.add(Kind::Changed, &job, difference, cause).insert(address.clone());
                 }
@@ -89,12 +92,10 @@ pub fn compare(
     }
     let paired = BTreeSet::from_iter(paired);
     for group in groups.iter().filter(|it| !paired.contains(&std::ptr::from_ref(*it))) {
-        let Request { address, path, .. } = request_of(group);
-        if ours.has_settled(reading, &address) {
-            let cause = Cause::new(UNSCRAPED).of(owner_of(group));
-            findings
-                .add(Kind::Added, format!("endpoint {path}"), "would be scraped", cause)
-                .insert(address);
+        let Request { address, path, .. } = request_of(group, &defaults);
+        if let Some((kind, cause)) = ours.only_ours(reading, &address, UNSCRAPED) {
+            let object = format!("endpoint {path}");
+            findings.add(kind, object, "would be scraped", cause).insert(address);
         } else {
             findings.left_aside.insert(format!("target {address}"));
         }
@@ -122,17 +123,20 @@ fn choose(
     ensure!(!all.is_empty(), "{origin} has no active target, so there is nothing to compare.");
     let is_of =
         |it: &Target, job: &String| it.scrape_pool == *job || it.labels.get("job") == Some(job);
+    let is_task = |it: &Target| ours.behind(&it.scrape_url).map(|it| !it.is_empty());
     for job in jobs {
         ensure!(
             targets.iter().any(|it| is_of(it, job)),
             "{origin} has no target of the job {job:?}: use one of {:?}.",
             Vec::from_iter(&all)
         );
+        ensure!(
+            targets.iter().any(|it| is_of(it, job) && is_task(it) != Some(false)),
+            "No target of the job {job:?} is a running task: check --region and --profile."
+        );
     }
     if jobs.is_empty() {
-        let of_tasks = targets
-            .iter()
-            .filter(|it| ours.behind(&it.scrape_url).is_some_and(|it| !it.is_empty()));
+        let of_tasks = targets.iter().filter(|it| is_task(it) == Some(true));
         let chosen = BTreeSet::from_iter(of_tasks.map(|it| it.scrape_pool.clone()));
         ensure!(
             !chosen.is_empty(),
@@ -146,19 +150,19 @@ fn choose(
     Ok(targets)
 }
 
-fn request_of(TargetGroup { targets, labels }: &TargetGroup) -> Request {
+fn request_of(TargetGroup { targets, labels }: &TargetGroup, job: &JobSettings) -> Request {
     let label = |name, default: &str| labels.get(name).map_or(default, String::as_str).to_owned();
     let parameters = labels.iter().filter_map(|(name, value)| {
         Some((name.strip_prefix("__param_")?.to_owned(), value.clone()))
     });
     // Prometheus escapes the path in its URL.
     let mut url = Url::parse("http://unused").expect("a URL");
-    url.set_path(&label("__metrics_path__", "/metrics"));
+    url.set_path(&label("__metrics_path__", &job.path));
     Request {
         address: targets[0].clone(),
-        scheme: label("__scheme__", "http"),
+        scheme: label("__scheme__", &job.scheme),
         path: url.path().to_owned(),
-        parameters: parameters.collect(),
+        parameters: job.parameters.clone().into_iter().chain(parameters).collect(),
     }
 }
 
@@ -172,9 +176,14 @@ fn owner_of(group: &TargetGroup) -> String {
 }
 
 /// Each with its fix.
-fn differences(target: &Target, theirs: &Request, group: &TargetGroup) -> Vec<(String, String)> {
-    let (ours, mut found) = (request_of(group), Vec::new());
-    let set = |label: &str| format!("Set {label} on its container, or keep the job's own setting.");
+fn differences(
+    target: &Target,
+    theirs: &Request,
+    group: &TargetGroup,
+    job: &JobSettings,
+) -> Vec<(String, String)> {
+    let (ours, mut found) = (request_of(group, job), Vec::new());
+    let set = |label: &str| format!("Set {label} on its container, or else in the job.");
     for (field, theirs, ours) in
         [("scheme", &theirs.scheme, &ours.scheme), ("path", &theirs.path, &ours.path)]
     {
@@ -254,11 +263,12 @@ impl Target {
     /// Whether the label comes from today's discovery, directly or by a meta label that we lack.
     fn owes_to_discovery(&self, name: &str, value: &str, ours: &TargetGroup) -> bool {
         let is_default = name == "job" && value == self.scrape_pool;
-        let sources = Vec::from_iter(self.sources(value));
-        let is_kept = |it: &&str| *it == "__address__" || has(ours, it, value);
+        // A regex may have taken a part of a meta label.
+        let sources = self.discovered_labels.iter().filter(|(_, it)| it.contains(value));
+        let (kept, lost): (Vec<_>, Vec<_>) = (sources
+            .filter(|(source, _)| source.starts_with("__")))
+        .partition(|(source, it)| !source.starts_with("__meta_") || has(ours, source, it));
         !is_default
-            && (sources.contains(&name)
-                || sources.iter().any(|it| it.starts_with("__meta_"))
-                    && !sources.iter().any(is_kept))
+            && (self.sources(value).any(|it| it == name) || kept.is_empty() && !lost.is_empty())
     }
 }

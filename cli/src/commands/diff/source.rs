@@ -75,8 +75,7 @@ impl Source {
 
     /// Adds the running tasks that have no record, in whichever cluster.
     pub async fn complete(&self, tasks: Tasks) -> anyhow::Result<Tasks> {
-        let all = self.survey(&[]).await?;
-        Ok(if self.has_stack { Tasks { contents: tasks.contents, ..all } } else { all })
+        Ok(Tasks { contents: tasks.contents, ..self.survey(&[]).await? })
     }
 
     async fn survey(&self, clusters: &[String]) -> anyhow::Result<Tasks> {

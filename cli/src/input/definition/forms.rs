@@ -9,6 +9,7 @@ use super::reader::{Found, Reader};
 use crate::input::document::{Node, Object, Unreadable};
 
 const IN_CLOUDFORMATION: &str = "AWS::ECS::TaskDefinition";
+const LOOP: &str = "Fn::ForEach";
 const IN_TERRAFORM: &str = "aws_ecs_task_definition";
 
 /// What the user says where the files are silent.
@@ -50,7 +51,11 @@ pub fn read(
         if found.is_empty() {
             return none(resources, format!("Resources has no {IN_CLOUDFORMATION}"));
         }
-        found.into_iter().map(|(id, properties)| reader().of_definition(properties, &id)).collect()
+        let read = |(id, properties): (String, _)| match id.starts_with(LOOP) {
+            true => Ok(reader().unchecked(&id)),
+            false => reader().of_definition(properties, &id),
+        };
+        found.into_iter().map(read).collect()
     } else {
         let inner = top.get("taskDefinition").or(top.get("Properties"));
         let is_one = inner.or(top.get("containerDefinitions")).is_some();
@@ -62,8 +67,14 @@ pub fn read(
 fn in_cloudformation(resources: Node) -> Result<Vec<(String, Node)>, Unreadable> {
     let mut found = Vec::new();
     for (id, resource) in resources.object("Resources")?.0 {
+        if id.starts_with(LOOP) && resource.mentions(IN_CLOUDFORMATION) {
+            found.push((id.clone(), resource));
+        }
         let Ok(fields) = resource.object(&id) else { continue };
-        if fields.text("Type").ok().flatten().as_deref() == Some(IN_CLOUDFORMATION) {
+        // The Serverless Framework has a template under its own `resources`.
+        if id == "Resources" && fields.get("Type").is_none() {
+            found.extend(in_cloudformation(resource)?);
+        } else if fields.text("Type").ok().flatten().as_deref() == Some(IN_CLOUDFORMATION) {
             found.push((id, fields.get("Properties").unwrap_or(resource)));
         }
     }

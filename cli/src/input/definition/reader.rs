@@ -31,6 +31,12 @@ impl<'a> Reader<'a> {
         Self { parameters, network_mode, doubts: Vec::new() }
     }
 
+    /// Stands for the definitions that `what` would make.
+    pub fn unchecked(mut self, what: &str) -> Found {
+        self.doubts.push(Doubt::unchecked(what));
+        self.finish(what, Vec::new())
+    }
+
     /// A resource of Terraform's. A plan leaves out each attribute that has an unknown part.
     pub fn of_planned(mut self, node: Node, name: &str) -> Result<Found, Unreadable> {
         let fields = node.object("values")?;
@@ -78,7 +84,7 @@ impl<'a> Reader<'a> {
         }
         let mut containers = Vec::<ContainerDefinition>::new();
         for node in nodes {
-            let container = self.container(node)?;
+            let container = self.container(node, containers.len())?;
             if containers.iter().any(|other| other.name == container.name) {
                 let cause = format!("a second container is named {:?}: rename one", container.name);
                 return Err(node.error(cause));
@@ -152,9 +158,10 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn container(&mut self, node: Node) -> Result<ContainerDefinition, Unreadable> {
+    fn container(&mut self, node: Node, index: usize) -> Result<ContainerDefinition, Unreadable> {
         let (fields, first_doubt) = (node.object("a container")?, self.doubts.len());
-        let name = self.text(&fields, "name", None)?.filter(|name| !name.is_empty());
+        let stand_in = format!("container-{}", index + 1);
+        let name = self.text(&fields, "name", Some(&stand_in))?.filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| node.error("this container has no name"))?;
         let has_health_check =
             fields.get("healthCheck").is_some_and(|it| !is_no_value(it) && !is_disabled(it));
@@ -162,15 +169,20 @@ impl<'a> Reader<'a> {
         if self.doubts.len() == first_doubt {
             self.doubts.extend(Doubt::placeholders("Its name", &container.name, &container));
         }
+        let before_ports = self.doubts.len();
         if let Some(mappings) = fields.get("portMappings") {
             for mapping in self.items(mappings, "portMappings")? {
                 container.ports.push(self.mapping(mapping)?);
             }
         }
+        let are_ports_open = self.doubts.len() > before_ports;
         let labels = fields.get("dockerLabels").filter(|it| !is_no_value(*it));
         let function = labels.and_then(Node::function);
         if let Some(labels) = labels.filter(|_| function.is_none()) {
             self.read_labels(labels, &mut container)?;
+        }
+        if are_ports_open {
+            assume_mappings(&mut container);
         }
         let own = self.doubts.split_off(first_doubt);
         self.doubts.extend(own.into_iter().map(|it| it.of_container(&container.name)));
@@ -247,6 +259,18 @@ impl<'a> Reader<'a> {
                 .error(format!("{field} is a template's placeholder: render the template first"))),
             text => text.map(|it| it.trim().parse().map_err(|_| mismatch())).transpose(),
         }
+    }
+}
+
+/// A mapping that is unknown may be the one that a label needs.
+fn assume_mappings(container: &mut ContainerDefinition) {
+    let labels = container.labels.iter().filter(|(key, _)| key.to_lowercase().ends_with("port"));
+    let mut values = Vec::from_iter(labels.map(|(_, value)| value.trim()));
+    values.extend((values.is_empty() && container.ports.is_empty()).then_some("80"));
+    for value in values.into_iter().filter(|it| !it.contains("${")) {
+        let number = value.parse().ok();
+        let name = number.is_none().then_some(value);
+        container.ports.extend(port_mapping(name, number.or(Some(80)), None, Protocol::Tcp));
     }
 }
 

@@ -66,6 +66,10 @@ impl<'a> Node<'a> {
         self.raw.len()
     }
 
+    pub fn mentions(self, text: &str) -> bool {
+        self.raw.contains(text)
+    }
+
     pub fn is_text(self) -> bool {
         self.raw.starts_with('"')
     }

@@ -53,6 +53,15 @@ pub fn compare(reading: &Reading, ours: &Ours, findings: &mut Findings) -> anyho
     for (from, target) in theirs.foreign_references() {
         comparison.rename(from, &target);
     }
+    // During a trial, the HTTP provider may be us already.
+    for name in theirs.0.keys().filter(|it| it.section == "routers") {
+        let bare = name.name.strip_suffix("@http").map(|it| name.reference("routers", it));
+        if bare.is_some_and(|it| !document.0.contains_key(&it)) {
+            let cause = "Traefik has one HTTP provider, and it is taken: merge the two documents in \
+                         front of it, or move this router to another provider.";
+            findings.add(Kind::Lost, name, "would be gone", Cause::new(cause));
+        }
+    }
     Ok(())
 }
 
@@ -246,13 +255,8 @@ impl<'a> Comparison<'a> {
                 cause.map(|it| (Kind::Changed, "would lose servers", it))
             } else {
                 let fix = "The ECS provider does not use this address: see `cloudmap-sd explain`.";
-                let cause =
-                    Cause { service: owner_of(server).map(ToString::to_string), ..Cause::new(fix) };
-                self.ours.has_settled(self.reading, server).then_some((
-                    Kind::Added,
-                    "would gain servers",
-                    cause,
-                ))
+                let finding = self.ours.only_ours(self.reading, server, fix);
+                finding.map(|(kind, cause)| (kind, "would gain servers", cause))
             };
             match finding {
                 Some((kind, difference, cause)) => {
