@@ -2,24 +2,30 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
+export TFLINT_DISABLE_VERSION_CHECK := 1
 export AWS_EC2_METADATA_DISABLED := true
 # Older versions of make look for a recipe's program on the PATH that they started with.
 SHELL := /usr/bin/env bash
 
-VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
-COMMAND := cloudmap-sd-$(VERSION)-x86_64-linux
-
-.PHONY: test test-compat test-deploy lint tools audit dist fuzz bench simulate yardstick
+.PHONY: test test-arm64 test-compat test-deploy lint tools audit dist fuzz bench simulate yardstick
 
 # Every check that needs no release build.
 test: lint
 	cargo test --workspace --locked
 	cargo build --manifest-path fuzz/Cargo.toml --locked
 
-# Builds the stack with the SAM CLI, and deploys, updates and deletes it on an emulator.
-test-deploy:
-	@scripts/install-tools sam cargo-lambda zig ministack
+# Deploys, updates and deletes the stack on an emulator: from source, from the release with the SAM
+# CLI and with OpenTofu, and over the first release. It also builds and runs the image.
+test-deploy: dist
+	@scripts/install-tools sam ministack tofu terraform-provider-aws buildah
+	scripts/build-release 5e8775b --functions-only
 	cargo test --workspace --locked --test deploy -- --nocapture
+
+# Both functions, built for arm64, under qemu.
+test-arm64:
+	@scripts/install-tools cargo-lambda zig qemu-aarch64 rust-arm64
+	scripts/build-arm64
+	cargo test --workspace --locked --test arm64
 
 # The first release's tests against this code, and its functions beside these.
 test-compat:
@@ -28,41 +34,34 @@ test-compat:
 
 lint: tools
 	cargo fmt --all --check
-	shellcheck .ci/run scripts/install-tools scripts/build-release
+	shellcheck .ci/run scripts/install-tools scripts/build-release scripts/build-arm64 scripts/package
 	ruff format --no-cache --check scripts
 	ruff check --no-cache scripts
 	mypy --strict --cache-dir .tools/mypy-cache --python-executable .tools/rattler/bin/python scripts
 	actionlint .github/workflows/*.yml
 	sam validate --lint --region us-east-1
+	tofu fmt -check -recursive deploy/terraform
+	tflint --chdir deploy/terraform --recursive
 	cargo deny --locked check bans licenses sources
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	cargo clippy --workspace --test deploy --test compat --locked -- -D warnings
+	cargo clippy --workspace --test deploy --test compat --test arm64 --locked -- -D warnings
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
 
 tools:
 	@scripts/install-tools traefik-2.11.2 traefik-3.0.0 traefik-3.6.12 traefik-3.7.1 prometheus \
-		chromium shellcheck actionlint rattler ruff mypy cargo-deny sam tofu terraform-provider-aws
+		chromium shellcheck actionlint rattler ruff mypy cargo-deny sam tofu terraform-provider-aws tflint
 
 # Apart from `test`, because it fetches the RustSec database and can fail on unchanged code.
 audit:
 	@scripts/install-tools cargo-deny
 	cargo deny --locked check advisories
 
-# The same build as `sam build`, so that each reuses what the other compiled.
+# For another machine's architecture, Rust needs that target: `rustup target add`.
+ARCHITECTURE ?= x86_64
 dist:
 	@scripts/install-tools cargo-lambda zig
-	rm -rf dist
-	mkdir -p dist/$(COMMAND)
-	cargo lambda build --release --locked --output-format zip --bin annotator --bin discovery
-	cp target/lambda/annotator/bootstrap.zip dist/annotator.zip
-	cp target/lambda/discovery/bootstrap.zip dist/discovery.zip
-	cargo lambda build --release --locked --bin cloudmap-sd
-	cp target/lambda/cloudmap-sd/bootstrap dist/$(COMMAND)/cloudmap-sd
-	cp LICENSE dist/$(COMMAND)
-	tar -C dist -czf dist/$(COMMAND).tar.gz $(COMMAND)
-	rm -r dist/$(COMMAND)
-	cd dist && sha256sum -- *.zip *.tar.gz > SHA256SUMS
+	scripts/package $(ARCHITECTURE)
 
 # Needs nightly Rust and `cargo install cargo-fuzz`. The code has no `unsafe`, so no sanitizer.
 FUZZ_SECONDS ?= 600

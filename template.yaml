@@ -87,6 +87,30 @@ Parameters:
     Default: 30
     AllowedValues: [1, 3, 7, 14, 30, 60, 90, 180, 365, 731, 1827, 3653]
     Description: Days for which the functions' logs are kept.
+  Architecture:
+    Type: String
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+    Description: The functions' processor. It must be the one that they were built for.
+  FunctionUrl:
+    Type: String
+    Default: enabled
+    AllowedValues: [enabled, disabled]
+    Description: >-
+      With disabled, nothing is on the internet, and `cloudmap-sd serve` answers the polls. A Region
+      that has no Function URLs needs that.
+  AllowedCidrs:
+    Type: String
+    Default: ""
+    AllowedPattern: ^((((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?|([0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{0,4}(/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?)(,|$))*$
+    ConstraintDescription: must be ranges such as 203.0.113.0/24, separated by commas, with no spaces
+    Description: The address ranges that may call the URL, separated by commas. Empty means all.
+  PermissionsBoundary:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(arn:[a-z-]+:iam::([0-9]{12}|aws):policy/[A-Za-z0-9_+=,.@/-]+)?$
+    ConstraintDescription: must be empty, or the ARN of an IAM policy
+    Description: The ARN of a policy to set as the permissions boundary of every role.
 
 Rules:
   InPlaceNeedsNamespaces:
@@ -94,6 +118,15 @@ Rules:
     Assertions:
       - Assert: !Not [!Equals [!Ref Namespaces, ""]]
         AssertDescription: With Placement=in-place, set Namespaces to the namespaces to annotate.
+  UrlNeedsItsRegion:
+    RuleCondition: !Contains
+      - [ap-east-2, ap-south-2, ap-southeast-4, ap-southeast-5, ap-southeast-6, ap-southeast-7,
+         ca-west-1, cn-northwest-1, eu-central-2, il-central-1, me-central-1, mx-central-1,
+         us-gov-east-1, us-gov-west-1]
+      - !Ref AWS::Region
+    Assertions:
+      - Assert: !Equals [!Ref FunctionUrl, disabled]
+        AssertDescription: This Region has no Function URLs. Set FunctionUrl to disabled.
 
 Mappings:
   # Two intervals and five minutes.
@@ -112,13 +145,35 @@ Conditions:
   TokenAuth: !Equals [!Ref Auth, token]
   Reserves: !Not [!Equals [!Ref ReservedConcurrency, ""]]
   Notifies: !Not [!Equals [!Ref AlarmTopic, ""]]
+  # Those of the rule above. cfn-lint heeds no other condition on a type that a Region lacks.
+  RegionLacksUrls: !Or
+    - !Or
+      - !Equals [!Ref AWS::Region, ap-east-2]
+      - !Equals [!Ref AWS::Region, ap-south-2]
+      - !Equals [!Ref AWS::Region, ap-southeast-4]
+      - !Equals [!Ref AWS::Region, ap-southeast-5]
+      - !Equals [!Ref AWS::Region, ap-southeast-6]
+      - !Equals [!Ref AWS::Region, ap-southeast-7]
+      - !Equals [!Ref AWS::Region, ca-west-1]
+    - !Or
+      - !Equals [!Ref AWS::Region, cn-northwest-1]
+      - !Equals [!Ref AWS::Region, eu-central-2]
+      - !Equals [!Ref AWS::Region, il-central-1]
+      - !Equals [!Ref AWS::Region, me-central-1]
+      - !Equals [!Ref AWS::Region, mx-central-1]
+      - !Equals [!Ref AWS::Region, us-gov-east-1]
+      - !Equals [!Ref AWS::Region, us-gov-west-1]
+  HasUrl: !And [!Equals [!Ref FunctionUrl, enabled], !Not [!Condition RegionLacksUrls]]
+  OpenUrl: !And [!Condition HasUrl, !Condition TokenAuth]
+  Bounded: !Not [!Equals [!Ref PermissionsBoundary, ""]]
+  # GovCloud has only the text format, which passes our own JSON lines on as they are.
+  JsonLogs: !Not [!Equals [!Ref AWS::Partition, aws-us-gov]]
 
 Globals:
   Function:
-    CodeUri: .
     Handler: bootstrap
     Runtime: provided.al2023
-    Architectures: [x86_64]
+    Architectures: [!Ref Architecture]
     Environment:
       Variables:
         CLOUDMAP_SD_CATALOG: !Ref Namespace
@@ -131,11 +186,11 @@ Globals:
         CLOUDMAP_SD_TAG_PREFIXES: !Ref TagPrefixes
         CLOUDMAP_SD_CACHE_SECONDS: !Ref CacheSeconds
     LoggingConfig:
-      LogFormat: JSON
+      LogFormat: !If [JsonLogs, JSON, Text]
       # Embedded metrics count as INFO, so a higher level would blind the alarms.
-      ApplicationLogLevel: INFO
+      ApplicationLogLevel: !If [JsonLogs, INFO, !Ref AWS::NoValue]
       # At INFO, Lambda adds lines of its own to every poll.
-      SystemLogLevel: WARN
+      SystemLogLevel: !If [JsonLogs, WARN, !Ref AWS::NoValue]
 
 Resources:
   # ---- The catalog ----
@@ -348,6 +403,7 @@ Resources:
       BuildMethod: rust-cargolambda
       BuildProperties: { Binary: annotator }
     Properties:
+      CodeUri: .
       Description: Copies the labels and addresses of ECS tasks to Cloud Map
       Role: !GetAtt AnnotatorRole.Arn
       MemorySize: 256
@@ -368,6 +424,7 @@ Resources:
   AnnotatorRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -509,6 +566,7 @@ Resources:
       BuildMethod: rust-cargolambda
       BuildProperties: { Binary: discovery }
     Properties:
+      CodeUri: .
       Description: Answers Prometheus and Traefik from Cloud Map
       Role: !GetAtt DiscoveryRole.Arn
       # For the CPU that comes with it: see docs/performance.md.
@@ -518,6 +576,7 @@ Resources:
       LoggingConfig: { LogGroup: !Ref DiscoveryLogs }
       Environment:
         Variables:
+          CLOUDMAP_SD_ALLOWED_CIDRS: !Ref AllowedCidrs
           CLOUDMAP_SD_AUTH: !Ref Auth
           CLOUDMAP_SD_PROMETHEUS_SECRET: !If [TokenAuth, !GetAtt PrometheusToken.Id, ""]
           CLOUDMAP_SD_TRAEFIK_SECRET: !If [TokenAuth, !GetAtt TraefikToken.Id, ""]
@@ -531,6 +590,7 @@ Resources:
   DiscoveryRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -575,17 +635,60 @@ Resources:
                   Resource: [!GetAtt PrometheusToken.Id, !GetAtt TraefikToken.Id]
                 - !Ref AWS::NoValue
 
+  # For the role of a task that runs `cloudmap-sd serve --stack`: discovery's rights, and the stack's
+  # settings.
+  ServePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Lets cloudmap-sd serve answer polls for its stack
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: ReadSettings
+            Effect: Allow
+            Action: [cloudformation:DescribeStacks]
+            Resource: !Ref AWS::StackId
+          - Sid: ReadNames
+            Effect: Allow
+            Action:
+              - servicediscovery:GetNamespace
+              - !If [InPlace, servicediscovery:ListNamespaces, !Ref AWS::NoValue]
+              - !If [InPlace, servicediscovery:ListServices, !Ref AWS::NoValue]
+            Resource: "*"
+          - Sid: ReadRecords
+            Effect: Allow
+            Action: [servicediscovery:DiscoverInstances]
+            Resource: "*"
+            Condition:
+              StringLikeIfExists:
+                servicediscovery:NamespaceName: !If
+                  - InPlace
+                  - !Split
+                    - ","
+                    - !Sub
+                      - ${AWS::StackName}.catalog*,${Others}*
+                      - Others: !Join ["*,", !Split [",", !Ref Namespaces]]
+                  - - !Sub ${AWS::StackName}.catalog*
+          - !If
+            - TokenAuth
+            - Sid: ReadTokens
+              Effect: Allow
+              Action: [secretsmanager:GetSecretValue]
+              Resource: [!GetAtt PrometheusToken.Id, !GetAtt TraefikToken.Id]
+            - !Ref AWS::NoValue
+
   # Not the function's `FunctionUrlConfig`: SAM adds the two permissions only for a literal NONE.
   # With NONE, Lambda lets every request through and the function checks the token.
   Url:
     Type: AWS::Lambda::Url
+    Condition: HasUrl
     Properties:
       TargetFunctionArn: !GetAtt Discovery.Arn
       AuthType: !If [TokenAuth, NONE, AWS_IAM]
 
   UrlPermission:
     Type: AWS::Lambda::Permission
-    Condition: TokenAuth
+    Condition: OpenUrl
     Properties:
       FunctionName: !Ref Discovery
       Action: lambda:InvokeFunctionUrl
@@ -594,7 +697,7 @@ Resources:
 
   UrlInvokePermission:
     Type: AWS::Lambda::Permission
-    Condition: TokenAuth
+    Condition: OpenUrl
     # Lambda refuses two changes to one function's policy at the same time.
     DependsOn: UrlPermission
     Properties:
@@ -653,19 +756,21 @@ Resources:
       AlarmActions: !If [Notifies, [!Ref AlarmTopic], []]
       OKActions: !If [Notifies, [!Ref AlarmTopic], []]
 
+  # It goes by the annotator's own count, so that it needs no poll, and fires if that never runs.
   SweepAgeAlarm:
     Type: AWS::CloudWatch::Alarm
+    DependsOn: QueueToAnnotator
     Properties:
       AlarmDescription: Sweeps do not finish. See SweepAgeAlarm in docs/alarms.md.
       Namespace: cloudmap-sd
-      MetricName: SweepAgeSeconds
+      MetricName: SweepsFinished
       Dimensions: [{ Name: Catalog, Value: !Ref Namespace }]
-      Statistic: Maximum
-      Period: 300
+      Statistic: Sum
+      Period: !FindInMap [BySweepMinutes, !Ref SweepMinutes, OverdueSeconds]
       EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: !FindInMap [BySweepMinutes, !Ref SweepMinutes, OverdueSeconds]
-      TreatMissingData: notBreaching
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopic], []]
       OKActions: !If [Notifies, [!Ref AlarmTopic], []]
 
@@ -738,14 +843,34 @@ Resources:
       AlarmActions: !If [Notifies, [!Ref AlarmTopic], []]
       OKActions: !If [Notifies, [!Ref AlarmTopic], []]
 
+  ThrottlesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Lambda turns polls away. See ThrottlesAlarm in docs/alarms.md.
+      Namespace: AWS/Lambda
+      MetricName: Throttles
+      Dimensions: [{ Name: FunctionName, Value: !Ref Discovery }]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopic], []]
+      OKActions: !If [Notifies, [!Ref AlarmTopic], []]
+
 Outputs:
   PrometheusUrl:
+    Condition: HasUrl
     Description: The url of an http_sd_configs entry
     Value: !Sub ${Url.FunctionUrl}prometheus
   TraefikUrl:
+    Condition: HasUrl
     Description: The endpoint of Traefik's HTTP provider
     Value: !Sub ${Url.FunctionUrl}traefik
   StatusUrl:
+    Condition: HasUrl
     Description: Counts, the last sweep, and what is held back
     Value: !Sub ${Url.FunctionUrl}status
   PrometheusSecret:
@@ -765,3 +890,6 @@ Outputs:
   DeadLetterQueueUrl:
     Description: Messages that failed 10 times
     Value: !Ref DeadLetterQueue
+  ServePolicyArn:
+    Description: A managed policy for the role of a task that runs `cloudmap-sd serve`
+    Value: !Ref ServePolicy

@@ -1,6 +1,6 @@
-"""Installs one conda-forge package, so that nobody needs conda or micromamba.
+"""Installs conda-forge packages, so that nobody needs conda or micromamba.
 
-Usage: conda_install.py NAME==VERSION FOLDER
+Usage: conda_install.py FOLDER NAME==VERSION...
 """
 
 import asyncio
@@ -11,9 +11,9 @@ from pathlib import Path
 from rattler import VirtualPackage, install, solve
 
 
-async def main(package: str, folder: str) -> None:
+async def main(folder: str, *packages: str) -> None:
     records = await solve(
-        ["conda-forge"], [package], virtual_packages=VirtualPackage.detect()
+        ["conda-forge"], packages, virtual_packages=VirtualPackage.detect()
     )
     await install(records, Path(folder), show_progress=False)
 

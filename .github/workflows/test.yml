@@ -17,17 +17,20 @@ jobs:
     name: make ${{ matrix.target }}
     runs-on: ubuntu-latest
     # Debian 12, because that is where the pinned Prometheus comes from.
-    container: rust:1.95-bookworm
-    timeout-minutes: 45
+    container:
+      image: rust:1.95-bookworm
+      # buildah mounts the image's root.
+      options: ${{ matrix.target == 'test-deploy' && '--privileged' || '' }}
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-compat, test-deploy, audit]
+        target: [test, test-compat, test-deploy, test-arm64, audit]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          # `make test-compat` builds an earlier commit.
+          # Two targets build an earlier commit.
           fetch-depth: 0
       - run: apt-get update && apt-get install --yes --no-install-recommends python3-venv
       - run: rustup component add clippy rustfmt

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{check, demo, diff, doctor, explain, serve, status, sweep};
+use crate::commands::{check, demo, diff, doctor, explain, ready, serve, status, sweep};
 use crate::input::account;
 use crate::report::{Exit, terminal};
 
@@ -45,6 +45,7 @@ enum Command {
     Status(status::Status),
     Sweep(sweep::Sweep),
     Serve(serve::Serve),
+    Ready(ready::Ready),
     /// Print a shell's completion script
     #[command(after_help = COMPLETION_EXAMPLES)]
     Completions {
@@ -71,6 +72,7 @@ async fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Status(status) => status.run().await,
         Command::Sweep(sweep) => sweep.run().await,
         Command::Serve(serve) => serve.run().await,
+        Command::Ready(ready) => ready.run().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "cloudmap-sd", &mut script);

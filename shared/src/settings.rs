@@ -10,7 +10,10 @@ use model::{AllowList, ClusterArn, is_ecs_name};
 
 use crate::aws::cloud_map::MAX_INSTANCES_PER_SERVICE;
 
-/// Every variable. `docs/settings.md` says what each one means.
+/// `CLOUDMAP_SD_ALLOWED_CIDRS`. It is no [`Variable`], since programs may match on all of those.
+pub const ALLOWED_CIDRS: &str = "CLOUDMAP_SD_ALLOWED_CIDRS";
+
+/// Every other variable. `docs/settings.md` says what each one means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(prefix = "CLOUDMAP_SD_", serialize_all = "SCREAMING_SNAKE_CASE")]
 #[expect(missing_docs, reason = "the manual has the table")]
@@ -34,7 +37,7 @@ pub enum Variable {
 impl Variable {
     /// An error about this variable. `rest` continues a sentence that starts with its name.
     pub fn error(self, rest: impl Into<String>) -> SettingError {
-        SettingError { variable: self, rest: rest.into() }
+        SettingError::about(self, rest)
     }
 }
 
@@ -42,8 +45,15 @@ impl Variable {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{variable} {rest}")]
 pub struct SettingError {
-    variable: Variable,
+    variable: String,
     rest: String,
+}
+
+impl SettingError {
+    /// Like [`Variable::error`], for a variable of any name.
+    pub fn about(variable: impl Display, rest: impl Into<String>) -> Self {
+        Self { variable: variable.to_string(), rest: rest.into() }
+    }
 }
 
 /// Variables by name, from the environment or from a deployed stack.
@@ -91,8 +101,10 @@ impl Variables {
         }
     }
 
-    fn list(&self, variable: Variable) -> Vec<String> {
-        let items = self.get(variable).unwrap_or_default().split(',').map(str::trim);
+    /// The items of a list, sorted and each once.
+    pub fn list(&self, variable: impl Display) -> Vec<String> {
+        let items = self.0.get(&variable.to_string()).map_or("", String::as_str);
+        let items = items.split(',').map(str::trim);
         let mut list: Vec<_> = items.filter(|item| !item.is_empty()).map(str::to_owned).collect();
         list.sort();
         list.dedup();

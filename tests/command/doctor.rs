@@ -249,3 +249,26 @@ async fn a_missing_permission_is_named_and_spares_the_other_checks() {
         patient.stack.aws.end_outages();
     }
 }
+
+#[tokio::test]
+async fn a_stack_with_no_url_is_checked_through_a_serve_or_else_noted() {
+    let patient = Patient::new(&[]).await;
+    let secret = patient.stack.aws.put_secret("token", TOKEN);
+    let outputs = [
+        ("PrometheusSecret", &*secret),
+        ("TraefikSecret", &secret),
+        ("DeadLetterQueueUrl", DEAD_LETTER_QUEUE_URL),
+    ];
+    describe_as_deployed(&patient.stack, &outputs);
+    patient.assert_fails(0, &["no token", "prometheus", "traefik"], "--url").await;
+
+    let mut shell = Shell::of(&patient.stack).await;
+    for (ranges, phrase) in
+        [("127.0.0.1", "Its token gets 200"), ("10.0.0.0/8", "outside AllowedCidrs")]
+    {
+        shell.set("CLOUDMAP_SD_ALLOWED_CIDRS", ranges);
+        let (_server, address) = shell.serve("").await;
+        let ran = patient.run(&format!("--url http://{address}")).await;
+        assert!(ran.status == 0 && ran.stdout.contains(phrase), "{ran:?}");
+    }
+}

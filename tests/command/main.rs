@@ -12,6 +12,7 @@ mod page;
 mod reasons;
 mod serve;
 mod shell;
+mod sidecar;
 mod status;
 mod sweep;
 mod templates;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use aws_sdk_sqs::config::{Credentials, Region};
@@ -28,14 +28,14 @@ pub struct Ministack {
 }
 
 impl Ministack {
-    /// Runs `sam build`, and starts an account whose functions find ECS and EC2 at `ecs`.
+    /// Starts an account whose functions find ECS and EC2 at `ecs`.
     pub async fn start(ecs: &Endpoint) -> Self {
         let (work, port) = (tempfile::tempdir().unwrap(), free_port());
         let url = format!("http://127.0.0.1:{port}");
         // Else the SAM CLI asks the internet whether there is a newer one.
         let checked = json!({ "lastVersionCheck": jiff::Timestamp::now().as_second() });
         std::fs::write(work.path().join("metadata.json"), checked.to_string()).unwrap();
-        build(&work, &url).await;
+        std::fs::create_dir(work.path().join("build")).unwrap();
 
         let folder = tempfile::tempdir().unwrap();
         let mut command = Command::new(tool("ministack"));
@@ -65,13 +65,36 @@ impl Ministack {
         Self { config, url, work, _process: process }
     }
 
+    /// Where the template is that gets deployed.
+    pub fn folder(&self) -> PathBuf {
+        self.work.path().join("build")
+    }
+
+    /// A pinned program in that folder, with no PATH, and so no Rust.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(tool(program));
+        command.current_dir(self.folder()).env_clear().env("HOME", self.work.path());
+        command.envs(environment(&self.work, &self.url)).env("CHECKPOINT_DISABLE", "1");
+        command
+    }
+
+    /// `sam build`, in the caller's environment, which has the Rust toolchain.
+    pub async fn build(&self) {
+        let tools = tool("cargo-lambda").with_file_name("");
+        let path = format!("{}:{}", tools.display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new(tool("sam"));
+        command.args(["build", "--build-dir"]).arg(self.folder()).current_dir(project_root());
+        command.envs(environment(&self.work, &self.url)).env("PATH", path);
+        cloudmap_sd_tests::forget_test_variables(&mut command);
+        run(command).await.unwrap_or_else(|printed| panic!("{printed}"));
+    }
+
     /// Runs `sam` on the stack, pressing Enter at every question, and returns what it printed.
     pub async fn sam(&self, arguments: &[&str]) -> Result<String, String> {
         let keys = self.work.path().join("keys");
         std::fs::write(&keys, "\n".repeat(100)).unwrap();
-        let mut command = Command::new(tool("sam"));
-        command.args(arguments).args(["--stack-name", STACK]).current_dir(build_folder(&self.work));
-        command.env_clear().env("HOME", self.work.path()).envs(environment(&self.work, &self.url));
+        let mut command = self.command("sam");
+        command.args(arguments).args(["--stack-name", STACK]);
         command.stdin(File::open(keys).unwrap());
         run(command).await
     }
@@ -109,8 +132,12 @@ impl Ministack {
     }
 }
 
-fn build_folder(work: &TempDir) -> PathBuf {
-    work.path().join("build")
+/// Unpacks one of the archives in `dist/`, whose name ends so, into `folder`.
+pub async fn unpack(suffix: &str, folder: &Path) {
+    let name = format!("dist/cloudmap-sd-{}-{suffix}.tar.gz", env!("CARGO_PKG_VERSION"));
+    let mut tar = Command::new("tar");
+    tar.arg("-xzf").arg(project_root().join(name)).arg("--strip-components=1").current_dir(folder);
+    run(tar).await.unwrap_or_else(|printed| panic!("run `make dist` first: {printed}"));
 }
 
 fn environment(work: &TempDir, url: &str) -> [(&'static str, String); 10] {
@@ -129,19 +156,8 @@ fn environment(work: &TempDir, url: &str) -> [(&'static str, String); 10] {
     .map(|(name, value)| (name, value.to_owned()))
 }
 
-/// In the caller's environment, which has the Rust toolchain.
-async fn build(work: &TempDir, url: &str) {
-    let tools = tool("cargo-lambda").with_file_name("");
-    let path = format!("{}:{}", tools.display(), std::env::var("PATH").unwrap());
-    let mut command = Command::new(tool("sam"));
-    command.args(["build", "--build-dir"]).arg(build_folder(work)).current_dir(project_root());
-    command.envs(environment(work, url)).env("PATH", path);
-    cloudmap_sd_tests::forget_test_variables(&mut command);
-    run(command).await.unwrap_or_else(|printed| panic!("{printed}"));
-}
-
 /// Without blocking the runtime, on which the simulator answers the functions meanwhile.
-async fn run(command: Command) -> Result<String, String> {
+pub async fn run(command: Command) -> Result<String, String> {
     let output = tokio::process::Command::from(command).kill_on_drop(true).output().await.unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());

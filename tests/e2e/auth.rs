@@ -30,7 +30,7 @@ fn secrets_manager_does(stack: &Stack, trouble: Interference) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_token_is_taken_as_bearer_or_as_the_basic_password_before_any_read() {
+async fn a_token_is_taken_bare_as_bearer_or_as_the_basic_password_before_any_read() {
     let stack = Stack::new(Catalog).await;
     let basic = |pair: &str| format!("Basic {}", BASE64_STANDARD.encode(pair));
     assert!(stack.get_with("/status", &[]).await.refusal(401).starts_with("No token"));
@@ -40,16 +40,20 @@ async fn a_token_is_taken_as_bearer_or_as_the_basic_password_before_any_read() {
         "Bearer test-toke",
         "Bearer test-tokens",
         "Basic !",
-        TOKEN,
+        "test-tokens",
+        &format!("Token {TOKEN}"),
         &basic(TOKEN),
         &basic(&format!("{TOKEN}:")),
     ] {
         stack.get_with("/prometheus?bad", &[("authorization", wrong)]).await.refusal(401);
     }
     assert_eq!(stack.aws.calls().count("discovery", ""), 0);
-    for right in
-        [format!("bearer  {TOKEN}"), basic(&format!("anyone:{TOKEN}")), basic(&format!(":{TOKEN}"))]
-    {
+    for right in [
+        TOKEN.to_owned(),
+        format!("bearer  {TOKEN}"),
+        basic(&format!("anyone:{TOKEN}")),
+        basic(&format!(":{TOKEN}")),
+    ] {
         assert_eq!(stack.get_with("/prometheus", &[("authorization", &right)]).await.status, 200);
     }
 }

@@ -44,9 +44,11 @@ const WRONG_FOR_BOTH: [(&str, &str); 5] = [
 #[tokio::test]
 async fn a_wrong_setting_stops_discovery_at_start() {
     let stack = Stack::new(InPlace).await;
-    for (name, value) in
-        WRONG_FOR_BOTH.into_iter().chain([("CLOUDMAP_SD_TOKEN", ""), ("CLOUDMAP_SD_AUTH", "off")])
-    {
+    for (name, value) in WRONG_FOR_BOTH.into_iter().chain([
+        ("CLOUDMAP_SD_TOKEN", ""),
+        ("CLOUDMAP_SD_AUTH", "off"),
+        ("CLOUDMAP_SD_ALLOWED_CIDRS", "10.0.0.0/8,10.0.0.0/33"),
+    ]) {
         let (discovery, _aws) = start(&stack, "discovery", &[(name, value)]).await;
         let exited = async || {
             discovery.process.lock().expect("no panic").exit_status().ok_or("still running")

@@ -6,12 +6,14 @@ mod clean_up;
 mod deployment;
 mod manual;
 mod metrics;
+mod private;
 mod resources;
 mod roles;
 mod rule;
 mod settings;
 mod snippets;
 mod template;
+mod terraform;
 
 /// A file of the checkout.
 fn read(path: &str) -> String {

@@ -72,7 +72,12 @@ fn a_sweep_is_overdue_after_two_intervals_and_five_minutes() {
         .map(text)
     {
         let alarm = Template::with(&[("SweepMinutes", &minutes)]).properties("SweepAgeAlarm");
-        assert_eq!(alarm["Threshold"], (2 * minutes.parse::<u32>().unwrap() + 5) * 60);
+        assert_eq!(alarm["Period"], (2 * minutes.parse::<u32>().unwrap() + 5) * 60);
+        // So that it fires when nobody polls, and when the annotator never runs.
+        assert_eq!(
+            [&alarm["MetricName"], &alarm["TreatMissingData"]],
+            ["SweepsFinished", "breaching"]
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use shared::settings::{PlacementKind, Variable};
+use shared::settings::{ALLOWED_CIDRS, PlacementKind, Variable};
 use shared::{AllowList, Settings, Variables};
 use strum::IntoEnumIterator;
 
@@ -18,7 +18,7 @@ fn the_template_sets_every_variable_but_the_fixed_token_and_no_other() {
     let set =
         ["Annotator", "Discovery"].into_iter().flat_map(|it| template.variables(it).into_keys());
     let known = Variable::iter().filter(|it| *it != Variable::Token).map(|it| it.to_string());
-    assert_eq!(set.collect::<BTreeSet<_>>(), known.collect());
+    assert_eq!(set.collect::<BTreeSet<_>>(), known.chain([ALLOWED_CIDRS.to_owned()]).collect());
 }
 
 #[tokio::test]
@@ -94,6 +94,12 @@ async fn what_the_template_accepts_the_functions_accept() {
         "token",
         "iam",
         "none",
+        "10.0.0.1",
+        "10.0.0.0/8,2001:db8::/32,",
+        "10.0.0.0/33",
+        "10.0.0.256/32",
+        "010.0.0.0/8",
+        "::/129",
         CLUSTER_ARN,
     ];
     let template = Template::with(&[]);

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use reqwest::{Certificate, Client, RequestBuilder, StatusCode, Url, redirect};
+use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, StatusCode, Url, redirect};
 use shared::aws::causes;
 
 use super::document::source::MAX_BYTES;
@@ -12,10 +12,14 @@ use super::document::source::MAX_BYTES;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// It follows no redirect, which would most often lead to a sign-in page.
-pub fn client(ca_certificate: Option<&Path>) -> anyhow::Result<Client> {
+pub fn builder() -> ClientBuilder {
     // It fails only if this has been done before.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let mut builder = Client::builder().redirect(redirect::Policy::none()).timeout(TIMEOUT);
+    Client::builder().redirect(redirect::Policy::none()).timeout(TIMEOUT)
+}
+
+pub fn client(ca_certificate: Option<&Path>) -> anyhow::Result<Client> {
+    let mut builder = builder();
     if let Some(path) = ca_certificate {
         let name = path.display();
         let pem = std::fs::read(path).with_context(|| format!("{name} cannot be read"))?;

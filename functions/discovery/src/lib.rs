@@ -5,6 +5,7 @@ mod cache;
 mod http;
 mod route;
 
+pub use self::auth::Caller;
 pub use self::cache::snapshot::ReadError;
 pub use self::http::query::{Query, QueryError};
 pub use self::http::response::{Refusal, SweepAge};

@@ -18,7 +18,7 @@ use shared::settings::PlacementKind;
 use tokio::net::TcpListener;
 
 use self::stack::Stack;
-use super::serve::server;
+use super::serve::{connections, server};
 use crate::input::TraefikFlags;
 use crate::report::{Exit, Text, count, definitions};
 
@@ -101,7 +101,7 @@ impl Demo {
         self.write_settings(listener.local_addr()?, &mut text).await?;
         text.print()?;
         tokio::select! {
-            () = server::run(listener, stack.discovery.clone(), stop) => {}
+            () = connections::serve(listener, server::router(stack.discovery.clone()), stop) => {}
             () = shop::keep_deploying(&stack.aws), if files.is_none() => {}
             never = stack.keep_running() => match never {},
         }

@@ -4,13 +4,15 @@ use anyhow::{Context, anyhow};
 use reqwest::StatusCode;
 use serde_json::Value;
 use shared::aws::{AwsError, bounded, signed};
+use shared::settings::ALLOWED_CIDRS;
 
 use super::deployed::{Deployed, RESTORE};
 use super::verdict::Verdict;
 use crate::input::web;
 
 pub async fn refuses_strangers(stack: &Deployed) -> anyhow::Result<Verdict> {
-    let request = http::Request::get(url(stack, "Prometheus")?).body(String::new())?;
+    let Some(url) = url(stack, "Prometheus") else { return Ok(no_url()) };
+    let request = http::Request::get(url).body(String::new())?;
     let has_tokens = stack.outputs.contains_key("PrometheusSecret");
     Ok(match send(request).await {
         Ok((StatusCode::UNAUTHORIZED, _)) => Verdict::ok("A request with no token gets 401."),
@@ -27,7 +29,8 @@ pub async fn refuses_strangers(stack: &Deployed) -> anyhow::Result<Verdict> {
 
 /// `consumer` is how the names of its outputs begin.
 pub async fn answers(stack: &Deployed, consumer: &str) -> anyhow::Result<Verdict> {
-    let request = http::Request::get(url(stack, consumer)?);
+    let Some(url) = url(stack, consumer) else { return Ok(no_url()) };
+    let request = http::Request::get(url);
     let (request, means) = match stack.outputs.get(&format!("{consumer}Secret")) {
         Some(secret) => {
             let bearer = format!("Bearer {}", token(stack, secret).await?.trim());
@@ -50,13 +53,14 @@ pub async fn answers(stack: &Deployed, consumer: &str) -> anyhow::Result<Verdict
     })
 }
 
-fn url(stack: &Deployed, consumer: &str) -> anyhow::Result<String> {
-    Ok(match &stack.url {
-        Some(base) => {
-            format!("{}/{}", base.as_str().trim_end_matches('/'), consumer.to_lowercase())
-        }
-        None => stack.output(&format!("{consumer}Url"))?.to_owned(),
-    })
+fn url(stack: &Deployed, consumer: &str) -> Option<String> {
+    let base = stack.url.as_ref().map(|it| it.as_str().trim_end_matches('/'));
+    let given = base.map(|base| format!("{base}/{}", consumer.to_lowercase()));
+    given.or_else(|| stack.outputs.get(&format!("{consumer}Url")).cloned())
+}
+
+fn no_url() -> Verdict {
+    Verdict::note("The stack has no Function URL.", "To check a `serve`, pass its --url.")
 }
 
 async fn token(stack: &Deployed, secret: &str) -> anyhow::Result<String> {
@@ -78,6 +82,11 @@ fn failure(stack: &Deployed, answer: anyhow::Result<(StatusCode, Vec<u8>)>) -> V
             return Verdict::failed(format!("The URL cannot be reached: {error}."), fix);
         }
     };
+    let said = String::from_utf8_lossy(&body);
+    if status == StatusCode::FORBIDDEN && said.contains(ALLOWED_CIDRS) {
+        let fix = "To check the rest, run this from a consumer's network.";
+        return Verdict::note("This machine is outside AllowedCidrs, and gets 403.", fix);
+    }
     let fix = match status {
         StatusCode::FORBIDDEN => {
             "That is Lambda's: allow lambda:InvokeFunctionUrl and lambda:InvokeFunction \
@@ -90,7 +99,6 @@ fn failure(stack: &Deployed, answer: anyhow::Result<(StatusCode, Vec<u8>)>) -> V
         _ => &stack.logs("discovery"),
     };
     // Our own 503 says what it waits for.
-    let said = String::from_utf8_lossy(&body);
     let said = said.lines().next().filter(|_| status == StatusCode::SERVICE_UNAVAILABLE);
     let said: String = said.unwrap_or_default().chars().take(500).collect();
     Verdict::failed(format!("The URL answers {status}. {said}").trim_end(), fix)

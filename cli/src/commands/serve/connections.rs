@@ -5,7 +5,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use discovery::Caller;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
@@ -37,10 +39,10 @@ pub async fn serve(listener: TcpListener, router: Router, stop: impl Future<Outp
             open.pop_front();
         }
         match accepted {
-            Ok((stream, _)) => {
+            Ok((stream, peer)) => {
                 let (keep_open, close) = oneshot::channel();
                 open.push_back(keep_open);
-                connections.spawn(connection(stream, router.clone(), close));
+                connections.spawn(connection(stream, Caller(peer.ip()), router.clone(), close));
             }
             // Out of descriptors, as a rule. The connection that was just closed frees one.
             Err(_) => sleep(Duration::from_millis(5)).await,
@@ -50,10 +52,19 @@ pub async fn serve(listener: TcpListener, router: Router, stop: impl Future<Outp
     connections.join_all().await;
 }
 
-async fn connection(stream: TcpStream, router: Router, close: oneshot::Receiver<()>) {
+async fn connection(
+    stream: TcpStream,
+    caller: Caller,
+    router: Router,
+    close: oneshot::Receiver<()>,
+) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE);
-    let service = TowerToHyperService::new(router);
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request| {
+        request.extensions_mut().insert(caller);
+        router.call(request)
+    });
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = &mut connection => {}

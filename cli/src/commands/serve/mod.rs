@@ -1,12 +1,15 @@
 //! `serve`: the discovery function as a long-running server.
 
-mod connections;
+pub mod connections;
 pub mod server;
 
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, ensure};
+use axum::middleware::map_response;
+use axum::response::Response;
 use discovery::Discovery;
+use http::Uri;
 use shared::settings::Variable;
 use tokio::net::TcpListener;
 
@@ -19,7 +22,7 @@ Examples:
   CLOUDMAP_SD_AUTH=none cloudmap-sd serve --stack cloudmap-sd
   cloudmap-sd serve --stack cloudmap-sd --listen 0.0.0.0:8470
 
-It accepts the stack's tokens and CLOUDMAP_SD_TOKEN. /healthz needs none.";
+It accepts the stack's tokens and CLOUDMAP_SD_TOKEN. /healthz and /readyz need none.";
 
 /// Serve /prometheus, /traefik, /status, /metrics and a page at /
 #[derive(clap::Args)]
@@ -49,7 +52,16 @@ impl Serve {
         let listener = listener.with_context(|| format!("cannot listen on {}", self.listen))?;
         let stop = server::stop_signal()?;
         tracing::info!(address = %listener.local_addr()?, "listening");
-        server::run(listener, discovery.into(), stop).await;
+        let catalog = discovery.settings().catalog.clone();
+        let count_errors = map_response(move |uri: Uri, response: Response| {
+            // ServerErrorsAlarm sees this if the log goes to CloudWatch. A probe is no poll.
+            if response.status().is_server_error() && uri.path() != "/readyz" {
+                shared::telemetry::emit_metrics(&catalog, &[("ServerErrors", 1.0)]);
+            }
+            std::future::ready(response)
+        });
+        connections::serve(listener, server::router(discovery.into()).layer(count_errors), stop)
+            .await;
         tracing::info!("stopped");
         Ok(Exit::Clean)
     }

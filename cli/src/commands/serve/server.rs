@@ -1,4 +1,4 @@
-//! Discovery's routes on a socket, with the page at `/` and a health route.
+//! Discovery's routes on a socket, with the page at `/` and two health routes.
 
 use std::io;
 use std::sync::Arc;
@@ -9,26 +9,23 @@ use axum::extract::State;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use discovery::Discovery;
-use http::Request;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
-use tokio::net::TcpListener;
+use http::{Request, StatusCode};
 
-use super::connections;
 use crate::report::page;
 
 /// Where `serve` and `demo` listen unless they are told otherwise.
 pub const DEFAULT_PORT: u16 = 8470;
 
-/// Serves until `stop`, and then lets the polls under way finish.
-pub async fn run(listener: TcpListener, discovery: Arc<Discovery>, stop: impl Future<Output = ()>) {
-    let router = Router::new()
+pub fn router(discovery: Arc<Discovery>) -> Router {
+    Router::new()
         .route("/", get(show_page))
         // It reads nothing: replacing this process would not mend Cloud Map.
         .route("/healthz", get("ok\n"))
+        .route("/readyz", get(show_readiness))
         .fallback(answer)
-        .with_state(discovery);
-    connections::serve(listener, router, stop).await;
+        .with_state(discovery)
 }
 
 /// Catches Ctrl-C and SIGTERM from now on, and ends at the first.
@@ -53,6 +50,16 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 
 async fn answer(State(discovery): State<Arc<Discovery>>, request: Parts) -> Response {
     discovery.handle(&Request::from_parts(request, ())).await.map(Body::from)
+}
+
+async fn show_readiness(State(discovery): State<Arc<Discovery>>, request: Parts) -> Response {
+    match discovery.is_ready(request.uri.query().unwrap_or_default()).await {
+        true => "ok\n".into_response(),
+        // Anybody may ask, so it does not say why.
+        false => {
+            (StatusCode::SERVICE_UNAVAILABLE, "not ready: the log has the cause\n").into_response()
+        }
+    }
 }
 
 async fn show_page(State(discovery): State<Arc<Discovery>>, request: Parts) -> Response {

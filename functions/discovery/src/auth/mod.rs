@@ -1,5 +1,7 @@
 //! Who may read which route. Neither consumer can sign requests, so the default is a token.
 
+mod denial;
+mod ranges;
 mod secret;
 
 use aws_types::SdkConfig;
@@ -13,16 +15,9 @@ use shared::{SettingError, Variables};
 use self::secret::{Secret, Verdict, is_token};
 use crate::route::Route;
 
-/// Why a request may not read a route.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Denial {
-    #[error("No token: send it as a Bearer token, or as the password of Basic auth.")]
-    NoToken,
-    #[error("The token does not open this route: Prometheus and Traefik each have their own.")]
-    WrongToken,
-    #[error("The tokens could not be read from Secrets Manager: the function's log has the cause.")]
-    TokensUnread,
-}
+pub(crate) use self::denial::Denial;
+pub use self::ranges::Caller;
+pub(crate) use self::ranges::Ranges;
 
 pub(crate) enum Auth {
     /// Nobody is checked.
@@ -70,6 +65,13 @@ impl Auth {
         }
     }
 
+    /// Whether every token has been read.
+    pub async fn is_ready(&self) -> bool {
+        let Self::Tokens { secrets, .. } = self else { return true };
+        let verdicts = join_all(secrets.iter().map(|(_, secret)| secret.verdict(b""))).await;
+        !verdicts.contains(&Verdict::Unknown)
+    }
+
     pub async fn check(&self, route: Route, headers: &HeaderMap) -> Result<(), Denial> {
         let Self::Tokens { fixed, secrets } = self else { return Ok(()) };
         let offered = offered_token(headers).ok_or(Denial::NoToken)?;
@@ -91,10 +93,11 @@ impl Auth {
     }
 }
 
-/// Traefik 2 cannot send a header, but turns `user:password@` in its endpoint into Basic auth.
+/// Traefik 2 cannot send a header, but turns `user:password@` in its endpoint into Basic auth. ECS
+/// injects a secret as it is, with no scheme before it.
 fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, credentials) =
-        headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
+    let value = headers.get(AUTHORIZATION)?.to_str().ok()?.trim();
+    let (scheme, credentials) = value.split_once(' ').unwrap_or(("bearer", value));
     let token = match scheme.to_ascii_lowercase().as_str() {
         "bearer" => credentials.trim().as_bytes().to_vec(),
         "basic" => {

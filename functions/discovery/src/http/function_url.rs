@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::response::{Refusal, SweepAge};
 use super::routes::{Discovery, SizeLimit};
+use crate::auth::Caller;
 use crate::route::Route;
 
 /// Lambda's limit on a response, less room for the headers and the JSON around the body.
@@ -69,6 +70,9 @@ fn request(event: LambdaFunctionUrlRequest) -> Result<Request<()>, http::Error> 
         Request::builder().method(method.as_str()).uri(format!("{path}?{query}")).body(())?;
     *request.headers_mut() = event.headers;
     request.extensions_mut().insert(SizeLimit(MAX_BODY));
+    if let Some(address) = event.request_context.http.source_ip.and_then(|it| it.parse().ok()) {
+        request.extensions_mut().insert(Caller(address));
+    }
     Ok(request)
 }
 

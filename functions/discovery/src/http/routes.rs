@@ -16,7 +16,7 @@ use super::metrics;
 use super::query::Query;
 use super::response::{JSON, Refusal, SweepAge, accepts_gzip, gzip, respond, to_json};
 use super::status::Report;
-use crate::auth::{Auth, Denial};
+use crate::auth::{Auth, Denial, Ranges};
 use crate::cache::rendered::{Key, RenderCache};
 use crate::cache::snapshot::{DEADLINE, ReadError, Reader};
 use crate::route::Route;
@@ -27,6 +27,7 @@ pub(crate) struct SizeLimit(pub usize);
 
 /// The routes, with their clients and caches.
 pub struct Discovery {
+    ranges: Ranges,
     auth: Auth,
     reader: Reader,
     rendered: RenderCache,
@@ -37,8 +38,14 @@ impl Discovery {
     /// Reads the settings. Makes no call.
     pub fn new(config: &SdkConfig, variables: &Variables) -> Result<Self, SettingError> {
         let reader = Reader::new(Store::new(config, Settings::read(variables)?));
-        let auth = Auth::new(config, variables)?;
-        Ok(Self { auth, reader, rendered: RenderCache::default(), clock: Clock::of(config) })
+        let (ranges, auth) = (Ranges::read(variables)?, Auth::new(config, variables)?);
+        Ok(Self {
+            ranges,
+            auth,
+            reader,
+            rendered: RenderCache::default(),
+            clock: Clock::of(config),
+        })
     }
 
     /// The settings that it was made with.
@@ -58,13 +65,21 @@ impl Discovery {
 
     /// Whether a request with these headers may read `route`.
     pub async fn authorize(&self, route: Route, headers: &HeaderMap) -> Result<(), Refusal> {
-        self.auth.check(route, headers).await.map_err(|denial| {
-            let status = match denial {
-                Denial::NoToken | Denial::WrongToken => StatusCode::UNAUTHORIZED,
-                Denial::TokensUnread => StatusCode::SERVICE_UNAVAILABLE,
-            };
-            Refusal::new(status, denial.to_string())
-        })
+        self.auth.check(route, headers).await.map_err(refusal)
+    }
+
+    /// Whether a poll with these parameters and the right token would get a 200 now. If not, it
+    /// logs why.
+    pub async fn is_ready(&self, parameters: &str) -> bool {
+        let read = self.read(Route::Status, parameters);
+        let cause = match futures::join!(self.auth.is_ready(), read) {
+            (false, _) => Some(Denial::TokensUnread.to_string()),
+            (_, Ok((query, contents))) => gap(&query, &contents, self.settings()),
+            (_, Err(refusal)) if refusal.status.is_server_error() => Some(refusal.message),
+            // That message may quote a label's value.
+            (_, Err(_)) => Some("A parameter is wrong: /status with the same says which.".into()),
+        };
+        cause.inspect(|cause| tracing::warn!(cause, "not ready")).is_none()
     }
 
     /// Whether callers must have signed their requests, which only the server can tell.
@@ -140,14 +155,22 @@ impl Discovery {
         Ok(response)
     }
 
-    /// Checks the token and the parameters, and only then reads Cloud Map.
+    /// Checks the address, the token and the parameters, and only then reads Cloud Map.
     async fn admit(
         &self,
         route: Route,
         request: &Request<()>,
     ) -> Result<(Query, Arc<Contents>), Refusal> {
+        self.ranges.check(request).map_err(refusal)?;
         self.authorize(route, request.headers()).await?;
-        let parameters = request.uri().query().unwrap_or_default();
+        self.read(route, request.uri().query().unwrap_or_default()).await
+    }
+
+    async fn read(
+        &self,
+        route: Route,
+        parameters: &str,
+    ) -> Result<(Query, Arc<Contents>), Refusal> {
         let query = Query::for_stack(route, parameters, self.settings())
             .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))?;
         let contents = self.reader.contents().await.map_err(|error| {
@@ -178,4 +201,8 @@ impl Discovery {
             Route::Metrics => metrics::render(&report()).into(),
         }
     }
+}
+
+fn refusal(denial: Denial) -> Refusal {
+    Refusal::new(denial.status(), denial.to_string())
 }

@@ -1,0 +1,46 @@
+# The template's outputs. One that the parameters turn off is null.
+
+output "prometheus_url" {
+  description = "The url of an http_sd_configs entry."
+  value       = lookup(local.outputs, "PrometheusUrl", null)
+}
+
+output "traefik_url" {
+  description = "The endpoint of Traefik's HTTP provider."
+  value       = lookup(local.outputs, "TraefikUrl", null)
+}
+
+output "status_url" {
+  description = "Counts, the last sweep, and what is held back."
+  value       = lookup(local.outputs, "StatusUrl", null)
+}
+
+output "prometheus_secret" {
+  description = "The ARN of the secret that holds Prometheus's token."
+  value       = lookup(local.outputs, "PrometheusSecret", null)
+}
+
+output "traefik_secret" {
+  description = "The ARN of the secret that holds Traefik's token."
+  value       = lookup(local.outputs, "TraefikSecret", null)
+}
+
+output "catalog" {
+  description = "The id of the stack's Cloud Map namespace."
+  value       = lookup(local.outputs, "Catalog", null)
+}
+
+output "queue_url" {
+  description = "The annotator's queue."
+  value       = lookup(local.outputs, "QueueUrl", null)
+}
+
+output "dead_letter_queue_url" {
+  description = "Messages that failed 10 times."
+  value       = lookup(local.outputs, "DeadLetterQueueUrl", null)
+}
+
+output "serve_policy_arn" {
+  description = "A managed policy for the role of a task that runs `cloudmap-sd serve`."
+  value       = lookup(local.outputs, "ServePolicyArn", null)
+}

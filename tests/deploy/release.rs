@@ -1,0 +1,58 @@
+//! The archive of `make dist`, with the SAM CLI and no Rust.
+
+use cloudmap_sd_tests::project_root;
+use simulator::Interference;
+
+use crate::deployed::Deployed;
+use crate::ministack::unpack;
+
+#[tokio::test]
+async fn the_release_deploys_and_can_go_off_the_internet() {
+    let mut stack = Deployed::prepare().await;
+    unpack("stack-x86_64", &stack.account.folder()).await;
+    stack.outputs = stack.account.deploy(&["--guided"]).await;
+    stack.await_tasks(&stack.tasks).await;
+
+    let other = stack.account.sam(&["deploy", "--parameter-overrides", "Architecture=arm64"]).await;
+    assert!(other.unwrap_err().contains("Architecture"));
+
+    let token = stack.token("TraefikSecret").await;
+    let outputs = stack.account.deploy(&["--parameter-overrides", "FunctionUrl=disabled"]).await;
+    assert_eq!(
+        (outputs.get("TraefikUrl"), &outputs["TraefikSecret"]),
+        (None, &stack.outputs["TraefikSecret"])
+    );
+    assert_eq!(stack.status_of("TraefikUrl", &token).await, 404);
+}
+
+#[tokio::test]
+async fn a_stack_of_the_first_release_keeps_its_url_tokens_and_records() {
+    let mut stack = Deployed::prepare().await;
+    let (built, folder) = (project_root().join("target/compat/bin"), stack.account.folder());
+    let mut template = std::fs::read_to_string(built.join("template.yaml")).unwrap();
+    for function in ["annotator", "discovery"] {
+        std::fs::create_dir(folder.join(function)).unwrap();
+        std::fs::copy(built.join(function), folder.join(function).join("bootstrap")).unwrap();
+        // As `sam build` would.
+        let properties = format!("{{ Binary: {function} }}\n    Properties:\n");
+        template =
+            template.replace(&properties, &format!("{properties}      CodeUri: {function}\n"));
+    }
+    std::fs::write(folder.join("template.yaml"), template.replace("    CodeUri: .\n", "")).unwrap();
+    let before = stack.account.deploy(&["--guided"]).await;
+    stack.outputs = before.clone();
+    stack.await_tasks(&stack.tasks).await;
+    let tokens =
+        async |it: &Deployed| [it.token("PrometheusSecret").await, it.token("TraefikSecret").await];
+    let old_tokens = tokens(&stack).await;
+
+    // So that no sweep can make the records anew.
+    stack.ecs.interfere(|_| Some(Interference::Fail("ServerException")));
+    unpack("stack-x86_64", &folder).await;
+    stack.outputs = stack.account.deploy(&[]).await;
+    assert!(stack.outputs.remove("ServePolicyArn").is_some());
+    assert_eq!((&stack.outputs, tokens(&stack).await), (&before, old_tokens.clone()));
+    stack.await_tasks(&stack.tasks).await;
+    let status = stack.account.get(&stack.outputs["StatusUrl"], &old_tokens[0]).await.json();
+    assert!(status["warnings"].is_array(), "the old function still answers: {status}");
+}
