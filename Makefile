@@ -50,7 +50,8 @@ lint: tools
 
 tools:
 	@scripts/install-tools traefik-2.11.2 traefik-3.0.0 traefik-3.6.12 traefik-3.7.1 prometheus \
-		chromium shellcheck actionlint rattler ruff mypy cargo-deny sam tofu terraform-provider-aws tflint
+		prometheus-3 promtool vmagent chromium shellcheck actionlint rattler ruff mypy cargo-deny sam tofu \
+		terraform-provider-aws tflint
 
 # Apart from `test`, because it fetches the RustSec database and can fail on unchanged code.
 audit:

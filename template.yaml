@@ -111,6 +111,24 @@ Parameters:
     AllowedPattern: ^(arn:[a-z-]+:iam::([0-9]{12}|aws):policy/[A-Za-z0-9_+=,.@/-]+)?$
     ConstraintDescription: must be empty, or the ARN of an IAM policy
     Description: The ARN of a policy to set as the permissions boundary of every role.
+  Sources:
+    Type: String
+    Default: ""
+    # Lambda allows 4 KB for all variables.
+    MaxLength: 3000
+    AllowedPattern: ^(arn:[a-z-]+:servicediscovery:[a-z0-9-]+:[0-9]{12}:namespace/ns-[a-z0-9-]+(;optional)?(;role=arn:[a-z-]+:iam::[0-9]{12}:role/cloudmap-sd/[A-Za-z0-9_+=.@-]+)?(;optional)?(,|$))*$
+    ConstraintDescription: >-
+      must be other stacks' Source outputs, each with or without ;optional, separated by commas, with
+      no spaces, in at most 3,000 characters
+    Description: >-
+      Other stacks to serve too: their Source outputs, separated by commas. Add ;optional to one that
+      polls may go without.
+  ReaderAccounts:
+    Type: String
+    Default: ""
+    AllowedPattern: ^([0-9]{12}(,[0-9]{12})*)?$
+    ConstraintDescription: must be account ids of 12 digits, separated by commas, with no spaces
+    Description: The accounts whose stacks may read this one's records, separated by commas.
 
 Rules:
   InPlaceNeedsNamespaces:
@@ -166,6 +184,8 @@ Conditions:
   HasUrl: !And [!Equals [!Ref FunctionUrl, enabled], !Not [!Condition RegionLacksUrls]]
   OpenUrl: !And [!Condition HasUrl, !Condition TokenAuth]
   Bounded: !Not [!Equals [!Ref PermissionsBoundary, ""]]
+  HasSources: !Not [!Equals [!Ref Sources, ""]]
+  HasReaders: !Not [!Equals [!Ref ReaderAccounts, ""]]
   # GovCloud has only the text format, which passes our own JSON lines on as they are.
   JsonLogs: !Not [!Equals [!Ref AWS::Partition, aws-us-gov]]
 
@@ -579,6 +599,7 @@ Resources:
           CLOUDMAP_SD_ALLOWED_CIDRS: !Ref AllowedCidrs
           CLOUDMAP_SD_AUTH: !Ref Auth
           CLOUDMAP_SD_PROMETHEUS_SECRET: !If [TokenAuth, !GetAtt PrometheusToken.Id, ""]
+          CLOUDMAP_SD_SOURCES: !Ref Sources
           CLOUDMAP_SD_TRAEFIK_SECRET: !If [TokenAuth, !GetAtt TraefikToken.Id, ""]
 
   DiscoveryLogs:
@@ -634,6 +655,23 @@ Resources:
                   Action: [secretsmanager:GetSecretValue]
                   Resource: [!GetAtt PrometheusToken.Id, !GetAtt TraefikToken.Id]
                 - !Ref AWS::NoValue
+              # A template cannot pick the roles out of Sources, so they are known by their path.
+              - !If
+                - HasSources
+                - Sid: AssumeReaderRoles
+                  Effect: Allow
+                  Action: [sts:AssumeRole]
+                  Resource: !Sub arn:${AWS::Partition}:iam::*:role/cloudmap-sd/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasSources
+                - Sid: ReadSourcesWithoutRole
+                  Effect: Allow
+                  Action: [servicediscovery:DiscoverInstances]
+                  Resource: "*"
+                  Condition:
+                    StringLikeIfExists: { servicediscovery:NamespaceName: "*.catalog*" }
+                - !Ref AWS::NoValue
 
   # For the role of a task that runs `cloudmap-sd serve --stack`: discovery's rights, and the stack's
   # settings.
@@ -676,6 +714,52 @@ Resources:
               Action: [secretsmanager:GetSecretValue]
               Resource: [!GetAtt PrometheusToken.Id, !GetAtt TraefikToken.Id]
             - !Ref AWS::NoValue
+          - !If
+            - HasSources
+            - Sid: AssumeReaderRoles
+              Effect: Allow
+              Action: [sts:AssumeRole]
+              Resource: !Sub arn:${AWS::Partition}:iam::*:role/cloudmap-sd/*
+            - !Ref AWS::NoValue
+          - !If
+            - HasSources
+            - Sid: ReadSourcesWithoutRole
+              Effect: Allow
+              Action: [servicediscovery:DiscoverInstances]
+              Resource: "*"
+              Condition:
+                StringLikeIfExists: { servicediscovery:NamespaceName: "*.catalog*" }
+            - !Ref AWS::NoValue
+
+  # For the stacks of other accounts that have this one among their Sources.
+  ReaderRole:
+    Type: AWS::IAM::Role
+    Condition: HasReaders
+    Properties:
+      Path: /cloudmap-sd/
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { AWS: !Split [",", !Ref ReaderAccounts] }
+            Action: [sts:AssumeRole]
+      Policies:
+        - PolicyName: reader
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: ReadNames
+                Effect: Allow
+                Action: [servicediscovery:GetNamespace]
+                Resource: "*"
+              - Sid: ReadRecords
+                Effect: Allow
+                Action: [servicediscovery:DiscoverInstances]
+                Resource: "*"
+                Condition:
+                  StringLikeIfExists:
+                    servicediscovery:NamespaceName: !Sub ${AWS::StackName}.catalog*
 
   # Not the function's `FunctionUrlConfig`: SAM adds the two permissions only for a literal NONE.
   # With NONE, Lambda lets every request through and the function checks the token.
@@ -893,3 +977,6 @@ Outputs:
   ServePolicyArn:
     Description: A managed policy for the role of a task that runs `cloudmap-sd serve`
     Value: !Ref ServePolicy
+  Source:
+    Description: This stack as an entry of another stack's Sources
+    Value: !If [HasReaders, !Sub "${Namespace.Arn};role=${ReaderRole.Arn}", !GetAtt Namespace.Arn]

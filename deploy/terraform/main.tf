@@ -35,6 +35,8 @@ locals {
     FunctionUrl         = var.function_url
     AllowedCidrs        = try(join(",", var.allowed_cidrs), null)
     PermissionsBoundary = var.permissions_boundary
+    Sources             = try(join(",", var.sources), null)
+    ReaderAccounts      = try(join(",", var.reader_accounts), null)
   }
 }
 

@@ -44,3 +44,8 @@ output "serve_policy_arn" {
   description = "A managed policy for the role of a task that runs `cloudmap-sd serve`."
   value       = lookup(local.outputs, "ServePolicyArn", null)
 }
+
+output "source" {
+  description = "This stack as an entry of another stack's sources."
+  value       = lookup(local.outputs, "Source", null)
+}

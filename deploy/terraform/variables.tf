@@ -118,3 +118,15 @@ variable "permissions_boundary" {
   type        = string
   default     = null
 }
+
+variable "sources" {
+  description = "Other stacks to serve too: their source outputs, each with or without ;optional."
+  type        = list(string)
+  default     = null
+}
+
+variable "reader_accounts" {
+  description = "The accounts whose stacks may read this one's records."
+  type        = list(string)
+  default     = null
+}

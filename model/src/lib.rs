@@ -3,6 +3,7 @@
 mod allow_list;
 pub mod codec;
 mod container;
+mod home;
 mod ids;
 mod owner;
 mod ports;
@@ -14,6 +15,7 @@ mod traffic;
 
 pub use allow_list::{AllowList, strip_prefix};
 pub use container::{Container, Health, Labels};
+pub use home::Home;
 pub use ids::{ClusterArn, InvalidId, ServiceArn, TaskId, is_ecs_name};
 pub use owner::Owner;
 pub use ports::{NetworkMode, Port, PortError, PortMapping, Protocol, ResolvedPort};

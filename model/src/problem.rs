@@ -19,7 +19,7 @@ pub type Notice<R> = Problem<R>;
 /// Something that was left out of an answer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Problem<R = Reason> {
-    /// The ECS cluster's name.
+    /// The ECS cluster's name, or its ARN if it is a source's.
     pub cluster: Option<String>,
     /// The ECS service, or the family or group of a task that has none.
     pub service: Option<String>,

@@ -69,7 +69,7 @@ pub enum Reason {
     TagsTooLarge,
     /// A `cloudmap.<key>` label did not become an attribute.
     AttributeRefused,
-    /// An instance holds a record that cannot be read.
+    /// An instance holds a record that cannot be read, or one of another account or Region.
     CorruptRecord,
 
     // The sweep.
@@ -79,7 +79,8 @@ pub enum Reason {
     NotRegistered,
     /// A cluster in the settings does not exist.
     ClusterNotFound,
-    /// A call to AWS about the task kept failing. It also stands for a code from a later release.
+    /// A call to AWS about the task kept failing, or a source cannot be read. It also stands for a
+    /// code from a later release.
     #[serde(other)]
     RecordFailed,
 }
@@ -112,4 +113,6 @@ pub enum WarningReason {
     NoReadyShare,
     /// A file that `check` reads leaves a value to the deploy, or holds a placeholder.
     UnknownValue,
+    /// Tasks of two sources have one address, so their networks may overlap.
+    SharedAddress,
 }

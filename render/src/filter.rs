@@ -171,7 +171,9 @@ impl Filter {
     /// Whether a task that has no readable record may pass, as far as its problem tells.
     pub fn may_keep(&self, problem: &Problem) -> bool {
         let may_be = |wanted: &[String], name: &Option<String>| {
-            name.as_deref().is_none_or(|name| any(wanted, |it| it.rsplit('/').next() == Some(name)))
+            // Either may be an ARN.
+            let names = |arn: &str, name: &str| arn == name || arn.rsplit('/').next() == Some(name);
+            name.as_deref().is_none_or(|name| any(wanted, |it| names(it, name) || names(name, it)))
         };
         may_be(&self.clusters, &problem.cluster) && may_be(&self.services, &problem.service)
     }

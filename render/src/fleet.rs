@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use model::{Health, Owner, Problem, RecordRef, TaskId, TaskRecord, Traffic, Warning};
+use model::{Health, Home, Owner, Problem, RecordRef, TaskId, TaskRecord, Traffic, Warning};
 use serde::Serialize;
 
 use crate::filter::{Filter, Selection};
 use crate::left_out::{label_problems, task_problems};
 use crate::notices::Notices;
-use crate::prometheus::{self, Target};
+use crate::overlap;
+use crate::prometheus::{self, Shape, Target};
 use crate::traefik::{self, Configuration, Options, Route};
 
 /// What is served of the tasks that pass a filter.
@@ -28,6 +29,8 @@ pub struct Fleet {
     pub of_prometheus: Notices,
     /// Those about `/traefik`.
     pub of_traefik: Notices,
+    /// Where the stack is, which decides what each cluster is called.
+    pub home: Home,
 }
 
 /// A task that has a record.
@@ -50,7 +53,7 @@ pub struct Task {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Deployment {
-    /// The cluster's name.
+    /// The cluster's name, or its ARN if it is a source's.
     pub cluster: String,
     /// The service's name.
     pub service: String,
@@ -90,12 +93,12 @@ pub struct Service<'a> {
 }
 
 impl Fleet {
-    /// `home` and `limit` are those of [`traefik::build`] and [`prometheus::build`].
+    /// `limit` is that of [`prometheus::build`].
     pub fn of<'a>(
         records: impl Iterator<Item = RecordRef<'a>> + Clone,
         filter: &Filter,
         options: &Options,
-        home: Option<&str>,
+        home: &Home,
         limit: Option<usize>,
     ) -> Self {
         let (selection, mut tasks) = (filter.apply(records.clone()), BTreeMap::new());
@@ -121,17 +124,28 @@ impl Fleet {
                 tasks.insert(record.id.clone(), task);
             }
         }
-        let targets = prometheus::by_task(&selection, limit, Some(&mut of_prometheus), |it| {
-            it.endpoint.target(it.container, it.address)
-        });
+        let targets = prometheus::by_task(
+            &selection,
+            &Shape::default(),
+            limit,
+            Some(&mut of_prometheus),
+            |it| it.endpoint.target(it.container, it.address),
+        );
         for (id, target) in targets {
             tasks.entry(id.clone()).and_modify(|task| task.targets.push(target));
         }
         let configuration = traefik::build(&selection, options, home, Some(&mut of_traefik));
         [&of_prometheus, &of_traefik].into_iter().for_each(|it| notices.merge(it));
+        if home.has_sources() {
+            notices.warnings.extend(overlap::warnings(&selection));
+            for it in [&mut notices, &mut of_prometheus, &mut of_traefik] {
+                it.rename_clusters(|id| Some(home.name_of(&tasks.get(id)?.owner.cluster)));
+            }
+        }
         Self {
             tasks,
-            deployments: deployments(&selection),
+            deployments: deployments(&selection, home),
+            home: home.clone(),
             configuration,
             notices,
             of_prometheus,
@@ -144,8 +158,9 @@ impl Fleet {
         let mut services = BTreeMap::<_, Service>::new();
         let key = |cluster: &str, name: &str| (cluster.to_owned(), name.to_owned());
         for (id, task) in &self.tasks {
-            let service =
-                services.entry(key(task.owner.cluster.name(), task.owner.name())).or_default();
+            let service = services
+                .entry(key(self.home.name_of(&task.owner.cluster), task.owner.name()))
+                .or_default();
             service.tasks.push((id, task));
             service.targets.extend(&task.targets);
         }
@@ -173,7 +188,7 @@ impl Fleet {
     }
 }
 
-fn deployments(selection: &Selection) -> Vec<Deployment> {
+fn deployments(selection: &Selection, home: &Home) -> Vec<Deployment> {
     let by_owner = selection.revisions.chunk_by(|a, b| a.labelled.owner() == b.labelled.owner());
     let open = by_owner.filter_map(|revisions| {
         let owner = revisions[0].labelled.owner();
@@ -186,7 +201,7 @@ fn deployments(selection: &Selection) -> Vec<Deployment> {
             tasks: it.tasks.len(),
             percent: percent(traffic, it.tasks[0]),
         });
-        let (cluster, service) = (owner.cluster.name().to_owned(), owner.name().to_owned());
+        let (cluster, service) = (home.name_of(&owner.cluster).to_owned(), owner.name().to_owned());
         Some(Deployment {
             cluster,
             service,

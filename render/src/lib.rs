@@ -4,6 +4,7 @@ mod filter;
 pub mod fleet;
 mod left_out;
 mod notices;
+mod overlap;
 pub mod prometheus;
 mod shares;
 pub mod traefik;

@@ -24,6 +24,12 @@ impl Notices {
         self.problems.merge(&other.problems);
         self.warnings.merge(&other.warnings);
     }
+
+    /// Calls each notice's cluster what `name_of` gives for its task.
+    pub(crate) fn rename_clusters<'a>(&mut self, name_of: impl Fn(&TaskId) -> Option<&'a str>) {
+        self.problems.rename_clusters(&name_of);
+        self.warnings.rename_clusters(&name_of);
+    }
 }
 
 /// The tasks that have a notice. A revision's notices share one list.
@@ -76,6 +82,16 @@ impl<R: Copy + Ord> Grouped<R> {
     fn merge(&mut self, other: &Self) {
         for (notice, lists) in &other.0 {
             self.0.entry(notice.clone()).or_default().extend(lists.iter().cloned());
+        }
+    }
+
+    fn rename_clusters<'a>(&mut self, name_of: impl Fn(&TaskId) -> Option<&'a str>) {
+        for (notice, lists) in std::mem::take(&mut self.0) {
+            for tasks in &lists {
+                let name = tasks.0.iter().flatten().next().and_then(&name_of);
+                let cluster = name.or(notice.cluster.as_deref()).map(str::to_owned);
+                self.add(Notice { cluster, ..notice.clone() }, tasks);
+            }
         }
     }
 

@@ -2,13 +2,16 @@
 
 pub mod aws;
 pub mod settings;
+mod source;
 mod store;
 pub mod telemetry;
 
 pub use settings::{SettingError, Settings, Variables};
+pub use source::Source;
 pub use store::error::Error;
 pub use store::marker::{Coverage, Layout, Marker, PreviousLayout, SweepSummary};
 pub use store::placement::Entry;
+pub use store::remote::{Remote, SourceError};
 pub use store::snapshot::{Contents, Snapshot};
 pub use store::{Store, placement};
 

@@ -13,6 +13,9 @@ use crate::aws::cloud_map::MAX_INSTANCES_PER_SERVICE;
 /// `CLOUDMAP_SD_ALLOWED_CIDRS`. It is no [`Variable`], since programs may match on all of those.
 pub const ALLOWED_CIDRS: &str = "CLOUDMAP_SD_ALLOWED_CIDRS";
 
+/// `CLOUDMAP_SD_SOURCES`, likewise.
+pub const SOURCES: &str = "CLOUDMAP_SD_SOURCES";
+
 /// Every other variable. `docs/settings.md` says what each one means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(prefix = "CLOUDMAP_SD_", serialize_all = "SCREAMING_SNAKE_CASE")]
@@ -40,6 +43,9 @@ impl Variable {
         SettingError::about(self, rest)
     }
 }
+
+/// The most shards that a catalog may have.
+pub(crate) const MAX_SHARDS: u16 = 64;
 
 /// A variable that is missing or wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -75,7 +81,12 @@ impl Variables {
 
     /// Sets one variable.
     pub fn set(&mut self, variable: Variable, value: impl Into<String>) {
-        self.0.insert(variable.to_string(), value.into());
+        self.set_named(&variable.to_string(), value);
+    }
+
+    /// Sets a variable of any name.
+    pub fn set_named(&mut self, name: &str, value: impl Into<String>) {
+        self.0.insert(name.to_owned(), value.into());
     }
 
     /// Every name with its value.
@@ -187,7 +198,7 @@ impl Settings {
         let cache_seconds = variables.number(Variable::CacheSeconds, 0..=3600, default_cache)?;
         Ok(Self {
             catalog,
-            shards: variables.number(Variable::Shards, 1..=64, 4)?,
+            shards: variables.number(Variable::Shards, 1..=MAX_SHARDS, 4)?,
             namespace_quota: variables.number(Variable::NamespaceQuota, 1..=1_000_000, 2000)?,
             placement,
             namespaces,

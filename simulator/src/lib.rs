@@ -5,6 +5,7 @@
 //! no code with the product. Its clock is tokio's, so a paused runtime makes it virtual, and all
 //! its chance comes from one seed. It panics when its own Rust API is misused.
 
+mod accounts;
 mod bucket;
 mod cloud_map;
 mod cloudformation;
@@ -36,7 +37,7 @@ pub use wire::{Call, Calls, Interference};
 
 use world::World;
 
-/// The simulated account.
+/// The simulated account, unless it was added to another.
 pub const ACCOUNT: &str = "123456789012";
 /// The simulated region.
 pub const REGION: &str = "us-east-1";

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use crate::Simulator;
+use crate::accounts::Place;
 use crate::wire::{Reply, refuse, reply, text};
-use crate::{ACCOUNT, REGION, Simulator};
 
 /// Every version of each secret, by ARN.
 #[derive(Default)]
@@ -14,7 +15,8 @@ pub(crate) struct Secrets(BTreeMap<String, Vec<String>>);
 impl Simulator {
     /// Creates a secret or rotates it, and returns its ARN.
     pub fn put_secret(&self, name: &str, value: &str) -> String {
-        let arn = format!("arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:{name}-AbCdEf");
+        let Place { account, region } = self.world().place;
+        let arn = format!("arn:aws:secretsmanager:{region}:{account}:secret:{name}-AbCdEf");
         self.world().secrets.0.entry(arn.clone()).or_default().push(value.to_owned());
         arn
     }

@@ -23,7 +23,7 @@ use http::HeaderMap;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-use crate::{REGION, Simulator};
+use crate::Simulator;
 
 const SECRET_KEY: &str = "dummy";
 
@@ -32,6 +32,7 @@ const SECRET_KEY: &str = "dummy";
 pub struct Endpoint {
     /// `http://127.0.0.1:<port>`.
     pub url: String,
+    region: &'static str,
     server: JoinHandle<()>,
 }
 
@@ -41,7 +42,7 @@ impl Endpoint {
     pub fn environment(&self, caller: &str) -> Vec<(String, String)> {
         let variables = [
             ("AWS_ENDPOINT_URL", self.url.as_str()),
-            ("AWS_REGION", REGION),
+            ("AWS_REGION", self.region),
             ("AWS_ACCESS_KEY_ID", caller),
             ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
             ("AWS_EC2_METADATA_DISABLED", "true"),
@@ -60,10 +61,11 @@ impl Simulator {
     /// A configuration whose clients reach the simulator in process, on the simulator's clock.
     /// Their calls are counted under `caller`.
     pub fn sdk_config(&self, caller: &str) -> SdkConfig {
-        let connector = SharedHttpConnector::new(self.clone());
+        let (connector, region) =
+            (SharedHttpConnector::new(self.clone()), self.world().place.region);
         SdkConfig::builder()
             .behavior_version(BehaviorVersion::latest())
-            .region(Region::from_static(REGION))
+            .region(Region::from_static(region))
             .endpoint_url("http://127.0.0.1")
             .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
                 caller,
@@ -85,7 +87,7 @@ impl Simulator {
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let router = axum::Router::new().fallback(serve).with_state(self.clone());
         let server = tokio::spawn(async move { drop(axum::serve(listener, router).await) });
-        Ok(Endpoint { url, server })
+        Ok(Endpoint { url, region: self.world().place.region, server })
     }
 }
 

@@ -142,7 +142,18 @@ impl Simulator {
         target: Option<&str>,
         body: &[u8],
     ) -> http::Response<String> {
-        let call = parse(authorization, target, body);
+        let (call, region) = parse(authorization, target, body);
+        let route = self.world().route(&call.caller, region);
+        let is_ec2 = call.action.starts_with("ec2:");
+        let reply = match route {
+            Ok(None) => self.reply(call).await,
+            Ok(Some((other, caller))) => other.reply(Call { caller, ..call }).await,
+            Err(refusal) => Err(refusal),
+        };
+        respond(reply, target.is_some(), is_ec2)
+    }
+
+    async fn reply(&self, call: Call) -> Reply {
         let latency = {
             let mut world = self.world();
             *world.calls.counts.entry((call.caller.clone(), call.action.clone())).or_default() += 1;
@@ -174,7 +185,7 @@ impl Simulator {
             return std::future::pending().await;
         };
         pause(latency / 2).await;
-        respond(reply, target.is_some(), call.action.starts_with("ec2:"))
+        reply
     }
 }
 
@@ -185,8 +196,9 @@ async fn pause(time: Duration) {
     }
 }
 
-/// `Credential=<key>/<date>/<region>/<service>/aws4_request` names the caller and the service.
-fn parse(authorization: &str, target: Option<&str>, body: &[u8]) -> Call {
+/// `Credential=<key>/<date>/<region>/<service>/aws4_request` names the caller, the Region and the
+/// service.
+fn parse<'a>(authorization: &'a str, target: Option<&str>, body: &[u8]) -> (Call, &'a str) {
     let scope: Vec<_> =
         authorization.split_once("Credential=").unwrap_or_default().1.split('/').collect();
     let input = match target {
@@ -200,7 +212,7 @@ fn parse(authorization: &str, target: Option<&str>, body: &[u8]) -> Call {
     // CloudWatch signs under another name than IAM knows it by.
     let service = scope.get(3).unwrap_or(&"").replace("monitoring", "cloudwatch");
     let action = format!("{service}:{operation}");
-    Call { caller: scope[0].to_owned(), action, input }
+    (Call { caller: scope[0].to_owned(), action, input }, scope.get(2).unwrap_or(&""))
 }
 
 impl World {
@@ -227,6 +239,7 @@ impl World {
             ("ec2", "DescribeInstances") => self.describe_ec2_instances(input),
             ("ssm", "DescribeInstanceInformation") => self.describe_managed_nodes(input),
             ("servicediscovery", operation) => self.cloud_map_call(&call.caller, operation, input),
+            ("sts", "AssumeRole") => self.assume_role(input),
             ("sqs", operation) => self.sqs_call(operation, input),
             ("secretsmanager", "GetSecretValue") => self.secrets.get_value(input),
             ("cloudformation", "DescribeStacks") => self.stacks.describe(input),

@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::accounts::{Others, Place};
 use crate::bucket::Buckets;
 use crate::conditions::Millis;
 use crate::{
-    Calls, Conditions, Fault, Injected, Outage, cloud_map, cloudformation, ecs, monitoring,
-    secrets, sqs,
+    ACCOUNT, Calls, Conditions, Fault, Injected, Outage, REGION, cloud_map, cloudformation, ecs,
+    monitoring, secrets, sqs,
 };
 
 type Action = Box<dyn FnOnce(&mut World) + Send>;
 
 pub(crate) struct World {
+    pub place: Place,
+    pub others: Others,
     pub conditions: Conditions,
     pub rng: fastrand::Rng,
     /// Since the simulator was made.
@@ -41,6 +44,8 @@ pub(crate) struct World {
 impl World {
     pub fn new(conditions: Conditions, seed: u64) -> Self {
         Self {
+            place: Place { account: ACCOUNT, region: REGION },
+            others: Others::default(),
             conditions,
             rng: fastrand::Rng::with_seed(seed),
             now: Duration::ZERO,

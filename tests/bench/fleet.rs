@@ -1,5 +1,6 @@
 //! The fleet: five Fargate tasks a service, each with a route and a metrics endpoint.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use annotator::Annotator;
@@ -75,19 +76,24 @@ pub fn deploy(aws: &Simulator, name: &str, health_check: bool) {
     });
 }
 
+/// Starts these of a fleet's tasks an hour ago, and loses their events.
+pub fn start_tasks(aws: &Simulator, tasks: Range<usize>) {
+    for name in tasks.step_by(TASKS_PER_SERVICE).map(|it| service_name(it / TASKS_PER_SERVICE)) {
+        deploy(aws, &name, false);
+        (0..TASKS_PER_SERVICE)
+            .for_each(|_| drop(aws.start_task("default", &name, TaskSpec::default())));
+    }
+    aws.purge_queue();
+    aws.skip(Duration::from_secs(3600));
+}
+
 impl Fleet {
     /// A fleet that was running before the stack, once the first sweep has recorded it. Call it on
     /// the virtual clock.
     pub async fn new(tasks: usize, placement: PlacementKind) -> Self {
         let aws =
             Simulator::new(Conditions { namespace_quota: 20_000, ..Conditions::default() }, 1);
-        for name in (0..tasks / TASKS_PER_SERVICE).map(service_name) {
-            deploy(&aws, &name, false);
-            (0..TASKS_PER_SERVICE)
-                .for_each(|_| drop(aws.start_task("default", &name, TaskSpec::default())));
-        }
-        aws.purge_queue();
-        aws.skip(Duration::from_secs(3600));
+        start_tasks(&aws, 0..tasks);
         aws.set_conditions(|conditions| {
             *conditions = Conditions { namespace_quota: 20_000, ..Conditions::assumed() }
         });

@@ -1,8 +1,8 @@
 //! `make bench`: cloudmap-sd beside Traefik's ECS provider, on one simulated fleet. It prints the
 //! tables of `docs/performance.md`, and fails if a target is missed. Linux only: it reads `/proc`.
 //!
-//! Name sections to run only those: `peer`, `polls`, `labels`, `writes`, `deploys`, `limits`,
-//! `starts`, `cost`.
+//! Name sections to run only those: `peer`, `polls`, `sources`, `labels`, `writes`, `deploys`,
+//! `limits`, `starts`, `cost`.
 
 mod cost;
 mod deploys;
@@ -12,6 +12,7 @@ mod labels;
 mod limits;
 mod peer;
 mod polls;
+mod sources;
 mod starts;
 mod table;
 mod writes;
@@ -23,9 +24,10 @@ use table::Table;
 /// A section's name, and what measures it.
 type Section = (&'static str, fn(&mut Table));
 
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 9] = [
     ("peer", peer::measure),
     ("polls", polls::measure),
+    ("sources", sources::measure),
     ("labels", labels::measure),
     ("writes", writes::measure),
     ("deploys", deploys::measure),

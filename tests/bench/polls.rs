@@ -114,7 +114,7 @@ async fn check_shards(table: &mut Table, discovery: &Lambda, tasks: usize) {
             .expect("a body")
             .to_owned()
     };
-    let names_the_remedy = body("/prometheus").await.contains("shard=0/4");
+    let names_the_remedy = body("/prometheus").await.contains("shard=0/");
     let mut targets = Vec::new();
     for index in 0..4 {
         let groups: Vec<Value> =

@@ -13,6 +13,7 @@ mod reasons;
 mod serve;
 mod shell;
 mod sidecar;
+mod sources;
 mod status;
 mod sweep;
 mod templates;

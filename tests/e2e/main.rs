@@ -35,6 +35,7 @@ mod other_tools;
 mod prometheus_labels;
 mod queue;
 mod simulator_limits;
+mod sources;
 mod sweep;
 mod teams;
 mod warm;

@@ -29,19 +29,27 @@ pub struct Prometheus {
 impl Prometheus {
     /// Starts it with this `prometheus.yml`.
     pub async fn start(configuration: &str) -> Self {
+        Self::start_as("prometheus", configuration).await
+    }
+
+    /// Starts `program`, which is `prometheus`, `prometheus-3` or `vmagent`. The last has the same
+    /// API for its targets.
+    pub async fn start_as(program: &str, configuration: &str) -> Self {
         let (folder, address) =
             (tempfile::tempdir().expect("a folder"), format!("127.0.0.1:{}", free_port()));
         std::fs::write(folder.path().join("prometheus.yml"), configuration).expect("a file");
-        let mut command = Command::new(tool("prometheus"));
-        command.args([
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=data",
-            "--web.listen-address",
-            &address,
-        ]);
+        let mut command = Command::new(tool(program));
+        if program == "vmagent" {
+            let nowhere = format!("-remoteWrite.url=http://{address}/nowhere");
+            command.args(["-promscrape.config=prometheus.yml", &nowhere, "-httpListenAddr"]);
+        } else {
+            let files = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"];
+            command.args(files).arg("--web.listen-address");
+        }
+        command.arg(&address);
         let (mut process, url) =
             (Process::start(&mut command, folder), format!("http://{address}"));
-        await_200("Prometheus", &format!("{url}/-/ready"), &mut process).await;
+        await_200(program, &format!("{url}/-/ready"), &mut process).await;
         Self { process, url }
     }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use annotator::{Annotator, SweepMode, SweepReport};
 use discovery::Discovery;
 use serde_json::{Value, json};
-use shared::settings::{PlacementKind, Variable};
+use shared::settings::{PlacementKind, SOURCES, Variable};
 use shared::{Settings, Variables};
-use simulator::{QUEUE_URL, Registry, ServiceSpec, Simulator, TaskSpec};
+use simulator::{ACCOUNT, QUEUE_URL, Registry, ServiceSpec, Simulator, TaskSpec};
 
 use crate::{Answer, Server};
 
@@ -77,6 +77,25 @@ impl Stack {
         let discovery =
             Discovery::new(&aws.sdk_config("discovery"), &variables).expect("valid settings");
         Self { aws, variables, annotator: annotator.into(), discovery: discovery.into() }
+    }
+
+    /// Deploys a stack in another account or Region, and returns it with its entry of `Sources`. In
+    /// another account, our calls are counted under the caller `reader`.
+    pub fn add_source(&self, account: &'static str, region: &'static str) -> (Self, String) {
+        let aws = self.aws.add_account(account, region);
+        let source = Self::deploy(aws, PlacementKind::Catalog, &[]);
+        let mut entry = source.aws.namespace_arn("cloudmap-sd");
+        if account != ACCOUNT {
+            entry += &format!(";role={}", self.aws.grant_role(account, "reader"));
+        }
+        (source, entry)
+    }
+
+    /// Sets `Sources`, which gives a cold discovery function.
+    pub fn set_sources(&mut self, entries: &str) {
+        self.variables.set_named(SOURCES, entries);
+        let discovery = Discovery::new(&self.aws.sdk_config("discovery"), &self.variables);
+        self.discovery = discovery.expect("valid settings").into();
     }
 
     /// The functions' settings.

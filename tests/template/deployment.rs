@@ -25,15 +25,20 @@ pub struct Deployment {
 
 impl Deployment {
     pub fn new(parameters: &[(&str, &str)]) -> Self {
-        let (mut template, aws) = (Template::with(parameters), Simulator::default());
+        Self::in_account(Simulator::default(), "discovery", parameters)
+    }
+
+    pub fn in_account(aws: Simulator, name: &str, parameters: &[(&str, &str)]) -> Self {
+        let mut template = Template::with(parameters);
         aws.create_namespace(NAMESPACE);
-        template.assign("AWS::StackName", "discovery");
+        template.assign("AWS::StackName", name);
         template.assign("AWS::Partition", "aws");
         template.assign("AWS::Region", REGION);
         template.assign("Queue", QUEUE_URL);
 
         let catalog = text(&template.properties("Namespace")["Name"]);
         template.assign("Namespace", aws.create_namespace(&catalog));
+        template.assign("Namespace.Arn", aws.namespace_arn(&catalog));
         for shard in template.ids("AWS::ServiceDiscovery::Service") {
             let id = aws.cloud_map_service(&catalog, &text(&template.properties(&shard)["Name"]));
             template.assign(format!("{shard}.Arn"), service_arn(&id));

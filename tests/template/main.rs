@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access;
+mod alerts;
 mod clean_up;
 mod deployment;
 mod manual;

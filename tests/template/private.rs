@@ -49,7 +49,10 @@ fn a_region_without_function_urls_is_refused_one_lints_and_is_in_the_manual() {
 fn every_role_gets_the_boundary() {
     let arn = "arn:aws:iam::123456789012:policy/org/boundary";
     for (parameter, expected) in [("", Value::Null), (arn, json!(arn))] {
-        let template = Template::with(&[("PermissionsBoundary", parameter)]);
+        let template = Template::with(&[
+            ("PermissionsBoundary", parameter),
+            ("ReaderAccounts", "222222222222"),
+        ]);
         assert!(template.accepts("PermissionsBoundary", parameter));
         for role in template.ids("AWS::IAM::Role") {
             assert_eq!(template.properties(&role)["PermissionsBoundary"], expected, "{role}");
@@ -60,7 +63,9 @@ fn every_role_gets_the_boundary() {
 
 #[test]
 fn serve_may_do_what_discovery_may_and_read_its_stack() {
-    for parameters in [&[][..], &crate::deployment::IN_PLACE, &[("Auth", "iam")]] {
+    for parameters in
+        [&[][..], &crate::deployment::IN_PLACE, &[("Auth", "iam"), ("Sources", "any")]]
+    {
         let template = Template::with(parameters);
         let policy = template.properties("ServePolicy");
         let [own, rest @ ..] = &policy["PolicyDocument"]["Statement"].as_array().unwrap()[..]

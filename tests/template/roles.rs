@@ -5,8 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cloudmap_sd_tests::{NAMESPACE, definition};
+use discovery::Discovery;
 use serde_json::{Value, json};
-use simulator::{Call, ConnectPort, Launch, QUEUE_URL, Quirks, ServiceSpec, Stage, TaskSpec};
+use simulator::{
+    ACCOUNT, Call, ConnectPort, Launch, QUEUE_URL, Quirks, ServiceSpec, Simulator, Stage, TaskSpec,
+};
 
 use crate::deployment::{Deployment, IN_PLACE, service_arn};
 use crate::template::{Template, strings, text};
@@ -84,35 +87,82 @@ fn records_are_read_only_in_the_namespaces_named() {
     }
 }
 
-async fn assert_roles_are_exact(parameters: &[(&str, &str)]) {
-    let deployment = Deployment::new(parameters);
-    let calls = Arc::new(Mutex::new(Vec::new()));
+#[tokio::test(start_paused = true)]
+async fn the_readers_role_and_the_right_to_assume_it_are_exact() {
+    const OTHER: &str = "222222222222";
+    let (hub, calls) = (Deployment::new(&[]), Calls::default());
+    let aws = &hub.stack.aws;
+    let readers = [("ReaderAccounts", ACCOUNT)];
+    let mut far = Deployment::in_account(aws.add_account(OTHER, "eu-west-1"), "far", &readers);
+    let near = Deployment::in_account(aws.add_account(ACCOUNT, "eu-west-1"), "near", &[]);
+    let role = far.template.properties("ReaderRole");
+    assert_eq!(
+        role["AssumeRolePolicyDocument"]["Statement"][0]["Principal"],
+        json!({ "AWS": [ACCOUNT] })
+    );
+    let arn = aws.grant_role(OTHER, "Reader");
+    assert!(arn.ends_with(&format!(":role{}Reader", text(&role["Path"]))));
+    far.template.assign("ReaderRole.Arn", arn);
+    for it in [&hub, &far, &near] {
+        it.stack.sweep().await;
+        log_calls(&it.stack.aws, &calls);
+    }
+
+    let sources = [&far, &near].map(|it| it.template.output("Source")).join(",");
+    assert!(hub.template.accepts("Sources", &sources), "{sources}");
+    let mut template = hub.template;
+    template.assign("Sources", sources);
+    let variables = template.variables("Discovery").into_iter().collect();
+    let discovery = Discovery::new(&aws.sdk_config("Discovery"), &variables).unwrap();
+    assert!(discovery.is_ready("").await);
+
+    let logs = BY_LAMBDA.into_iter().filter(|it| it.starts_with("logs:")).map(String::from);
+    assert_eq!(unused(&template.statements("Discovery"), &calls, "Discovery"), logs.collect());
+    let statements = role["Policies"][0]["PolicyDocument"]["Statement"].as_array().unwrap();
+    assert_eq!(unused(statements, &calls, "Reader"), [].into());
+    assert_eq!(Template::with(&[]).ids("AWS::IAM::Role"), ["AnnotatorRole", "DiscoveryRole"]);
+}
+
+type Calls = Arc<Mutex<Vec<Call>>>;
+
+fn log_calls(aws: &Simulator, calls: &Calls) {
     let log = calls.clone();
-    deployment.stack.aws.interfere(move |call| {
+    aws.interfere(move |call| {
         log.lock().unwrap().push(call.clone());
         None
     });
+}
+
+/// The actions of which a grant allowed none of `caller`'s calls. A call that none allows fails.
+fn unused(statements: &[Value], calls: &Calls, caller: &str) -> BTreeSet<String> {
+    let grants = statements.iter().enumerate().flat_map(|(index, statement)| {
+        strings(&statement["Action"]).into_iter().map(move |action| (index, action))
+    });
+    let mut unused: BTreeSet<_> = grants.collect();
+    for call in calls.lock().unwrap().iter().filter(|call| call.caller == caller) {
+        let index = statements.iter().position(|statement| allows(statement, call));
+        let index = index.unwrap_or_else(|| panic!("the role denies {call:?}"));
+        unused.remove(&(index, call.action.clone()));
+    }
+    unused.into_iter().map(|(_, action)| action).collect()
+}
+
+async fn assert_roles_are_exact(parameters: &[(&str, &str)]) {
+    let deployment = Deployment::new(parameters);
+    let calls = Calls::default();
+    log_calls(&deployment.stack.aws, &calls);
     live_a_whole_life(&deployment).await;
 
     for function in ["Annotator", "Discovery"] {
         let statements = deployment.template.statements(function);
-        let grants = statements.iter().enumerate().flat_map(|(index, statement)| {
-            strings(&statement["Action"]).into_iter().map(move |action| (index, action))
-        });
-        let mut unused: BTreeSet<_> = grants.collect();
-        for call in calls.lock().unwrap().iter().filter(|call| call.caller == function) {
-            let index = statements.iter().position(|statement| allows(statement, call));
-            let index = index.unwrap_or_else(|| panic!("the role denies {call:?}"));
-            unused.remove(&(index, call.action.clone()));
-        }
-        let unused: BTreeSet<_> = unused.iter().map(|(_, action)| action.as_str()).collect();
+        let unused = unused(&statements, &calls, function);
         let by_lambda =
             BY_LAMBDA.into_iter().filter(|it| function == "Annotator" || it.starts_with("logs:"));
         let writes_in_place = function == "Annotator" && parameters == IN_PLACE;
         let by_cloud_map = BY_CLOUD_MAP.into_iter().filter(|_| writes_in_place);
         assert_eq!(
             unused,
-            by_lambda.chain(by_cloud_map).collect(),
+            by_lambda.chain(by_cloud_map).map(String::from).collect(),
             "what {function} may do, and never does"
         );
     }
@@ -182,7 +232,7 @@ fn allows(statement: &Value, call: &Call) -> bool {
         (Value::String(id), _) => service_arn(id),
         (_, Value::String(arn)) => arn.clone(),
         _ if input["QueueUrl"] == QUEUE_URL => "<Queue.Arn>".to_owned(),
-        _ => "*".to_owned(),
+        _ => input["RoleArn"].as_str().unwrap_or("*").to_owned(),
     };
     let mut conditions = statement["Condition"].as_object().into_iter().flatten();
     assert_eq!(statement["Effect"], "Allow");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use shared::settings::{ALLOWED_CIDRS, PlacementKind, Variable};
+use shared::settings::{ALLOWED_CIDRS, PlacementKind, SOURCES, Variable};
 use shared::{AllowList, Settings, Variables};
 use strum::IntoEnumIterator;
 
@@ -11,6 +11,7 @@ use crate::deployment::Deployment;
 use crate::template::{Template, text};
 
 const CLUSTER_ARN: &str = "arn:aws-us-gov:ecs:us-gov-west-1:123456789012:cluster/batch_2";
+const SOURCE: &str = "arn:aws:servicediscovery:eu-west-1:222222222222:namespace/ns-2";
 
 #[test]
 fn the_template_sets_every_variable_but_the_fixed_token_and_no_other() {
@@ -18,7 +19,10 @@ fn the_template_sets_every_variable_but_the_fixed_token_and_no_other() {
     let set =
         ["Annotator", "Discovery"].into_iter().flat_map(|it| template.variables(it).into_keys());
     let known = Variable::iter().filter(|it| *it != Variable::Token).map(|it| it.to_string());
-    assert_eq!(set.collect::<BTreeSet<_>>(), known.chain([ALLOWED_CIDRS.to_owned()]).collect());
+    assert_eq!(
+        set.collect::<BTreeSet<_>>(),
+        known.chain([ALLOWED_CIDRS, SOURCES].map(String::from)).collect()
+    );
 }
 
 #[tokio::test]
@@ -101,6 +105,9 @@ async fn what_the_template_accepts_the_functions_accept() {
         "010.0.0.0/8",
         "::/129",
         CLUSTER_ARN,
+        SOURCE,
+        &format!("{SOURCE};optional;role=arn:aws:iam::222222222222:role/cloudmap-sd/reader,"),
+        &format!("{SOURCE};role=reader"),
     ];
     let template = Template::with(&[]);
     for (parameter, rules) in template.section("Parameters") {

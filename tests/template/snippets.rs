@@ -1,4 +1,4 @@
-//! Real Prometheus and Traefik, started with the snippets in `docs/consumers.md`.
+//! Real Prometheus, vmagent and Traefik, started with the snippets in `docs/consumers.md`.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -15,7 +15,7 @@ use crate::deployment::Deployment;
 const HOST: &str = "URL-ID.lambda-url.us-east-1.on.aws";
 
 /// The default stack's routes, and the one task that they know.
-async fn serve() -> (Server, App) {
+async fn serve() -> (Server, App, String) {
     let (stack, app) = (Deployment::new(&[]).stack, App::start("api").await);
     let port = app.port().to_string();
     let labels = json!({
@@ -25,10 +25,10 @@ async fn serve() -> (Server, App) {
         "traefik.http.services.api.loadbalancer.server.port": port,
     });
     let on_loopback = TaskSpec { ipv4: Some(Ipv4Addr::LOCALHOST), ..TaskSpec::default() };
-    stack.run(definition("api", "awsvpc", &labels), on_loopback).await;
+    let task = stack.run(definition("api", "awsvpc", &labels), on_loopback).await;
     stack.sweep().await;
     stack.settle().await;
-    (stack.serve().await, app)
+    (stack.serve().await, app, task)
 }
 
 /// The YAML under a heading, pointed at `routes`.
@@ -46,29 +46,43 @@ fn snippets(heading: &str, routes: &Server) -> Vec<String> {
 
 #[test]
 fn no_snippet_is_left_out() {
-    assert_eq!(crate::read("docs/consumers.md").matches("```yaml").count(), 4);
+    assert_eq!(crate::read("docs/consumers.md").matches("```yaml").count(), 5);
 }
 
 #[tokio::test]
-async fn prometheus_scrapes_the_tasks_and_our_own_counts() {
-    let (routes, app) = serve().await;
+async fn prometheus_2_scrapes_the_tasks_and_our_own_counts() {
+    assert_scrapes("Prometheus", "prometheus").await;
+}
+
+#[tokio::test]
+async fn prometheus_3_scrapes_the_tasks_and_our_own_counts() {
+    assert_scrapes("Prometheus", "prometheus-3").await;
+}
+
+#[tokio::test]
+async fn vmagent_scrapes_the_tasks_and_our_own_counts() {
+    assert_scrapes("vmagent", "vmagent").await;
+}
+
+async fn assert_scrapes(heading: &str, program: &str) {
+    let (routes, app, task) = serve().await;
     let token = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&token, "PrometheusToken\n").unwrap();
-    let start = async |snippet: &String| {
+    let start = async |heading| {
+        let [snippet] = &snippets(heading, &routes)[..] else { panic!("expected one snippet") };
         let snippet =
             snippet.replace("/etc/prometheus/cloudmap-sd-token", token.path().to_str().unwrap());
-        Prometheus::start(&format!("global: {{ scrape_interval: 1s }}\n{snippet}")).await
+        Prometheus::start_as(program, &format!("global: {{ scrape_interval: 1s }}\n{snippet}"))
+            .await
     };
-    let [tasks, own] = &snippets("Prometheus", &routes)[..] else {
-        panic!("expected two snippets")
-    };
-    let (tasks, own) = (start(tasks).await, start(own).await);
+    let (tasks, own) = (start(heading).await, start("Our own metrics").await);
 
     let of_task = json!({
-        "job": "ecs", "instance": app.server.address, "cluster": "shop", "service": "api", "container": "app",
+        "job": "ecs", "instance": app.server.address,
+        "cluster": "shop", "service": "api", "container": "app", "task": task,
     });
     for (prometheus, labels) in
-        [(tasks, of_task), (own, json!({ "job": "cloudmap-sd", "instance": routes.address }))]
+        [(&tasks, of_task), (&own, json!({ "job": "cloudmap-sd", "instance": routes.address }))]
     {
         eventually("the one target is up", async || {
             let describe = |it: &Value| json!([it["labels"], it["health"]]).to_string();
@@ -77,6 +91,7 @@ async fn prometheus_scrapes_the_tasks_and_our_own_counts() {
         })
         .await;
     }
+    assert_eq!(own.targets().await[0]["scrapeUrl"], routes.url("/metrics?version=3.0"));
 }
 
 #[tokio::test]
@@ -91,7 +106,7 @@ async fn traefik_3_routes_to_the_task() {
 }
 
 async fn assert_routes(heading: &str, version: &str) {
-    let (routes, _app) = serve().await;
+    let (routes, _app, _) = serve().await;
     let [snippet] = &snippets(heading, &routes)[..] else { panic!("expected one snippet") };
     // Traefik ignores its flags when it has a file, so the rest of the configuration goes there too.
     let (folder, web) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));

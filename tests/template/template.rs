@@ -62,6 +62,11 @@ impl Template {
         self.resolve(&self.section("Resources")[id]["Properties"]).unwrap()
     }
 
+    /// An output's value.
+    pub fn output(&self, name: &str) -> String {
+        text(&self.resolve(&self.section("Outputs")[name]["Value"]).unwrap())
+    }
+
     /// A function's environment.
     pub fn variables(&self, function: &str) -> BTreeMap<String, String> {
         let globals = self.resolve(&SOURCE["Globals"]["Function"]).unwrap();

@@ -82,5 +82,8 @@ pub fn review(
 ) -> (Configuration, Notices) {
     let (records, mut notices) = (Vec::from_iter(records), Notices::default());
     let selection = Filter::default().apply(&records);
-    (discovery::traefik::build(&selection, options, None, Some(&mut notices)), notices)
+    (
+        discovery::traefik::build(&selection, options, &Default::default(), Some(&mut notices)),
+        notices,
+    )
 }

@@ -2,13 +2,13 @@
 
 use discovery::function_url::MAX_BODY;
 use discovery::status::{self, LastSweep, Report};
-use discovery::{Query, Route};
+use discovery::{Catalogs, Parameters, Reading, Route};
 use shared::aws::Clock;
-use shared::{Settings, Store};
 
 use crate::input::{AccountFlags, FilterFlags, TraefikFlags};
 use crate::report::{
-    Exit, Text, Tone, count, describe_deployment, distinct, no_sweep, terminal, write_table,
+    Exit, Text, Tone, count, describe_deployment, describe_source, distinct, no_sweep, terminal,
+    write_table,
 };
 
 const EXAMPLES: &str = "\
@@ -35,24 +35,30 @@ pub struct Status {
 impl Status {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let (config, variables) = self.account.load().await?;
-        let store = Store::new(&config, Settings::read(&variables)?);
+        let catalogs = Catalogs::new(&config, &variables)?.without_deadline();
         let parameters = self.filters.parameters(self.traefik.parameters());
-        let query = Query::for_stack(Route::Status, &parameters, store.settings())?;
-        let report = Report::of(&store.contents().await?, store.settings(), &query, Some(MAX_BODY));
+        let parameters = Parameters::parse(Route::Status, &parameters, &catalogs)?;
+        let reading = Reading::of(&catalogs, parameters).await?;
+        let report = reading.report(Some(MAX_BODY));
         if self.json {
             terminal::print_json(&report)?;
         } else {
-            write(&report, Clock::of(&config).now()).print()?;
+            write(&report, reading.own().is_some(), Clock::of(&config).now()).print()?;
         }
         Ok(Exit::clean_if(report.status.ready && report.status.counts.problems == 0))
     }
 }
 
-fn write(Report { status, fleet, .. }: &Report, now: jiff::Timestamp) -> Text {
+fn write(
+    Report { status, sources, fleet, .. }: &Report,
+    has_own: bool,
+    now: jiff::Timestamp,
+) -> Text {
     let status::Status { counts, catalog, placement, shards, .. } = status;
     let mut text = Text::default();
     text.heading(&format!("Placement {placement}, {}", count(usize::from(*shards), "shard")));
     match status.last_sweep {
+        None if !has_own => {}
         None => text.row(Tone::Bad, "sweep", &no_sweep(placement, *shards)),
         Some(LastSweep { finished_at, listed, recorded, failed, .. }) => {
             let age =
@@ -70,7 +76,16 @@ fn write(Report { status, fleet, .. }: &Report, now: jiff::Timestamp) -> Text {
     text.row(Tone::Plain, "records", &served.join(", "));
     let used =
         format!("{} of {} instances ({}%)", catalog.instances, catalog.capacity, catalog.percent);
-    text.row(Tone::Plain, "capacity", &used);
+    if has_own {
+        text.row(Tone::Plain, "capacity", &used);
+    }
+    for it in sources {
+        text.row(
+            if it.error.is_none() { Tone::Good } else { Tone::Bad },
+            "source",
+            &describe_source(it),
+        );
+    }
     for it in &fleet.deployments {
         text.row(
             Tone::Plain,

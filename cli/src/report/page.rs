@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use discovery::status::{Report, Status};
+use discovery::status::{Report, SourceStatus, Status};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use model::Notice;
 use render::Grouped;
@@ -15,7 +15,7 @@ use super::terminal::count;
 /// Up to this many services, each is shown unfolded.
 const UNFOLDED: usize = 8;
 
-pub fn render(Report { status, fleet, .. }: &Report) -> Markup {
+pub fn render(Report { status, sources, fleet, .. }: &Report) -> Markup {
     let (notices, mut services) = (&fleet.notices, Vec::from_iter(fleet.services()));
     services.sort_by_key(|(_, service)| service.problems.is_empty());
     html! {
@@ -29,7 +29,7 @@ pub fn render(Report { status, fleet, .. }: &Report) -> Markup {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                (header(status))
+                (header(status, sources))
                 h2 { "Problems" }
                 @if status.counts.problems == 0 {
                     p.quiet { "Nothing is held back." }
@@ -52,7 +52,7 @@ pub fn render(Report { status, fleet, .. }: &Report) -> Markup {
     }
 }
 
-fn header(status: &Status) -> Markup {
+fn header(status: &Status, sources: &[SourceStatus]) -> Markup {
     let Status { counts, catalog, .. } = status;
     html! {
         h1 { "cloudmap-sd" }
@@ -67,7 +67,14 @@ fn header(status: &Status) -> Markup {
                 "The last sweep finished at " (sweep.finished_at.strftime("%F %T UTC")) "."
             }
         }
-        @if !status.ready {
+        @for source in sources {
+            p class=(if source.error.is_none() { "quiet" } else { "bad" }) {
+                "Source " (services::describe_source(source))
+            }
+        }
+        @if sources.iter().any(|it| it.error.is_some() && !it.optional) {
+            p.bad { "A required source is down, so /prometheus and /traefik answer 503." }
+        } @else if !status.ready {
             p.bad { "No sweep has finished yet, so /prometheus and /traefik answer 503." }
         }
     }

@@ -1,5 +1,6 @@
 //! A service's targets and routes in words. The terminal and the page show the same.
 
+use discovery::status::SourceStatus;
 use render::fleet::{Deployment, Service};
 use render::prometheus::Target;
 use render::traefik::{self, Route};
@@ -50,6 +51,14 @@ pub fn describe_deployment(deployment: &Deployment) -> String {
     });
     let stage = deployment.stage.as_deref().unwrap_or("stage unknown");
     format!("{stage}: {}", Vec::from_iter(revisions).join(", "))
+}
+
+/// `222222222222/eu-west-1 (optional): 12 tasks`.
+pub fn describe_source(source: &SourceStatus) -> String {
+    let optional = if source.optional { " (optional)" } else { "" };
+    let state =
+        if source.error.is_none() { count(source.tasks, "task") } else { "down".to_owned() };
+    format!("{}/{}{optional}: {state}", source.account, source.region)
 }
 
 /// Its rows, under a heading of the caller's.

@@ -9,6 +9,7 @@ mod endpoint;
 mod keys;
 mod labels;
 mod scrape;
+mod shape;
 mod shard;
 mod size;
 
@@ -22,34 +23,39 @@ use crate::notices::Notices;
 pub use self::endpoint::Target;
 pub use self::labels::TargetLabels;
 pub use self::scrape::TargetGroup;
+pub use self::shape::Shape;
 pub use self::shard::Shard;
 
 /// Target groups for the live containers, and what had to be left out.
 pub fn target_groups(records: &[&TaskRecord], filter: &Filter) -> Rendered<Vec<TargetGroup>> {
     let mut notices = Notices::default();
-    let document = build(&filter.apply(records.iter().copied()), None, Some(&mut notices));
+    let selection = filter.apply(records.iter().copied());
+    let document = build(&selection, &Shape::default(), None, Some(&mut notices));
     Rendered { document, problems: notices.problems.expand() }
 }
 
 /// The target groups for `selection`, for a server that can send `limit` bytes.
 pub fn build(
     selection: &Selection,
+    shape: &Shape,
     limit: Option<usize>,
     notices: Option<&mut Notices>,
 ) -> Vec<TargetGroup> {
-    by_task(selection, limit, notices, |it| it.group).into_iter().map(|(_, group)| group).collect()
+    let groups = by_task(selection, shape, limit, notices, |it| it.group);
+    groups.into_iter().map(|(_, group)| group).collect()
 }
 
 /// What `keep` makes of each target, by task.
 pub(crate) fn by_task<'a, T>(
     selection: &'a Selection,
+    shape: &Shape,
     limit: Option<usize>,
     mut notices: Option<&mut Notices>,
     keep: fn(Scraped) -> T,
 ) -> Vec<(&'a TaskId, T)> {
     let by_owner = selection.revisions.chunk_by(|a, b| a.labelled.owner() == b.labelled.owner());
     let mut owners: Vec<_> = by_owner
-        .map(|revisions| of_owner(revisions, limit, notices.as_deref_mut(), keep))
+        .map(|revisions| of_owner(revisions, shape, limit, notices.as_deref_mut(), keep))
         .collect();
     if let Some(limit) = limit {
         size::fit(&mut owners, limit, notices);
@@ -61,6 +67,7 @@ pub(crate) fn by_task<'a, T>(
 
 fn of_owner<'a, T>(
     revisions: &'a [Replicas<'a>],
+    shape: &Shape,
     limit: Option<usize>,
     mut notices: Option<&mut Notices>,
     keep: fn(Scraped) -> T,
@@ -77,7 +84,7 @@ fn of_owner<'a, T>(
                     break;
                 }
                 let mut problems = Vec::new();
-                match scrape.targets(task, container, &mut problems) {
+                match scrape.targets(task, container, shape, &mut problems) {
                     Ok(targets) => targets.into_iter().for_each(|it| owner.add(&task.id, it, keep)),
                     Err(problem) => problems.push(problem),
                 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::conventions;
 use super::endpoint::Endpoint;
 use super::labels::{self, TargetLabels};
+use super::shape::Shape;
 use crate::filter::Replicas;
 use crate::notices::Notices;
 
@@ -81,6 +82,7 @@ impl<'a> Scrape<'a> {
         &'s self,
         record: &TaskRecord,
         container: &'s Container,
+        shape: &Shape,
         problems: &mut Vec<Problem>,
     ) -> Result<Vec<Scraped<'s>>, Problem> {
         let mut targets = Vec::new();
@@ -97,9 +99,13 @@ impl<'a> Scrape<'a> {
             if record.publication(container, port.container_port).is_some_and(|it| it.tls) {
                 problems.extend(endpoint.behind_tls(port));
             }
-            let mut labels = labels::meta(record, container, endpoint.name, port);
-            labels
-                .extend(self.meta.iter().chain(&tags).map(|(name, it)| (name.clone(), it.clone())));
+            let mut labels = TargetLabels::new();
+            if !shape.lacks_meta {
+                labels = labels::meta(record, container, endpoint.name, port);
+                let copied = self.meta.iter().chain(&tags);
+                labels.extend(copied.map(|(name, it)| (name.clone(), it.clone())));
+            }
+            labels.extend(shape.labels(record, container));
             labels.extend(endpoint.target_labels());
             let address = SocketAddr::new(address, port.dial.get());
             let group = TargetGroup { targets: [address.to_string()], labels };

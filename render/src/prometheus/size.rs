@@ -6,7 +6,7 @@ use super::scrape::{Scraped, TargetGroup};
 use crate::filter::Replicas;
 use crate::notices::{Grouped, Notices};
 
-/// An owner that takes more for each task can be held back. A usual target has 1.2 KiB.
+/// An owner that takes more for each task can be held back. A usual target has 1.4 KiB.
 const FAIR_BYTES_PER_TASK: usize = 8 * 1024;
 const WARN_AT_PERCENT: usize = 70;
 
@@ -84,7 +84,8 @@ pub(super) fn fit<T>(
     if let Some(notices) = notices.filter(|_| percent >= WARN_AT_PERCENT) {
         let message = format!(
             "/prometheus without shard= takes {percent}% of Lambda's 6 MB, past which it fails: \
-             list its URL several times, as with shard=0/2 and shard=1/2, unless you do already."
+             add meta=none, or list its URL several times, as with shard=0/2 and shard=1/2, unless \
+             you do already."
         );
         notices.warnings.extend([Warning::new(WarningReason::LargeAnswer, message)]);
     }

@@ -15,7 +15,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-use model::{Container, Rendered, TaskRecord};
+use model::{Container, Home, Rendered, TaskRecord};
 
 use self::merge::{Claims, Readiness, Reporter, Revision, Trust, assemble, revision, shares};
 use crate::filter::{Filter, Selection};
@@ -33,19 +33,20 @@ pub fn render(
     options: &Options,
 ) -> Rendered<Configuration> {
     let mut notices = Notices::default();
-    let document = build(&filter.apply(records.iter().copied()), options, None, Some(&mut notices));
+    let selection = filter.apply(records.iter().copied());
+    let document = build(&selection, options, &Home::default(), Some(&mut notices));
     Rendered { document, problems: notices.problems.expand() }
 }
 
-/// The configuration for `selection`. `home` is how ARNs start in the stack's own account and Region.
+/// The configuration for `selection`.
 pub fn build(
     selection: &Selection,
     options: &Options,
-    home: Option<&str>,
+    home: &Home,
     mut notices: Option<&mut Notices>,
 ) -> Configuration {
     let mut revisions = revision::collect(&selection.revisions, options, notices.as_deref_mut());
-    shares::apply(&mut revisions, selection, options.audience, notices.as_deref_mut());
+    shares::apply(&mut revisions, selection, options.audience, home, notices.as_deref_mut());
     let (named_clusters, suppliers) = (&selection.named_clusters, &options.suppliers);
     let claims = Claims::settle(&revisions, Trust { named_clusters, suppliers, home });
     let assembly = assemble::assemble(&claims);

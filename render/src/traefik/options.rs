@@ -1,6 +1,6 @@
 //! The URL parameters that stand in for the options of Traefik's ECS provider.
 
-use model::{ClusterArn, Owner, is_ecs_name};
+use model::{ClusterArn, Home, Owner, is_ecs_name};
 
 use super::syntax::{Constraints, Template, Version, scalar};
 
@@ -47,12 +47,11 @@ impl Supplier {
         (is_cluster && is_ecs_name(service)).then(|| Self { cluster, service: service.to_owned() })
     }
 
-    /// A bare name means the account and Region whose ARNs start with `home`, if that is known.
-    pub fn is(&self, owner: &Owner, home: Option<&str>) -> bool {
-        let is_local = home.is_none_or(|home| owner.cluster.arn_prefix() == home);
+    /// A bare name means the stack's own account and Region.
+    pub fn is(&self, owner: &Owner, home: &Home) -> bool {
         owner.service() == Some(&self.service)
             && (owner.cluster.as_str() == self.cluster
-                || (is_local && owner.cluster.name() == self.cluster))
+                || (home.holds(&owner.cluster) && owner.cluster.name() == self.cluster))
     }
 }
 

@@ -5,6 +5,7 @@ mod config;
 mod error;
 mod pacer;
 mod plain_http;
+pub(crate) mod role;
 
 pub use config::{Clock, bounded, loader, own_retry_budget};
 pub use error::{AwsError, causes, optional};

@@ -67,6 +67,9 @@ pub struct Coverage {
     pub obstacles: Vec<Problem>,
     /// The layout that this one replaces, until its first sweep has finished.
     pub previous: Option<PreviousLayout>,
+    /// The label prefixes that the stack adds, for those who read it as a source.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub label_prefixes: Vec<String>,
 }
 
 /// What a layout was not serving when it was replaced. Its successor must serve all the rest.
@@ -111,6 +114,7 @@ impl Marker {
             let mut shorten = || {
                 marker.sweep.as_mut().and_then(|it| it.failures.pop()).is_some()
                     || (coverage.obstacles.len() > 1 && coverage.obstacles.pop().is_some())
+                    || !std::mem::take(&mut coverage.label_prefixes).is_empty()
                     || coverage.previous.as_mut().and_then(|it| it.unserved.pop_last()).is_some()
                     || coverage.unswept.pop_last().is_some()
             };

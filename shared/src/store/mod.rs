@@ -6,6 +6,7 @@ mod decode_cache;
 pub(crate) mod error;
 pub(crate) mod marker;
 pub mod placement;
+pub(crate) mod remote;
 pub(crate) mod snapshot;
 
 use std::sync::Arc;
@@ -13,11 +14,11 @@ use std::sync::Arc;
 use aws_types::SdkConfig;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use model::codec::{self, Attributes};
-use model::{Problem, Registration, TaskId, Traffic};
+use model::{Home, Problem, Registration, TaskId, Traffic};
 
 use self::decode_cache::DecodeCache;
 use self::error::Error;
-use self::marker::{Coverage, Marker};
+use self::marker::{Coverage, Layout, Marker};
 use self::placement::{
     Entry, Goal, Instances, Listing, Placement, Scope, Site, Source, Standing, Step,
 };
@@ -76,8 +77,9 @@ impl Store {
         let decode = |site: &Site, found| self.cache.decode(site, found);
         let instances = self.read_as(Scope::Served, decode).await?;
         self.cache.evict_unused();
-        let home = Some(self.instances.namespace().await?.ecs_arn_prefix());
-        Ok(Contents { home, ..Contents::of(instances, self.settings())? })
+        let home = Home::new(self.instances.namespace().await?.ecs_arn_prefix());
+        let (layout, watches) = (Layout::of(self.settings()), |it: &_| self.settings().watches(it));
+        Ok(Contents { home, ..Contents::of(instances, &layout, watches)? })
     }
 
     /// Every instance in `scope`, by id and site, or an error: never a part.
@@ -214,6 +216,8 @@ impl Store {
         marker: &Marker,
         coverage: &Coverage,
     ) -> Result<(), Error> {
-        self.register(&Site::OF_MARKER, Marker::ID, marker.encode_with(coverage)).await
+        let label_prefixes = self.settings().allow_list.label_prefixes.clone();
+        let attributes = marker.encode_with(&Coverage { label_prefixes, ..coverage.clone() });
+        self.register(&Site::OF_MARKER, Marker::ID, attributes).await
     }
 }

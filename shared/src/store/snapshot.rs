@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use model::{Health, Problem, RecordRef, SharedRecord, TaskRecord};
+use model::{ClusterArn, Health, Home, Problem, Reason, RecordRef, SharedRecord, TaskRecord};
 
 use super::decode_cache::{Content, DecodedInstance};
 use super::error::Error;
@@ -36,8 +36,8 @@ pub struct Contents {
     pub catalog_instances: u32,
     /// What the sweeps of our own layout have yet to cover.
     pub coverage: Coverage,
-    /// How the ARNs of ECS start in the stack's own account and Region.
-    pub home: Option<String>,
+    /// The account and Region of the catalog.
+    pub home: Home,
 }
 
 impl Snapshot {
@@ -45,7 +45,8 @@ impl Snapshot {
     pub fn decode(entries: &[Entry], settings: &Settings) -> Result<Self, Error> {
         let decoded =
             entries.iter().map(|entry| DecodedInstance::of(entry, |it| Arc::new(it).into()));
-        Ok(Contents::of(decoded.collect(), settings)?.snapshot())
+        Ok(Contents::of(decoded.collect(), &Layout::of(settings), |it| settings.watches(it))?
+            .snapshot())
     }
 
     /// Borrows each record.
@@ -77,9 +78,26 @@ impl Contents {
         }
     }
 
+    /// Turns each record of another account or Region into a problem, which names no owner: that
+    /// owner did nothing.
+    #[must_use]
+    pub fn confined(mut self) -> Self {
+        for record in self.records.extract_if(.., |it| !self.home.holds(&it.get().task.cluster)) {
+            let TaskRecord { id, cluster, .. } = record.get().task;
+            let message = format!(
+                "A record of {cluster} is left out, because a catalog supplies only its own account \
+                 and Region: deregister the instance, and list that account's own stack in Sources."
+            );
+            let problem = Problem::new(Reason::CorruptRecord, message);
+            self.problems.push(Problem { task: Some(id.clone()), ..problem });
+        }
+        self
+    }
+
     pub(crate) fn of(
         mut instances: Vec<impl Borrow<DecodedInstance>>,
-        settings: &Settings,
+        layout: &Layout,
+        watches: impl Fn(&ClusterArn) -> bool,
     ) -> Result<Self, Error> {
         // Cloud Map's order is random.
         instances.sort_unstable_by(|a, b| {
@@ -90,12 +108,12 @@ impl Contents {
         for DecodedInstance { id, site, content } in instances.iter().map(Borrow::borrow) {
             contents.catalog_instances += u32::from(site.is_own());
             match content {
-                Content::Marker(marker) if marker.0.layout == Layout::of(settings) => {
+                Content::Marker(marker) if marker.0.layout == *layout => {
                     contents.sweep.clone_from(&marker.0.sweep);
                     contents.coverage.clone_from(&marker.1);
                     contents.problems.extend_from_slice(&marker.1.obstacles);
                 }
-                Content::Record(record) if settings.watches(&record.get().task.cluster) => {
+                Content::Record(record) if watches(&record.get().task.cluster) => {
                     contents.add(record.clone());
                 }
                 Content::Corrupt(problem) => contents.problems.push(Problem::clone(problem)),

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::{Attributes, Instance, Namespace, Service, last_segment, limits};
-use crate::ACCOUNT;
 use crate::wire::{Refusal, Reply, items, page, refuse, reply, text, texts, unknown};
 use crate::world::World;
 
@@ -73,14 +72,14 @@ impl World {
     fn namespace(&self, id: &str) -> Result<&Namespace, Refusal> {
         let found = self.cloud_map.namespaces.get(last_segment(id));
         found
-            .filter(|it| it.owner == ACCOUNT || it.arn() == id)
+            .filter(|it| it.owner == self.place.account || it.arn() == id)
             .map_or_else(|| refuse("NamespaceNotFound", id), Ok)
     }
 
     fn service(&self, id: &str) -> Result<&Service, Refusal> {
         let found = self.cloud_map.services.get(last_segment(id));
         let reachable = |it: &&Service| {
-            it.arn == id || self.cloud_map.namespaces[&it.namespace].owner == ACCOUNT
+            it.arn == id || self.cloud_map.namespaces[&it.namespace].owner == self.place.account
         };
         found.filter(reachable).map_or_else(|| refuse("ServiceNotFound", id), Ok)
     }
@@ -110,8 +109,10 @@ impl World {
 
     fn discover(&mut self, input: &Value) -> Reply {
         let (time, mut rng) = (self.read_time(), self.rng.fork());
-        let (name, owner) =
-            (text(input, "NamespaceName"), input["OwnerAccount"].as_str().unwrap_or(ACCOUNT));
+        let (name, owner) = (
+            text(input, "NamespaceName"),
+            input["OwnerAccount"].as_str().unwrap_or(self.place.account),
+        );
         let Some(namespace) =
             self.cloud_map.namespaces.values().find(|it| it.http_name == name && it.owner == owner)
         else {

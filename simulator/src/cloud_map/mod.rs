@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::history::History;
 use crate::wire::{Refusal, refuse};
 use crate::world::World;
-use crate::{ACCOUNT, Fault, REGION, Simulator};
+use crate::{Fault, Simulator};
 
 const ID_ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz234567";
 /// The caller of ECS's own registrations.
@@ -73,6 +73,7 @@ struct Namespace {
     name: String,
     http_name: String,
     owner: String,
+    region: &'static str,
     /// With the instances that are being registered.
     size: usize,
 }
@@ -90,7 +91,7 @@ struct Service {
 
 impl Namespace {
     fn arn(&self) -> String {
-        format!("arn:aws:servicediscovery:{REGION}:{}:namespace/{}", self.owner, self.id)
+        format!("arn:aws:servicediscovery:{}:{}:namespace/{}", self.region, self.owner, self.id)
     }
 }
 
@@ -117,7 +118,7 @@ impl Simulator {
     /// Called again, it adds the shards that are missing.
     pub fn create_catalog(&self, shards: u16) -> String {
         let mut world = self.world();
-        let namespace = world.namespace_named("cloudmap-sd", ACCOUNT);
+        let namespace = world.own_namespace("cloudmap-sd");
         for shard in 0..shards {
             world.service_named("cloudmap-sd", &format!("tasks-{shard}"), None, false);
         }
@@ -126,7 +127,7 @@ impl Simulator {
 
     /// Creates a namespace, and returns its id. An ECS service creates those that it names.
     pub fn create_namespace(&self, name: &str) -> String {
-        self.world().namespace_named(name, ACCOUNT)
+        self.world().own_namespace(name)
     }
 
     /// Deletes a namespace.
@@ -238,14 +239,19 @@ impl World {
             name: name.to_owned(),
             http_name,
             owner: owner.to_owned(),
+            region: self.place.region,
             size: 0,
         };
         self.cloud_map.namespaces.insert(id.clone(), namespace);
         id
     }
 
+    fn own_namespace(&mut self, name: &str) -> String {
+        self.namespace_named(name, self.place.account)
+    }
+
     pub fn namespace_arn(&mut self, name: &str) -> String {
-        let id = self.namespace_named(name, ACCOUNT);
+        let id = self.own_namespace(name);
         self.cloud_map.namespaces[&id].arn()
     }
 
@@ -257,7 +263,7 @@ impl World {
         description: Option<String>,
         custom_health: bool,
     ) -> String {
-        let namespace = self.namespace_named(namespace, ACCOUNT);
+        let namespace = self.own_namespace(namespace);
         if let Some(service) =
             self.cloud_map.services.values().find(|it| it.name == name && it.namespace == namespace)
         {
@@ -265,7 +271,7 @@ impl World {
         }
         let id = format!("srv-{}", self.random_id(ID_ALPHABET, 16));
         let owner = &self.cloud_map.namespaces[&namespace].owner;
-        let arn = format!("arn:aws:servicediscovery:{REGION}:{owner}:service/{id}");
+        let arn = format!("arn:aws:servicediscovery:{}:{owner}:service/{id}", self.place.region);
         let (name, instances) = (name.to_owned(), BTreeMap::new());
         let service = Service {
             id: id.clone(),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::Task;
 use super::describe::Form;
-use super::{Task, arn};
 use crate::bucket::Limit;
 use crate::cloud_map::last_segment;
 use crate::wire::{Refusal, Reply, page, refuse, reply, text, texts, unknown};
@@ -21,8 +21,11 @@ impl World {
         let (token, size) = (text(input, "nextToken"), self.conditions.page_size);
         match operation {
             "ListClusters" => {
-                let clusters =
-                    self.ecs.clusters.iter().map(|name| (name, arn(&format!("cluster/{name}"))));
+                let clusters = self
+                    .ecs
+                    .clusters
+                    .iter()
+                    .map(|name| (name, self.place.ecs_arn(&format!("cluster/{name}"))));
                 let (found, next) = page(clusters, token, size);
                 reply(json!({ "clusterArns": found, "nextToken": next }))
             }
@@ -119,7 +122,7 @@ impl World {
             let found = task.and_then(|task| Some((task, task.status.at(time)?)));
             match found.filter(|(_, status)| status.stopping_at.is_none_or(|at| time < at + RETENTION)) {
                 Some((task, status)) => tasks.push(self.task_json(task, status, form)),
-                None => failures.push(json!({ "arn": arn(&format!("task/{}", last_segment(name))), "reason": "MISSING" })),
+                None => failures.push(json!({ "arn": self.place.ecs_arn(&format!("task/{}", last_segment(name))), "reason": "MISSING" })),
             }
         }
         reply(json!({ "tasks": tasks, "failures": failures }))

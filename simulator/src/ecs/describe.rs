@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::publish::ZONE;
-use super::{Binding, Deployment, Status, Task, arn, containers, network_mode};
+use super::{Binding, Deployment, Status, Task, containers, network_mode};
 use crate::wire::{drop_nulls, text};
 use crate::world::World;
-use crate::{ACCOUNT, REGION};
 
 /// An event has other spellings than the API, and no health or tags.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,8 +19,8 @@ impl World {
     pub(super) fn event(&self, task: &Task, serial: u64) -> Value {
         let mut event = json!({
             "version": "0", "id": format!("00000000-0000-4000-9000-{serial:012}"),
-            "detail-type": "ECS Task State Change", "source": "aws.ecs", "account": ACCOUNT,
-            "time": self.timestamp(self.now), "region": REGION, "resources": [task.arn()],
+            "detail-type": "ECS Task State Change", "source": "aws.ecs", "account": self.place.account,
+            "time": self.timestamp(self.now), "region": self.place.region, "resources": [task.arn()],
         });
         event["detail"] = self.task_json(task, task.status.latest(), Form::Event);
         drop_nulls(&mut event);
@@ -40,13 +38,13 @@ impl World {
         let tags = status.tags.iter().map(|(key, value)| json!({ "key": key, "value": value }));
         let mut described = json!({
             "taskArn": task.arn(),
-            "clusterArn": arn(&format!("cluster/{}", task.cluster)),
+            "clusterArn": self.place.ecs_arn(&format!("cluster/{}", task.cluster)),
             "taskDefinitionArn": task.definition["taskDefinitionArn"],
             "containerInstanceArn": host.filter(|_| status.last != "PROVISIONING").map(|it| &it.arn),
             "group": task.group,
             "startedBy": task.deployment.as_ref().map(|it| &it.id),
             "launchType": host.map_or("FARGATE", |it| it.launch_type()),
-            "availabilityZone": ZONE,
+            "availabilityZone": self.place.zone(),
             "version": status.version,
             "lastStatus": status.last,
             "desiredStatus": status.desired,
@@ -80,7 +78,7 @@ impl World {
         let listed = listed.map(|it| {
             self.deployment_json(it, if Some(&it.id) == chosen { "PRIMARY" } else { "ACTIVE" })
         });
-        let mut service = json!({ "serviceName": name, "serviceArn": arn(&format!("service/{cluster}/{name}")), "status": "ACTIVE" });
+        let mut service = json!({ "serviceName": name, "serviceArn": self.place.ecs_arn(&format!("service/{cluster}/{name}")), "status": "ACTIVE" });
         service["createdAt"] = json!(self.epoch_seconds(all[0].created_at));
         if primary.spec.task_set {
             service["taskSets"] = listed.collect();

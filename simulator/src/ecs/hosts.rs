@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use super::{Launch, arn};
+use super::Launch;
 use crate::Simulator;
 use crate::wire::{Reply, items, page, refuse, reply, text, texts};
 use crate::world::World;
@@ -90,7 +90,7 @@ impl World {
         let index = self.ecs.hosts.iter().rposition(suits).unwrap_or_else(|| {
             let (id, index) = (self.random_id(b"0123456789abcdef", 32), self.ecs.hosts.len());
             self.ecs.hosts.push(Host {
-                arn: arn(&format!("container-instance/{cluster}/{id}")),
+                arn: self.place.ecs_arn(&format!("container-instance/{cluster}/{id}")),
                 ec2_id: format!("{}-{}", if external { "mi" } else { "i" }, &id[..17]),
                 address: address.unwrap_or(Ipv4Addr::from_bits(0x7f02_0001 + index as u32)),
                 external,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    Binding, Deployment, Launch, Status, Task, TaskFacts, TaskSpec, arn, containers, network_mode,
+    Binding, Deployment, Launch, Status, Task, TaskFacts, TaskSpec, containers, network_mode,
 };
 use crate::history::History;
 use crate::wire::{items, text};
@@ -48,7 +48,7 @@ impl Simulator {
     pub fn run_daemon(&self, cluster: &str, name: &str) -> String {
         let definition = json!({
             "family": name, "networkMode": "host", "containerDefinitions": [{ "name": "agent" }],
-            "taskDefinitionArn": arn(&format!("daemon-task-definition/{name}:1")),
+            "taskDefinitionArn": self.world().place.ecs_arn(&format!("daemon-task-definition/{name}:1")),
         });
         let spec = TaskSpec { launch: Launch::Managed, ..TaskSpec::default() };
         self.change(|world| world.create_task(cluster, definition.into(), None, spec))
@@ -107,6 +107,7 @@ impl World {
             exited: BTreeSet::new(),
         };
         let task = Task {
+            place: self.place,
             id: id.clone(),
             cluster: cluster.to_owned(),
             group: match &deployment {

@@ -18,9 +18,10 @@ use serde_json::{Value, json};
 pub use shifts::{Quirks, Stage};
 pub use spec::{ConnectPort, Launch, Registry, ServiceSpec, TaskFacts, TaskSpec};
 
+use crate::accounts::Place;
 use crate::history::History;
 use crate::wire::{items, text};
-use crate::{ACCOUNT, Attributes, REGION, Simulator};
+use crate::{Attributes, Simulator};
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -49,6 +50,7 @@ struct Deployment {
 }
 
 struct Task {
+    place: Place,
     id: String,
     cluster: String,
     group: String,
@@ -90,10 +92,6 @@ struct Binding {
     host_port: u16,
 }
 
-fn arn(resource: &str) -> String {
-    format!("arn:aws:ecs:{REGION}:{ACCOUNT}:{resource}")
-}
-
 fn containers(definition: &Value) -> &[Value] {
     items(definition, "containerDefinitions")
 }
@@ -104,7 +102,7 @@ fn network_mode(definition: &Value) -> &str {
 
 impl Task {
     fn arn(&self) -> String {
-        arn(&format!("task/{}/{}", self.cluster, self.id))
+        self.place.ecs_arn(&format!("task/{}/{}", self.cluster, self.id))
     }
 
     fn has_health_check(&self) -> bool {
@@ -116,7 +114,7 @@ impl Simulator {
     /// Registers the next revision of a task definition, given as for `RegisterTaskDefinition`,
     /// and returns its ARN.
     pub fn register_definition(&self, mut definition: Value) -> String {
-        let ecs = &mut self.world().ecs;
+        let crate::World { ecs, place, .. } = &mut *self.world();
         let family = text(&definition, "family").to_owned();
         assert!(
             !family.is_empty() && !containers(&definition).is_empty(),
@@ -124,7 +122,7 @@ impl Simulator {
         );
         let revision =
             ecs.revisions.entry(family.clone()).and_modify(|last| *last += 1).or_insert(1);
-        let arn = arn(&format!("task-definition/{family}:{revision}"));
+        let arn = place.ecs_arn(&format!("task-definition/{family}:{revision}"));
         definition["taskDefinitionArn"] = json!(arn);
         definition["revision"] = json!(*revision);
         definition["status"] = json!("ACTIVE");
@@ -146,8 +144,10 @@ impl Simulator {
             "no definition {}",
             spec.definition
         );
-        let description =
-            format!("Managed by {}", arn(&format!("service/{}/{}", spec.cluster, spec.name)));
+        let description = format!(
+            "Managed by {}",
+            world.place.ecs_arn(&format!("service/{}/{}", spec.cluster, spec.name))
+        );
         let connect_arns = spec.connect.iter().map(|port| {
             let service =
                 world.service_named(&port.namespace, port.name(), Some(description.clone()), false);

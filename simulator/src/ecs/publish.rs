@@ -3,13 +3,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{Task, arn, containers, network_mode};
+use super::{Task, containers, network_mode};
 use crate::cloud_map::{ECS, last_segment};
 use crate::wire::{items, text};
 use crate::world::World;
-use crate::{Attributes, REGION, Simulator};
+use crate::{Attributes, Simulator};
 
-pub(super) const ZONE: &str = "us-east-1a";
 const THROTTLED_RETRY: Duration = Duration::from_secs(1);
 
 impl Simulator {
@@ -49,10 +48,11 @@ impl World {
             binding.map_or(*port, |it| it.host_port)
         });
         let mut attributes = self.location(task, port);
+        let zone = self.place.zone();
         let identity = [
             ("AWS_INIT_HEALTH_STATUS", Some("UNHEALTHY")),
-            ("AVAILABILITY_ZONE", Some(ZONE)),
-            ("REGION", Some(REGION)),
+            ("AVAILABILITY_ZONE", Some(&zone)),
+            ("REGION", Some(self.place.region)),
             ("ECS_CLUSTER_NAME", Some(&task.cluster)),
             ("ECS_SERVICE_NAME", Some(&deployment.spec.name)),
             ("ECS_TASK_DEFINITION_FAMILY", Some(text(&task.definition, "family"))),
@@ -88,12 +88,13 @@ impl World {
                 (None, _) => self.ephemeral_ports(0),
             };
             let mut attributes = self.location(&self.ecs.tasks[id], Some(ingress));
-            let task_set = arn(&format!(
+            let task_set = self.place.ecs_arn(&format!(
                 "task-set/{}/{}/{}",
                 deployment.spec.cluster, deployment.spec.name, deployment.id
             ));
+            let zone = self.place.zone();
             let own = [
-                ("AvailabilityZone", ZONE),
+                ("AvailabilityZone", zone.as_str()),
                 ("DeploymentId", &task_set),
                 ("IdleTimeoutInSeconds", "0"),
                 ("PerRequestTimeoutInSeconds", "0"),

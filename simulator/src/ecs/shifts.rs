@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::arn;
 use crate::Simulator;
+use crate::accounts::Place;
 use crate::cloud_map::last_segment;
 use crate::history::History;
 use crate::wire::{Reply, reply};
@@ -61,6 +61,7 @@ pub struct Quirks {
 
 /// A service deployment, between two of the service's deployments.
 pub(super) struct Shift {
+    place: Place,
     service: (String, String),
     created_at: Duration,
     blue: String,
@@ -70,7 +71,7 @@ pub(super) struct Shift {
 
 impl Shift {
     fn arn(&self) -> String {
-        arn(&format!(
+        self.place.ecs_arn(&format!(
             "service-deployment/{}/{}/{}",
             self.service.0,
             self.service.1,
@@ -122,6 +123,7 @@ impl World {
                 History::new(self.now, (Stage::SCALE_UP, self.now)),
             );
             self.ecs.shifts.push(Shift {
+                place: self.place,
                 service,
                 created_at,
                 blue: blue.id.clone(),
@@ -193,7 +195,10 @@ impl World {
         let revision_arn = |id: &str| {
             let (cluster, service) = &shift.service;
             let other = if quirks.other_numbers { "7" } else { "" };
-            arn(&format!("service-revision/{cluster}/{service}/{other}{}", last_segment(id)))
+            self.place.ecs_arn(&format!(
+                "service-revision/{cluster}/{service}/{other}{}",
+                last_segment(id)
+            ))
         };
         let revision = |id, percent: f64| json!({ "arn": revision_arn(id), "requestedProductionTrafficWeight": (!quirks.no_weights).then_some(percent) });
         Some(json!({

@@ -12,7 +12,6 @@ mod traefik;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use discovery::{Query, Route};
 use serde_json::json;
 
 use self::consumer::{Access, Consumer, Reading};
@@ -74,9 +73,13 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self) -> anyhow::Result<Exit> {
+        ensure!(
+            self.account.names_a_stack() || !self.filters.chooses_catalogs(),
+            "--source-account and --source-region choose among a stack's catalogs: pass --stack."
+        );
         let source = Source::open(&self.account, self.label_prefixes.as_deref()).await?;
         let parameters = self.filters.parameters(self.options.parameters());
-        let query = Query::for_stack(Route::Status, &parameters, source.settings())?;
+        let asked = source.parameters(&parameters)?;
 
         let access = Access::new(self.user.as_deref(), self.ca_cert.as_deref())?;
         let (traefik, prometheus) = (
@@ -92,12 +95,12 @@ impl Diff {
         }
         let compare = |tasks: &Tasks| {
             let (ours, mut findings) =
-                (Ours::new(tasks, source.settings(), &query), Findings::default());
+                (Ours::new(tasks, source.settings(), &asked.query), Findings::default());
             traefik.iter().try_for_each(|it| traefik::compare(it, &ours, &mut findings))?;
             let targets = |it: &Reading| prometheus::compare(it, &self.job, &ours, &mut findings);
             prometheus.iter().try_for_each(targets).map(|()| findings)
         };
-        let mut tasks = source.read(&query.filter).await?;
+        let mut tasks = source.read(&asked).await?;
         let mut findings = compare(&tasks);
         // Only all of ECS's tasks can tell one that has stopped from one that we would not serve.
         if !tasks.are_all && !findings.as_ref().is_ok_and(Findings::is_about_known_tasks) {

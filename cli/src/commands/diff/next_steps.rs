@@ -63,9 +63,12 @@ impl NextSteps {
             );
             Snippet { url, settings }
         });
-        let tasks = contents.records.len();
-        let registrations = || contents.tasks().flat_map(|it| &it.task.registrations);
-        let covered_tasks = contents.tasks().filter(|it| !it.task.registrations.is_empty()).count();
+        // A source has a bill and a quota of its own.
+        let own =
+            || contents.tasks().filter(|it| contents.home.source_of(&it.task.cluster).is_none());
+        let tasks = own().count();
+        let registrations = || own().flat_map(|it| &it.task.registrations);
+        let covered_tasks = own().filter(|it| !it.task.registrations.is_empty()).count();
         Self {
             traefik,
             prometheus,

@@ -119,7 +119,8 @@ impl<'a> Ours<'a> {
         let (record, clusters) = (self.records.get(&task.id), &self.query.filter.clusters);
         let copied =
             record.and_then(|it| it.containers.iter().find(|it| it.name == container.name));
-        if !self.settings.watches(&task.owner.cluster) {
+        let is_own = self.contents.home.source_of(&task.owner.cluster).is_none();
+        if is_own && !self.settings.watches(&task.owner.cluster) {
             return lasting("The stack ignores its cluster: add it to Clusters.");
         } else if !clusters.is_empty() && !clusters.iter().any(|it| task.owner.cluster.is(it)) {
             return lasting("Its cluster is not among those named: add a --cluster.");

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use annotator::ecs::Ecs;
 use annotator::{Surveyed, survey};
-use anyhow::ensure;
-use model::SharedRecord;
-use render::Filter;
+use anyhow::{bail, ensure};
+use discovery::{Catalogs, Parameters, Reading, Route};
+use model::{Home, SharedRecord};
 use shared::settings::Variable;
-use shared::{Contents, Settings, Store, Variables, placement};
+use shared::{Contents, Settings, Variables, placement};
 
 use crate::input::AccountFlags;
 use crate::input::account::Outputs;
@@ -18,7 +18,7 @@ use crate::report::{no_sweep, progress};
 pub struct Source {
     ecs: Ecs,
     /// With no stack, it only holds the settings.
-    store: Store,
+    catalogs: Catalogs,
     has_stack: bool,
     outputs: Outputs,
 }
@@ -45,12 +45,17 @@ impl Source {
             variables.set(Variable::Catalog, "ns-unused");
         }
         label_prefixes.into_iter().for_each(|it| variables.set(Variable::LabelPrefixes, it));
-        let store = Store::new(&config, Settings::read(&variables)?);
-        Ok(Self { ecs: Ecs::new(&config, store.cloud_map().clone()), store, has_stack, outputs })
+        let catalogs = Catalogs::new(&config, &variables)?.without_deadline();
+        let ecs = Ecs::new(&config, catalogs.store().cloud_map().clone());
+        Ok(Self { ecs, catalogs, has_stack, outputs })
     }
 
     pub fn settings(&self) -> &Settings {
-        self.store.settings()
+        self.catalogs.store().settings()
+    }
+
+    pub fn parameters(&self, text: &str) -> anyhow::Result<Parameters> {
+        Ok(Parameters::parse(Route::Status, text, &self.catalogs)?)
     }
 
     /// The URL in the stack's `output`, or a place for it.
@@ -63,26 +68,39 @@ impl Source {
     }
 
     /// The least that gives our answers.
-    pub async fn read(&self, filter: &Filter) -> anyhow::Result<Tasks> {
+    pub async fn read(&self, parameters: &Parameters) -> anyhow::Result<Tasks> {
         if !self.has_stack {
-            return self.survey(&filter.clusters).await;
+            return self.survey(&parameters.query.filter.clusters).await;
         }
-        let (contents, settings) = (self.store.contents().await?, self.settings());
-        ensure!(contents.sweep.is_some(), no_sweep(settings.placement, settings.shards));
+        let reading = Reading::of(&self.catalogs, parameters.clone()).await?;
+        let Settings { placement, shards, .. } = self.settings();
+        ensure!(reading.own().is_none_or(|it| it.sweep.is_some()), no_sweep(placement, *shards));
+        // Without an optional source too, its tasks would seem to have stopped.
+        if let Some((_, why)) = reading.failures().next() {
+            bail!("{why}");
+        }
+        let contents = Arc::unwrap_or_clone(reading.contents());
         let running = contents.snapshot().tasks().map(RunningTask::from).collect();
         Ok(Tasks { contents, running, are_all: false })
     }
 
-    /// Adds the running tasks that have no record, in whichever cluster.
+    /// Adds the running tasks that have no record, in whichever cluster of the stack's own account
+    /// and Region.
     pub async fn complete(&self, tasks: Tasks) -> anyhow::Result<Tasks> {
-        Ok(Tasks { contents: tasks.contents, ..self.survey(&[]).await? })
+        let Tasks { contents, running, .. } = tasks;
+        let of_sources = running.tasks.into_iter();
+        let of_sources =
+            of_sources.filter(|it| contents.home.source_of(&it.owner.cluster).is_some());
+        let running = self.survey(&[]).await?.running.tasks.into_iter().chain(of_sources).collect();
+        Ok(Tasks { contents, running, are_all: true })
     }
 
     async fn survey(&self, clusters: &[String]) -> anyhow::Result<Tasks> {
         let allow_list = &self.settings().allow_list;
         let surveyed = survey(&self.ecs, allow_list, clusters, progress::bar()?).await?;
         let mut contents = Contents::default();
-        contents.home = surveyed.first().map(|it| it.task.cluster.arn_prefix().to_owned());
+        contents.home =
+            surveyed.first().map(|it| Home::new(it.task.cluster.arn_prefix())).unwrap_or_default();
         for Surveyed { record, traffic, .. } in &surveyed {
             let watched = record.as_ref().filter(|it| self.settings().watches(&it.cluster));
             let Some(record) = watched else { continue };

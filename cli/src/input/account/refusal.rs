@@ -1,5 +1,6 @@
 //! One sentence for an error, which says what is missing when AWS refused the caller.
 
+use discovery::{ReadError, ReadingError};
 use shared::aws::{AwsError, causes};
 
 const UNKNOWN_CALLER: [&str; 3] =
@@ -24,9 +25,12 @@ pub fn describe(error: &anyhow::Error) -> String {
 
 /// The libraries' errors are transparent, so the `AwsError` is no link of their chain.
 fn aws_error(error: &anyhow::Error) -> Option<&AwsError> {
-    match (error.downcast_ref(), error.downcast_ref()) {
-        (Some(shared::Error::Aws(error)), _)
-        | (_, Some(annotator::Error::Store(shared::Error::Aws(error)))) => Some(error),
+    match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
+        (Some(shared::Error::Aws(error)), ..)
+        | (_, Some(annotator::Error::Store(shared::Error::Aws(error))), _)
+        | (.., Some(ReadingError::Read(ReadError::Failed(shared::Error::Aws(error))))) => {
+            Some(error)
+        }
         _ => error.downcast_ref(),
     }
 }

@@ -7,7 +7,7 @@ use aws_sdk_cloudformation::Client;
 use aws_types::SdkConfig;
 use shared::Variables;
 use shared::aws::{AwsError, bounded, optional};
-use shared::settings::Variable;
+use shared::settings::{SOURCES, Variable};
 
 /// A stack's outputs, by name.
 pub type Outputs = BTreeMap<String, String>;
@@ -46,9 +46,11 @@ pub async fn apply(
         format!("There is no stack {name:?} in {region}: check its name, --region and --profile.")
     })?;
 
-    for (key, variable) in PARAMETERS {
+    let parameters = PARAMETERS.map(|(key, variable)| (key, variable.to_string()));
+    for (key, variable) in parameters.into_iter().chain([("Sources", SOURCES.to_owned())]) {
         let found = stack.parameters().iter().find(|it| it.parameter_key() == Some(key));
-        variables.set(variable, found.and_then(|it| it.parameter_value()).unwrap_or_default());
+        variables
+            .set_named(&variable, found.and_then(|it| it.parameter_value()).unwrap_or_default());
     }
     let outputs = stack.outputs.into_iter().flatten();
     let outputs: Outputs = outputs.filter_map(|it| it.output_key.zip(it.output_value)).collect();

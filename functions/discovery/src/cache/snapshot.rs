@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use shared::{Contents, Store};
+use shared::Contents;
 use tokio::sync::Mutex;
+use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout, timeout_at};
 
 /// Traefik gives up on a poll after 5 s, and a 503 that says why serves it better.
@@ -22,18 +23,27 @@ pub enum ReadError {
     TooSlow,
 }
 
-pub(crate) struct Reader {
-    store: Arc<Store>,
-    state: Mutex<State>,
+impl From<Elapsed> for ReadError {
+    fn from(_: Elapsed) -> Self {
+        Self::TooSlow
+    }
 }
 
-#[derive(Default)]
-struct State {
+type Reading<E> = BoxFuture<'static, Result<Contents, E>>;
+
+/// Reads one catalog. Equal contents are the same allocation from one read to the next.
+pub(crate) struct Reader<E> {
+    start: Box<dyn Fn() -> Reading<E> + Send + Sync>,
+    reuse_for: Duration,
+    state: Mutex<State<E>>,
+}
+
+struct State<E> {
     last: Option<Read>,
     /// The read under way, and when it started. It belongs to no poll: when one runs out of time,
     /// the next in line drives it on. Otherwise a line of polls that are each nearly out of time
     /// would start and cancel reads for ever.
-    under_way: Option<(Instant, BoxFuture<'static, Result<Contents, shared::Error>>)>,
+    under_way: Option<(Instant, Reading<E>)>,
 }
 
 struct Read {
@@ -42,43 +52,44 @@ struct Read {
     contents: Arc<Contents>,
 }
 
-impl Reader {
-    pub fn new(store: Store) -> Self {
-        Self { store: store.into(), state: Mutex::default() }
+impl<E: From<Elapsed>> Reader<E> {
+    pub fn new(
+        reuse_for: Duration,
+        start: impl Fn() -> Reading<E> + Send + Sync + 'static,
+    ) -> Self {
+        let state = Mutex::new(State { last: None, under_way: None });
+        Self { start: Box::new(start), reuse_for, state }
     }
 
-    pub fn store(&self) -> &Store {
-        &self.store
+    pub async fn contents(&self, deadline: Duration) -> Result<Arc<Contents>, E> {
+        timeout(deadline, self.read(Instant::now(), deadline)).await?
     }
 
-    pub async fn contents(&self) -> Result<Arc<Contents>, ReadError> {
-        timeout(DEADLINE, self.read(Instant::now())).await.unwrap_or(Err(ReadError::TooSlow))
-    }
-
-    async fn read(&self, asked: Instant) -> Result<Arc<Contents>, ReadError> {
+    async fn read(&self, asked: Instant, deadline: Duration) -> Result<Arc<Contents>, E> {
         let mut state = self.state.lock().await;
-        let is_reusable = |read: &&Read| {
-            read.finished > asked || read.started.elapsed() < self.store.settings().cache
-        };
+        let is_reusable =
+            |read: &&Read| read.finished > asked || read.started.elapsed() < self.reuse_for;
         if let Some(read) = state.last.as_ref().filter(is_reusable) {
             return Ok(read.contents.clone());
         }
         loop {
-            state.under_way.take_if(|(started, _)| started.elapsed() >= DEADLINE);
-            let (started, read) = state.under_way.get_or_insert_with(|| {
-                let store = self.store.clone();
-                (Instant::now(), Box::pin(async move { store.contents().await }))
-            });
+            state.under_way.take_if(|(started, _)| started.elapsed() >= deadline);
+            let (started, read) =
+                state.under_way.get_or_insert_with(|| (Instant::now(), (self.start)()));
             let started = *started;
-            let result = timeout_at(started + DEADLINE, read).await;
+            let result = timeout_at(started + deadline, read).await;
             state.under_way = None;
             match result {
                 Ok(contents) => {
-                    let (finished, contents) = (Instant::now(), Arc::new(contents?));
+                    let (finished, contents) = (Instant::now(), contents?);
+                    // Quick: records that did not change are the same allocations.
+                    let equal =
+                        state.last.take().map(|it| it.contents).filter(|it| **it == contents);
+                    let contents = equal.unwrap_or_else(|| contents.into());
                     state.last = Some(Read { started, finished, contents: contents.clone() });
                     return Ok(contents);
                 }
-                Err(_) if started >= asked => return Err(ReadError::TooSlow),
+                Err(elapsed) if started >= asked => return Err(elapsed.into()),
                 // It was an earlier poll's read, and this poll has time left for another.
                 Err(_) => {}
             }

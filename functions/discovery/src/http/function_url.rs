@@ -104,7 +104,10 @@ fn too_large(route: Option<Route>, size: usize) -> Refusal {
         Some(Route::Prometheus) => {
             // Twice the least that fits, so that the fleet can grow.
             let n = 2 * size.div_ceil(MAX_BODY);
-            format!("Split it: list the URL {n} times, with shard=0/{n} to shard={}/{n}", n - 1)
+            format!(
+                "Add meta=none, or split it: list the URL {n} times, with shard=0/{n} to shard={}/{n}",
+                n - 1
+            )
         }
         _ => "Ask for gzip, or narrow it with cluster=, service=, namespace= or label=".to_owned(),
     };

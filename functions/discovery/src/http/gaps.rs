@@ -1,6 +1,6 @@
 //! What Cloud Map is known to lack. An answer that depends on it would be a wrong 200.
 
-use model::AllowList;
+use model::{AllowList, ClusterArn};
 use render::Filter;
 use shared::{Contents, Settings};
 
@@ -30,7 +30,13 @@ fn no_sweep(contents: &Contents, settings: &Settings) -> Option<String> {
 }
 
 fn unswept_cluster(filter: &Filter, contents: &Contents) -> Option<String> {
-    let mut names = filter.clusters.iter().filter_map(|it| it.rsplit('/').next());
+    let is_elsewhere =
+        |it: &str| it.parse::<ClusterArn>().is_ok_and(|it| !contents.home.holds(&it));
+    let mut names = filter
+        .clusters
+        .iter()
+        .filter(|it| !is_elsewhere(it))
+        .filter_map(|it| it.rsplit('/').next());
     let name = names.find(|name| contents.coverage.unswept.contains(*name))?;
     let mut failures = contents.sweep.iter().flat_map(|sweep| &sweep.failures);
     let cause = failures.find(|it| it.cluster.as_deref() == Some(name) && it.service.is_none());
@@ -58,11 +64,18 @@ fn unread_namespace(filter: &Filter, contents: &Contents) -> Option<String> {
 
 fn uncopied_label(query: &Query, contents: &Contents, settings: &Settings) -> Option<String> {
     let added = query.label_keys().find(|key| !AllowList::default().allows_label(key))?;
-    let (digest, mut records) = (settings.allow_list.digest(), contents.tasks().map(|it| it.task));
-    let behind = records.find(|it| it.allow_list != digest && query.filter.keeps_task(it))?;
+    // A source may copy other labels than we do.
+    let label_prefixes = contents.coverage.label_prefixes.clone();
+    let lists = [&settings.allow_list, &AllowList { label_prefixes, ..AllowList::default() }];
+    let enough = lists.into_iter().filter(|it| query.label_keys().all(|key| it.allows_label(key)));
+    let digests = Vec::from_iter(enough.map(AllowList::digest));
+    let mut records = contents.tasks().map(|it| it.task);
+    let behind =
+        records.find(|it| !digests.contains(&it.allow_list) && query.filter.keeps_task(it))?;
     Some(format!(
         "The URL names the label {added:?}, and the task {} was recorded under other \
-         CLOUDMAP_SD_LABEL_PREFIXES, so it may only seem to lack it. {WAIT}",
+         CLOUDMAP_SD_LABEL_PREFIXES, so it may only seem to lack it. Each stack needs its \
+         prefix. {WAIT}",
         behind.id
     ))
 }

@@ -3,7 +3,9 @@
 pub mod function_url;
 mod gaps;
 mod metrics;
+pub mod parameters;
 pub mod query;
+pub mod reading;
 pub mod response;
 pub mod routes;
 pub mod status;

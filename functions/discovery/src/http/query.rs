@@ -28,11 +28,21 @@ pub struct Query {
 /// A sentence about a wrong parameter.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct QueryError(String);
+pub struct QueryError(pub(super) String);
 
 impl Query {
     /// Reads the part of a URL after `?`.
     pub fn parse(route: Route, text: &str, allow_list: &AllowList) -> Result<Self, QueryError> {
+        Self::beside(&[], route, text, allow_list)
+    }
+
+    /// The same, in a URL that may also have the parameters `others`.
+    pub(super) fn beside(
+        others: &[&str],
+        route: Route,
+        text: &str,
+        allow_list: &AllowList,
+    ) -> Result<Self, QueryError> {
         if text.len() > MAX_QUERY_BYTES {
             return Err(QueryError(format!(
                 "The URL's parameters have {} bytes: use at most {MAX_QUERY_BYTES}.",
@@ -45,10 +55,12 @@ impl Query {
         for (name, value) in form_urlencoded::parse(text.as_bytes()) {
             let set = if FILTERS.contains(&&*name) {
                 query.add_filter(&name, &value)
+            } else if others.contains(&&*name) {
+                Ok(())
             } else if !own.contains(&&*name) {
                 Err(format!(
                     "/{route} has no parameter {name:?}: use {}.",
-                    [&own[..], &FILTERS].concat().join(", ")
+                    [&own[..], &FILTERS, others].concat().join(", ")
                 ))
             } else if name != traefik::Options::SUPPLIER && !seen.insert(name.clone()) {
                 Err(format!("The parameter {name} is given twice: give it once."))
@@ -74,14 +86,18 @@ impl Query {
     /// Like [`Self::parse`], and also refuses a URL that names only clusters that the stack ignores.
     pub fn for_stack(route: Route, text: &str, settings: &Settings) -> Result<Self, QueryError> {
         let query = Self::parse(route, text, &settings.allow_list)?;
+        query.check_clusters(settings).map(|()| query)
+    }
+
+    pub(super) fn check_clusters(&self, settings: &Settings) -> Result<(), QueryError> {
         let may_be_one = |a: &String, b: &String| {
             let names = |arn: &str, name| arn.parse::<ClusterArn>().is_ok_and(|it| it.is(name));
             a == b || names(a, b) || names(b, a)
         };
-        let (named, watched) = (&query.filter.clusters, &settings.clusters);
+        let (named, watched) = (&self.filter.clusters, &settings.clusters);
         let is_watched = |name| watched.iter().any(|it| may_be_one(it, name));
         if named.is_empty() || watched.is_empty() || named.iter().any(is_watched) {
-            return Ok(query);
+            return Ok(());
         }
         Err(QueryError(format!(
             "The parameter cluster is {:?}, which the stack ignores: use one of {watched:?}, or \
@@ -113,30 +129,33 @@ impl Query {
     }
 
     fn add_filter(&mut self, name: &str, value: &str) -> Result<(), String> {
-        // Most likely a variable that was not set, and the answer would be an empty fleet.
-        if value.is_empty() {
-            return Err(format!(
-                "The parameter {name} is empty: give it a value, or leave it out."
-            ));
-        }
         let list = match (name, value.split_once('=')) {
             ("label", Some((key, value))) => {
                 self.filter.labels.push((key.to_owned(), value.to_owned()));
                 return Ok(());
             }
-            ("label", None) => {
+            ("label", None) if !value.is_empty() => {
                 return Err(format!("The parameter label is {value:?}: write label=key=value."));
             }
             ("cluster", _) => &mut self.filter.clusters,
             ("service", _) => &mut self.filter.services,
             _ => &mut self.filter.namespaces,
         };
-        if value.contains(',') {
-            return Err(format!(
-                "The parameter {name} is {value:?}: for several, repeat it, as in {name}=a&{name}=b."
-            ));
-        }
-        list.push(value.to_owned());
+        list.push(check_filter(name, value)?);
         Ok(())
     }
+}
+
+/// One alternative of a filter.
+pub(super) fn check_filter(name: &str, value: &str) -> Result<String, String> {
+    // Most likely a variable that was not set, and the answer would be an empty fleet.
+    if value.is_empty() {
+        return Err(format!("The parameter {name} is empty: give it a value, or leave it out."));
+    }
+    if value.contains(',') {
+        return Err(format!(
+            "The parameter {name} is {value:?}: for several, repeat it, as in {name}=a&{name}=b."
+        ));
+    }
+    Ok(value.to_owned())
 }

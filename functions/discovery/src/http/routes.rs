@@ -8,17 +8,18 @@ use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use render::{prometheus, traefik};
 use shared::aws::{Clock, causes};
-use shared::{Contents, SettingError, Settings, Snapshot, Store, Variables};
+use shared::{SettingError, Settings, Snapshot, Variables};
 use strum::IntoEnumIterator;
 
-use super::gaps::gap;
 use super::metrics;
-use super::query::Query;
+use super::parameters::Parameters;
+use super::reading::{Reading, ReadingError};
 use super::response::{JSON, Refusal, SweepAge, accepts_gzip, gzip, respond, to_json};
 use super::status::Report;
 use crate::auth::{Auth, Denial, Ranges};
 use crate::cache::rendered::{Key, RenderCache};
-use crate::cache::snapshot::{DEADLINE, ReadError, Reader};
+use crate::cache::snapshot::{DEADLINE, ReadError};
+use crate::catalogs::Catalogs;
 use crate::route::Route;
 
 /// The most bytes that the server can send as a JSON string. It is an extension of a request.
@@ -29,7 +30,7 @@ pub(crate) struct SizeLimit(pub usize);
 pub struct Discovery {
     ranges: Ranges,
     auth: Auth,
-    reader: Reader,
+    catalogs: Catalogs,
     rendered: RenderCache,
     clock: Clock,
 }
@@ -37,12 +38,12 @@ pub struct Discovery {
 impl Discovery {
     /// Reads the settings. Makes no call.
     pub fn new(config: &SdkConfig, variables: &Variables) -> Result<Self, SettingError> {
-        let reader = Reader::new(Store::new(config, Settings::read(variables)?));
+        let catalogs = Catalogs::new(config, variables)?;
         let (ranges, auth) = (Ranges::read(variables)?, Auth::new(config, variables)?);
         Ok(Self {
             ranges,
             auth,
-            reader,
+            catalogs,
             rendered: RenderCache::default(),
             clock: Clock::of(config),
         })
@@ -50,13 +51,13 @@ impl Discovery {
 
     /// The settings that it was made with.
     pub fn settings(&self) -> &Settings {
-        self.reader.store().settings()
+        self.catalogs.store().settings()
     }
 
     /// Checks the settings against Cloud Map and fetches the tokens, side by side. Only a wrong
     /// setting is an error: any other failure is met again, and answered, by the first poll.
     pub async fn start(&self) -> Result<(), SettingError> {
-        let verify = tokio::time::timeout(DEADLINE, self.reader.store().verify());
+        let verify = tokio::time::timeout(DEADLINE, self.catalogs.store().verify());
         match futures::join!(verify, self.auth.warm_up()).0 {
             Ok(Err(shared::Error::Setting(error))) => Err(error),
             _ => Ok(()),
@@ -74,7 +75,7 @@ impl Discovery {
         let read = self.read(Route::Status, parameters);
         let cause = match futures::join!(self.auth.is_ready(), read) {
             (false, _) => Some(Denial::TokensUnread.to_string()),
-            (_, Ok((query, contents))) => gap(&query, &contents, self.settings()),
+            (_, Ok(reading)) => reading.gap(),
             (_, Err(refusal)) if refusal.status.is_server_error() => Some(refusal.message),
             // That message may quote a label's value.
             (_, Err(_)) => Some("A parameter is wrong: /status with the same says which.".into()),
@@ -87,15 +88,14 @@ impl Discovery {
         matches!(self.auth, Auth::Iam)
     }
 
-    /// All that Cloud Map holds, from a read that is recent enough.
+    /// All that the stack's own catalog holds, from a read that is recent enough.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
-        Ok(self.reader.contents().await?.snapshot().into())
+        Ok(self.catalogs.own().await?.snapshot().into())
     }
 
     /// What `/status` would say to `request`, with the fleet behind it.
     pub async fn report(&self, request: &Request<()>) -> Result<Report, Refusal> {
-        let (query, contents) = self.admit(Route::Status, request).await?;
-        Ok(Report::of(&contents, self.settings(), &query, None))
+        Ok(self.admit(Route::Status, request).await?.report(None))
     }
 
     /// Answers one request.
@@ -126,11 +126,19 @@ impl Discovery {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "Use GET."));
         }
-        let (query, contents) = self.admit(route, request).await?;
-        if matches!(route, Route::Prometheus | Route::Traefik)
-            && let Some(gap) = gap(&query, &contents, self.settings())
-        {
+        let reading = self.admit(route, request).await?;
+        let is_poll = matches!(route, Route::Prometheus | Route::Traefik);
+        if is_poll && let Some(gap) = reading.gap() {
             return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, gap));
+        }
+        let mut reads = reading.reads();
+        for (source, _) in reading.failures() {
+            // Why may quote a label's key, and /status has it.
+            tracing::warn!(source = source.arn, "a source is left out");
+            if !is_poll {
+                // A report quotes the failure, which the reads do not show, so it is not kept.
+                reads.clear();
+            }
         }
 
         let compress = accepts_gzip(request.headers());
@@ -139,8 +147,8 @@ impl Discovery {
         let limit = limit.filter(|_| route != Route::Prometheus || !compress);
         let parameters = request.uri().query().unwrap_or_default().to_owned();
         let key = Key { route, parameters, gzip: compress, limit };
-        let body = self.rendered.get_or_render(key, &contents, || {
-            let body = self.render(route, &query, &contents, limit);
+        let body = self.rendered.get_or_render(key, &reads, || {
+            let body = render(route, &reading, limit);
             if compress { gzip(&body) } else { body }
         });
         let content_type = if route == Route::Metrics { metrics::CONTENT_TYPE } else { JSON };
@@ -148,7 +156,7 @@ impl Discovery {
         if compress {
             response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        if let Some(sweep) = &contents.sweep {
+        if let Some(sweep) = reading.own().and_then(|it| it.sweep.as_ref()) {
             let age = self.clock.now().duration_since(sweep.finished_at);
             response.extensions_mut().insert(SweepAge(age.try_into().unwrap_or_default()));
         }
@@ -156,50 +164,41 @@ impl Discovery {
     }
 
     /// Checks the address, the token and the parameters, and only then reads Cloud Map.
-    async fn admit(
-        &self,
-        route: Route,
-        request: &Request<()>,
-    ) -> Result<(Query, Arc<Contents>), Refusal> {
+    async fn admit(&self, route: Route, request: &Request<()>) -> Result<Reading<'_>, Refusal> {
         self.ranges.check(request).map_err(refusal)?;
         self.authorize(route, request.headers()).await?;
         self.read(route, request.uri().query().unwrap_or_default()).await
     }
 
-    async fn read(
-        &self,
-        route: Route,
-        parameters: &str,
-    ) -> Result<(Query, Arc<Contents>), Refusal> {
-        let query = Query::for_stack(route, parameters, self.settings())
-            .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))?;
-        let contents = self.reader.contents().await.map_err(|error| {
-            let message = format!("Cloud Map could not be read: {}", causes(&error));
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
-        })?;
-        Ok((query, contents))
+    async fn read(&self, route: Route, parameters: &str) -> Result<Reading<'_>, Refusal> {
+        let read = async {
+            Reading::of(&self.catalogs, Parameters::parse(route, parameters, &self.catalogs)?).await
+        };
+        read.await.map_err(|error| match error {
+            ReadingError::Query(error) => Refusal::new(StatusCode::BAD_REQUEST, error.to_string()),
+            ReadingError::Read(error) => {
+                let message = format!("Cloud Map could not be read: {}", causes(&error));
+                Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
+            }
+        })
     }
+}
 
-    fn render(
-        &self,
-        route: Route,
-        query: &Query,
-        contents: &Contents,
-        limit: Option<usize>,
-    ) -> Bytes {
-        let report = || Report::of(contents, self.settings(), query, limit);
-        match route {
-            Route::Prometheus => {
-                let records = contents.tasks().filter(|it| query.shard.holds(&it.task.id));
-                to_json(&prometheus::build(&query.filter.apply(records), limit, None))
-            }
-            Route::Traefik => {
-                let (selection, home) = (query.filter.apply(contents.tasks()), &contents.home);
-                traefik::build(&selection, &query.traefik, home.as_deref(), None).to_bytes().into()
-            }
-            Route::Status => to_json(&report()),
-            Route::Metrics => metrics::render(&report()).into(),
+fn render(route: Route, reading: &Reading, limit: Option<usize>) -> Bytes {
+    let Parameters { query, shape, .. } = &reading.parameters;
+    match route {
+        Route::Prometheus => {
+            let contents = reading.contents();
+            let records = contents.tasks().filter(|it| query.shard.holds(&it.task.id));
+            to_json(&prometheus::build(&query.filter.apply(records), shape, limit, None))
         }
+        Route::Traefik => {
+            let contents = reading.contents();
+            let selection = query.filter.apply(contents.tasks());
+            traefik::build(&selection, &query.traefik, &contents.home, None).to_bytes().into()
+        }
+        Route::Status => to_json(&reading.report(limit)),
+        Route::Metrics => metrics::render(&reading.report(limit)).into(),
     }
 }
 

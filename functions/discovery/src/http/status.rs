@@ -1,12 +1,13 @@
 //! `/status`: what is served, when it was last checked, and all that is left out.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use model::{Problem, Warning};
 use render::fleet::{Deployment, Fleet};
 use serde::Serialize;
-use shared::{Contents, Settings, Snapshot};
+use shared::{Contents, Settings, Snapshot, Source};
 
 use super::query::Query;
 
@@ -23,6 +24,9 @@ pub struct Report {
     /// With as many problems as fit.
     #[serde(flatten)]
     pub status: Status,
+    /// The sources that the URL keeps.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceStatus>,
     /// The deployments that are open.
     pub deployments: Vec<Deployment>,
     /// As many warnings as fit, in the order of the problems.
@@ -32,6 +36,38 @@ pub struct Report {
     /// What it counts, with all problems and warnings.
     #[serde(skip)]
     pub fleet: Fleet,
+}
+
+/// One source, as of this read.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields without a comment are the source's")]
+pub struct SourceStatus {
+    pub account: String,
+    pub region: String,
+    pub catalog: String,
+    pub optional: bool,
+    /// How many of its tasks have a record.
+    pub tasks: usize,
+    /// When its last sweep finished.
+    pub last_sweep: Option<Timestamp>,
+    /// Why it is not served.
+    pub error: Option<String>,
+}
+
+impl SourceStatus {
+    pub(super) fn of(source: &Source, read: &Result<Arc<Contents>, String>) -> Self {
+        let Source { account, region, catalog, is_optional, .. } = source.clone();
+        Self {
+            account,
+            region,
+            catalog,
+            optional: is_optional,
+            tasks: read.as_ref().map_or(0, |it| it.records.len()),
+            last_sweep: read.iter().flat_map(|it| &it.sweep).map(|it| it.finished_at).next(),
+            error: read.as_ref().err().cloned(),
+        }
+    }
 }
 
 /// How many entries each list lacks.
@@ -46,7 +82,8 @@ pub struct Omitted {
 /// The counts, the last sweep and the problems.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Status {
-    /// Whether a sweep has finished, so that `/prometheus` and `/traefik` answer.
+    /// Whether a sweep has finished and each required source can be read, so that `/prometheus` and
+    /// `/traefik` answer.
     pub ready: bool,
     /// `catalog` or `in-place`.
     pub placement: String,
@@ -111,9 +148,21 @@ impl Report {
         query: &Query,
         limit: Option<usize>,
     ) -> Self {
-        let (filter, home) = (&query.filter, contents.home.as_deref());
+        Self::warning_of([], contents, settings, query, limit)
+    }
+
+    /// The same, with further warnings.
+    pub(super) fn warning_of(
+        warnings: impl IntoIterator<Item = Warning>,
+        contents: &Contents,
+        settings: &Settings,
+        query: &Query,
+        limit: Option<usize>,
+    ) -> Self {
+        let (filter, home) = (&query.filter, &contents.home);
         let mut fleet = Fleet::of(contents.tasks(), filter, &query.traefik, home, limit);
         let Fleet { tasks, configuration, notices, .. } = &mut fleet;
+        notices.warnings.extend(warnings);
         let unrecorded =
             contents.sweep.iter().flat_map(|sweep| &sweep.failures).chain(&contents.problems);
         notices.problems.extend(unrecorded.filter(|it| filter.may_keep(it)).cloned());
@@ -149,6 +198,7 @@ impl Report {
             problems: status.counts.problems - status.problems.len(),
             warnings: notices.warnings.count(|_| true) - warnings.len(),
         };
-        Self { status, deployments: fleet.deployments.clone(), warnings, omitted, fleet }
+        let deployments = fleet.deployments.clone();
+        Self { status, sources: Vec::new(), deployments, warnings, omitted, fleet }
     }
 }

@@ -215,7 +215,7 @@ impl<'a> Assembly<'a> {
             service: fields.get("service").and_then(Value::as_str).unwrap_or_default().to_owned(),
             fails_closed: !router.is_open || servers.as_ref().is_some_and(Vec::is_empty),
             servers: servers.unwrap_or_default(),
-            cluster: record.cluster.name().to_owned(),
+            cluster: self.claims.trust.home.name_of(&record.cluster).to_owned(),
             group: record.group.clone(),
         };
         self.configuration.insert_router(route, fields.into());

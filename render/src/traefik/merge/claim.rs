@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use model::Owner;
+use model::{Home, Owner};
 
 use super::revision::{Readiness, Revision};
 use crate::traefik::labels::{Kind, Object};
@@ -13,6 +13,8 @@ use crate::traefik::syntax::normalize;
 pub(crate) struct Party<'a> {
     pub owner: &'a Owner,
     container: Option<&'a str>,
+    /// The source that it is in, unless it is in the stack's own catalog.
+    pub source: Option<&'a str>,
 }
 
 pub(crate) type Name<'a> = (Kind, &'a str);
@@ -68,16 +70,19 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// The claims by name. For each name the suppliers come first, and then the oldest owner.
+/// The claims by name. For each name the suppliers come first, then the stack's own owners, and then
+/// the oldest: a source could claim any age.
 pub(crate) fn collect<'a>(
     revisions: &'a [Revision<'a>],
+    home: &Home,
     is_supplier: impl Fn(&Owner) -> bool,
 ) -> Vec<Claim<'a>> {
     let conflicting = conflicting(revisions);
     let mut by_name = BTreeMap::<_, Vec<Candidate>>::new();
     for revision in revisions {
-        let own = Party { owner: &revision.owner, container: Some(&revision.container.name) };
-        let party = if conflicting.contains(&own) { own } else { Party { container: None, ..own } };
+        let (owner, container) = (&revision.owner, revision.container.name.as_str());
+        let container = conflicting.contains(&(owner, container)).then_some(container);
+        let party = Party { owner, container, source: home.source_of(&owner.cluster) };
         for (index, object) in revision.definition.objects.iter().enumerate() {
             let candidate = Candidate { revision, object, index, targets: Vec::new() };
             by_name.entry((object.kind, &object.name, party)).or_default().push(candidate);
@@ -90,12 +95,14 @@ pub(crate) fn collect<'a>(
     });
     let mut claims: Vec<_> = claims.collect();
     let age = |claim: &Claim| claim.candidates.iter().map(|it| it.revision.oldest).min();
-    claims.sort_by_key(|claim| (claim.name(), !claim.is_supplier, age(claim)));
+    claims.sort_by_key(|claim| {
+        (claim.name(), !claim.is_supplier, claim.party.source.is_some(), age(claim))
+    });
     claims
 }
 
 /// The containers that give a name another meaning than an earlier one of their task definition.
-fn conflicting<'a>(revisions: &'a [Revision<'a>]) -> HashSet<Party<'a>> {
+fn conflicting<'a>(revisions: &'a [Revision<'a>]) -> HashSet<(&'a Owner, &'a str)> {
     let mut conflicting = HashSet::new();
     let by_definition = revisions.chunk_by(|a, b| std::ptr::eq(a.replicas, b.replicas));
     for siblings in by_definition.filter(|it| it.len() > 1) {
@@ -106,8 +113,7 @@ fn conflicting<'a>(revisions: &'a [Revision<'a>]) -> HashSet<Party<'a>> {
                 let (by, earlier) =
                     *first.entry((object.kind, &object.name)).or_insert((container, object));
                 if by != container && earlier.without_defaults() != object.without_defaults() {
-                    conflicting
-                        .insert(Party { owner: &revision.owner, container: Some(container) });
+                    conflicting.insert((&revision.owner, container));
                 }
             }
         }

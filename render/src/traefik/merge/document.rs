@@ -32,7 +32,7 @@ pub struct Route {
     pub service: String,
     /// The URLs or addresses of the service's servers, if the service is ours.
     pub servers: Vec<String>,
-    /// The name of its owner's cluster.
+    /// The name of its owner's cluster, or its ARN if it is a source's.
     pub cluster: String,
     /// Its owner's task group, such as `service:api`.
     pub group: String,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
-use model::{ClusterArn, Owner};
+use model::{ClusterArn, Home, Owner};
 
 use super::claim::{self, Candidate, Claim, least_fixed_point};
 use super::revision::{Readiness, Revision};
@@ -18,8 +18,7 @@ pub(crate) struct Trust<'a> {
     /// The clusters whose equal objects merge.
     pub named_clusters: &'a BTreeSet<&'a ClusterArn>,
     pub suppliers: &'a [Supplier],
-    /// How ARNs start in the stack's own account and Region.
-    pub home: Option<&'a str>,
+    pub home: &'a Home,
 }
 
 impl Trust<'_> {
@@ -56,7 +55,7 @@ pub(crate) struct Claims<'a> {
 impl<'a> Claims<'a> {
     pub fn settle(revisions: &'a [Revision<'a>], trust: Trust<'a>) -> Self {
         let is_supplier = |owner: &Owner| trust.suppliers.iter().any(|it| it.is(owner, trust.home));
-        let mut claims = claim::collect(revisions, is_supplier);
+        let mut claims = claim::collect(revisions, trust.home, is_supplier);
         let holders = Holders::of(&claims, !trust.suppliers.is_empty());
         link(&mut claims, &holders);
         rank(&mut claims);

@@ -72,6 +72,10 @@ impl<'a> Reporter<'a> {
                     "neither its own service nor a running supplier in the URL defines: correct \
                      the name, or add its provider, as in @file",
                 ),
+                Holder::Nobody if claims.trust.home.has_sources() => about(
+                    "no running container with valid labels supplies in its account and Region: \
+                     correct the name, or name its supplier with supplier= in the URL",
+                ),
                 Holder::Claim(_) | Holder::Nobody => about(
                     "no running container with valid labels supplies: correct the name, or add its \
                      provider, as in @file",
@@ -216,7 +220,11 @@ fn holds_back(revision: &Revision, claim: &Claim) -> bool {
 }
 
 fn describe(claim: &Claim) -> String {
-    format!("container {:?} of {}", claim.best().revision.container.name, claim.party.owner)
+    let (owner, container) = (claim.party.owner, &claim.best().revision.container.name);
+    match claim.party.source {
+        Some(_) => format!("container {container:?} of {}/{}", owner.cluster, owner.name()),
+        None => format!("container {container:?} of {owner}"),
+    }
 }
 
 /// Reports at the label of `field`. `rest` finishes a sentence that starts with its key.

@@ -20,12 +20,28 @@ enum Scope<'a> {
     Party(Party<'a>),
     Owner(&'a Owner),
     Cluster(&'a ClusterArn),
+    Source(&'a str),
     Everywhere,
 }
 
-fn scopes(party: Party) -> [Scope; 4] {
-    let owner = party.owner;
-    [Scope::Party(party), Scope::Owner(owner), Scope::Cluster(&owner.cluster), Scope::Everywhere]
+/// Only a supplier's objects pass from one source to another, so that none can replace a guard.
+fn scopes(party: Party<'_>, has_suppliers: bool) -> impl Iterator<Item = Scope<'_>> {
+    let Party { owner, source, .. } = party;
+    let everywhere = (source.is_none() || has_suppliers).then_some(Scope::Everywhere);
+    let near = [Scope::Party(party), Scope::Owner(owner), Scope::Cluster(&owner.cluster)];
+    near.into_iter().chain(source.map(Scope::Source)).chain(everywhere)
+}
+
+/// Something for each name in each scope that has a claim to it.
+struct ByScope<'a, T> {
+    all: HashMap<(Name<'a>, Scope<'a>), T>,
+    has_suppliers: bool,
+}
+
+impl<'a, T> ByScope<'a, T> {
+    fn nearest(&self, party: Party<'a>, name: Name<'a>) -> Option<&T> {
+        scopes(party, self.has_suppliers).find_map(|scope| self.all.get(&(name, scope)))
+    }
 }
 
 /// Who has a name.
@@ -40,45 +56,39 @@ pub(crate) enum Holder {
 }
 
 /// The holder of each name in each scope that has a claim to it.
-pub(crate) struct Holders<'a>(HashMap<(Name<'a>, Scope<'a>), Holder>);
+pub(crate) struct Holders<'a>(ByScope<'a, Holder>);
 
 /// The claims to each name in each scope, in their order.
-type Members<'a> = HashMap<(Name<'a>, Scope<'a>), Vec<usize>>;
+type Members<'a> = ByScope<'a, Vec<usize>>;
 
 impl<'a> Holders<'a> {
     /// With suppliers, nobody else's objects reach past their owner.
     pub fn of(claims: &[Claim<'a>], has_suppliers: bool) -> Self {
-        let mut members = Members::new();
+        let mut members = Members { all: HashMap::new(), has_suppliers };
         for (index, claim) in claims.iter().enumerate() {
-            let reach = if has_suppliers && !claim.is_supplier { 2 } else { 4 };
+            let reach = if has_suppliers && !claim.is_supplier { 2 } else { usize::MAX };
             // Nothing refers to a router.
-            let skipped = if claim.name().0.section == Section::Routers { 3 } else { 0 };
-            for scope in scopes(claim.party).into_iter().take(reach).skip(skipped) {
-                members.entry((claim.name(), scope)).or_default().push(index);
+            let is_router = claim.name().0.section == Section::Routers;
+            let reached = scopes(claim.party, has_suppliers).take(reach);
+            for scope in reached.filter(|it| !is_router || *it == Scope::Everywhere) {
+                members.all.entry((claim.name(), scope)).or_default().push(index);
             }
         }
         let guards = Guards::of(claims, &members);
-        Self(members.iter().map(|(key, rivals)| (*key, guards.holder(claims, rivals))).collect())
+        let all = members.all.iter().map(|(key, rivals)| (*key, guards.holder(claims, rivals)));
+        Self(ByScope { all: all.collect(), has_suppliers })
     }
 
     /// What `name` means to `party`. An owner's own object comes first even when it is held back:
     /// another team's middleware of that name is no stand-in.
     pub fn seen_by(&self, party: Party<'a>, name: Name<'a>) -> Holder {
-        nearest(&self.0, party, name).copied().unwrap_or(Holder::Nobody)
+        self.0.nearest(party, name).copied().unwrap_or(Holder::Nobody)
     }
 
     /// Who has `name` in the document, where other providers can refer to it.
     pub fn everywhere(&self, name: Name<'a>) -> Holder {
-        self.0.get(&(name, Scope::Everywhere)).copied().unwrap_or(Holder::Nobody)
+        self.0.all.get(&(name, Scope::Everywhere)).copied().unwrap_or(Holder::Nobody)
     }
-}
-
-fn nearest<'m, 'a, T>(
-    by_scope: &'m HashMap<(Name<'a>, Scope<'a>), T>,
-    party: Party<'a>,
-    name: Name<'a>,
-) -> Option<&'m T> {
-    scopes(party).into_iter().find_map(|scope| by_scope.get(&(name, scope)))
 }
 
 /// For each claim, whether it is a guard in all of its revisions, and in any.
@@ -94,8 +104,7 @@ impl Guards {
                 let Claim { party, candidates, .. } = &claims[index];
                 // A chain's member that nobody supplies may be anything.
                 let names_a_guard = |name| {
-                    nearest(members, *party, name)
-                        .is_none_or(|all| all.iter().any(|it| guards[*it]))
+                    members.nearest(*party, name).is_none_or(|all| all.iter().any(|it| guards[*it]))
                 };
                 let stands = |it: &&Candidate| it.readiness() > Readiness::Absent;
                 let any_stands = candidates.iter().any(|it| stands(&it));

@@ -1,6 +1,6 @@
 //! Gives each revision its share of its service's traffic, and leaves out those that have none.
 
-use model::{Traffic, Warning, WarningReason};
+use model::{Home, Traffic, Warning, WarningReason};
 
 use super::revision::{Readiness, Revision};
 use crate::filter::Selection;
@@ -13,6 +13,7 @@ pub(crate) fn apply(
     revisions: &mut Vec<Revision>,
     selection: &Selection,
     audience: Audience,
+    home: &Home,
     mut notices: Option<&mut Notices>,
 ) {
     for of_owner in revisions.chunk_by_mut(|a, b| a.owner == b.owner) {
@@ -22,9 +23,10 @@ pub(crate) fn apply(
                 let warnings =
                     follow_ecs(of_owner, shares).into_iter().chain(doubt(shares.traffic));
                 if let Some(notices) = &mut notices {
-                    notices
-                        .warnings
-                        .extend(warnings.map(|it| it.of_owner(&owner.cluster, &owner.group)));
+                    notices.warnings.extend(warnings.map(|it| Warning {
+                        cluster: Some(home.name_of(&owner.cluster).to_owned()),
+                        ..it.of_owner(&owner.cluster, &owner.group)
+                    }));
                 }
             }
             (Audience::Test, _) => give_all_to_the_newest(of_owner),

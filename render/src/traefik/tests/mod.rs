@@ -81,8 +81,9 @@ fn render(records: &[TaskRecord]) -> Answer {
 
 fn render_with(records: &[TaskRecord], filter: &Filter, parameters: &[(&str, &str)]) -> Answer {
     let (selection, options) = (filter.apply(records), options(parameters));
-    let (home, mut notices) = (ClusterArn::example("any"), Notices::default());
-    let build = |notices| super::build(&selection, &options, Some(home.arn_prefix()), notices);
+    let (home, mut notices) =
+        (model::Home::new(ClusterArn::example("any").arn_prefix()), Notices::default());
+    let build = |notices| super::build(&selection, &options, &home, notices);
     let document = build(Some(&mut notices));
     assert_eq!(document, build(None), "reporting changes nothing");
     Answer {

@@ -1,0 +1,149 @@
+//! What one URL is answered from: a whole read of each catalog that it keeps.
+
+use std::sync::Arc;
+
+use model::{ClusterArn, Home, Problem, Reason, SharedRecord, TaskId, Warning, WarningReason};
+use shared::{Contents, Settings, Source};
+
+use super::gaps::gap;
+use super::parameters::Parameters;
+use super::query::QueryError;
+use super::status::{Report, SourceStatus};
+use crate::cache::snapshot::ReadError;
+use crate::catalogs::{Catalogs, Reads};
+
+/// Why a URL has no reading.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadingError {
+    /// The stack's own catalog could not be read.
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    /// The URL keeps no catalog.
+    #[error(transparent)]
+    Query(#[from] QueryError),
+}
+
+/// The catalogs that a URL keeps, as of now.
+pub struct Reading<'a> {
+    /// What the URL asks for.
+    pub parameters: Parameters,
+    catalogs: &'a Catalogs,
+    own: Option<Arc<Contents>>,
+    /// Each with its contents, or a sentence about why they will not do.
+    sources: Vec<(Source, Result<Arc<Contents>, String>)>,
+    unmatched: Vec<String>,
+}
+
+impl<'a> Reading<'a> {
+    /// Reads the catalogs.
+    pub async fn of(catalogs: &'a Catalogs, parameters: Parameters) -> Result<Self, ReadingError> {
+        let Reads { own, sources, unmatched } = catalogs.read(&parameters.places).await?;
+        if own.is_none() && sources.is_empty() {
+            let message = format!(
+                "The URL's {:?} keeps no catalog: name the account and Region of this stack, or of \
+                 an entry of CLOUDMAP_SD_SOURCES.",
+                unmatched.join("&")
+            );
+            return Err(QueryError(message).into());
+        }
+        let sources = sources.into_iter().map(|(source, read)| {
+            let checked = read.map_err(|error| error.to_string()).and_then(|contents| {
+                let gap = gap(&parameters.query, &contents, catalogs.store().settings());
+                gap.map_or(Ok(contents), |gap| Err(format!("cannot answer this URL yet. {gap}")))
+            });
+            let checked = checked.map_err(|rest| format!("The {source} {rest}"));
+            (source, checked)
+        });
+        Ok(Self { sources: sources.collect(), parameters, catalogs, own, unmatched })
+    }
+
+    /// Why `/prometheus` and `/traefik` would be a wrong 200.
+    pub fn gap(&self) -> Option<String> {
+        let own = self.own.as_ref().and_then(|it| gap(&self.parameters.query, it, self.settings()));
+        own.or_else(|| self.missing_source().map(str::to_owned))
+    }
+
+    fn missing_source(&self) -> Option<&str> {
+        self.failures().find(|(source, _)| !source.is_optional).map(|(_, why)| why)
+    }
+
+    /// The sources that are left out, each with a sentence about why.
+    pub fn failures(&self) -> impl Iterator<Item = (&Source, &str)> {
+        self.sources
+            .iter()
+            .filter_map(|(source, read)| Some((source, read.as_ref().err()?.as_str())))
+    }
+
+    /// The stack's own catalog, unless the URL leaves it out.
+    pub fn own(&self) -> Option<&Contents> {
+        self.own.as_deref()
+    }
+
+    pub(super) fn reads(&self) -> Vec<&Arc<Contents>> {
+        self.own.iter().chain(self.sources.iter().flat_map(|(_, read)| read)).collect()
+    }
+
+    /// The records and problems of all, with the marker of the stack's own catalog.
+    pub fn contents(&self) -> Arc<Contents> {
+        let own = self.own.clone().unwrap_or_default();
+        if !self.catalogs.has_sources() {
+            return own;
+        }
+        let mut all = Arc::unwrap_or_clone(own);
+        all.home = all.home.with_sources();
+        for (source, read) in &self.sources {
+            match read {
+                Err(why) => all.problems.push(Problem::new(Reason::RecordFailed, why)),
+                Ok(contents) => {
+                    all.records.extend_from_slice(&contents.records);
+                    all.problems.extend(problems(source, contents, &all.home));
+                }
+            }
+        }
+        // Two stacks of one account and Region may both have a task.
+        all.records.sort_by(|a, b| identity(a).cmp(&identity(b)));
+        all.records.dedup_by(|a, b| identity(a) == identity(b));
+        all.into()
+    }
+
+    /// What `/status` says, from a server that can send `limit` bytes.
+    pub fn report(&self, limit: Option<usize>) -> Report {
+        let unmatched = self.unmatched.iter().map(|parameter| {
+            let message = format!("The URL's {parameter:?} matches no catalog: correct it.");
+            Warning::new(WarningReason::UnmatchedParameter, message)
+        });
+        let (contents, query) = (self.contents(), &self.parameters.query);
+        let mut report = Report::warning_of(unmatched, &contents, self.settings(), query, limit);
+        report.status.ready = self.own.as_ref().is_none_or(|it| it.sweep.is_some())
+            && self.missing_source().is_none();
+        report.sources = self.sources.iter().map(|(it, read)| SourceStatus::of(it, read)).collect();
+        report
+    }
+
+    fn settings(&self) -> &Settings {
+        self.catalogs.store().settings()
+    }
+}
+
+fn identity(record: &SharedRecord) -> (&TaskId, &ClusterArn) {
+    let task = record.get().task;
+    (&task.id, &task.cluster)
+}
+
+/// A source's own problems, each of which says where it is.
+fn problems(source: &Source, contents: &Contents, home: &Home) -> Vec<Problem> {
+    let all = contents.sweep.iter().flat_map(|sweep| &sweep.failures).chain(&contents.problems);
+    let placed = all.cloned().map(|problem| {
+        // It cannot lay a problem at another account's door.
+        let cluster = problem.cluster.as_ref().and_then(|name| contents.home.cluster(name));
+        match cluster.filter(|it| contents.home.holds(it)) {
+            Some(it) => Problem { cluster: Some(home.name_of(&it).to_owned()), ..problem },
+            None => {
+                let message = format!("In the {source}: {}", problem.message);
+                Problem { cluster: None, message, ..problem }
+            }
+        }
+    });
+    placed.collect()
+}

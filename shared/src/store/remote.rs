@@ -1,0 +1,143 @@
+//! Whole reads of another stack's catalog. Its marker says how many shards it has.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use aws_types::SdkConfig;
+use aws_types::region::Region;
+use futures::future::{join, try_join_all};
+use model::Home;
+use tokio::sync::OnceCell;
+
+use super::decode_cache::{Content, DecodeCache, DecodedInstance};
+use super::error::Error;
+use super::marker::Layout;
+use super::placement::Site;
+use super::snapshot::Contents;
+use crate::aws::cloud_map::{CloudMap, Namespace};
+use crate::aws::role::{ASSUME_ROLE, Role};
+use crate::aws::{AwsError, causes};
+use crate::settings::{MAX_SHARDS, PlacementKind};
+use crate::source::Source;
+
+/// Why a source could not be read. Each finishes a sentence that starts with the source.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SourceError {
+    /// A call failed.
+    #[error("cannot be read: {}. {}", causes(.0).trim_end_matches('.'), fix(.0))]
+    Call(AwsError),
+    /// A record is from a later release.
+    #[error("cannot be read: {0}.")]
+    Unreadable(Error),
+    /// The reads were too slow.
+    #[error("took too long to read. Check AWS Health for its Region.")]
+    TooSlow(#[from] tokio::time::error::Elapsed),
+    /// There is no such namespace, for these credentials.
+    #[error("was not found: copy its stack's output Source, which for another account has a role.")]
+    NotFound,
+    /// No sweep has finished there, for this cause.
+    #[error("has no marker of a finished sweep, so it may hold only a part of its fleet. {0}")]
+    NoMarker(String),
+    /// Its records are not in its catalog.
+    #[error("uses the placement {0}, so its catalog has no records: deploy it with catalog.")]
+    NotACatalog(String),
+}
+
+fn fix(error: &AwsError) -> &'static str {
+    match (error.is_denied(), error.action) {
+        (true, ASSUME_ROLE) => {
+            "Add this account to ReaderAccounts of its stack, and check the role's ARN."
+        }
+        (true, _) => "Allow that call, or use the role in its stack's output Source.",
+        (false, _) => "Check its stack with `cloudmap-sd doctor`.",
+    }
+}
+
+/// A source's catalog.
+pub struct Remote {
+    source: Source,
+    role: Option<Role>,
+    cloud_map: CloudMap,
+    namespace: OnceCell<Namespace>,
+    /// As of the last read.
+    shards: AtomicU16,
+    cache: DecodeCache,
+}
+
+impl Remote {
+    /// Makes no call.
+    pub fn new(config: &SdkConfig, source: Source) -> Self {
+        let role = source.role.as_ref().map(|arn| Role::new(config, arn));
+        let there = config.to_builder().region(Region::new(source.region.clone())).build();
+        let cloud_map = CloudMap::new(&role.iter().fold(there, |it, role| role.apply(&it)));
+        let (namespace, shards, cache) = (OnceCell::new(), 1.into(), DecodeCache::default());
+        Self { source, role, cloud_map, namespace, shards, cache }
+    }
+
+    /// Every record of its own account and Region, or an error: never a part.
+    pub async fn contents(&self) -> Result<Contents, SourceError> {
+        if let Some(role) = &self.role {
+            role.refresh().await.map_err(SourceError::Call)?;
+        }
+        let namespace = self.namespace.get_or_try_init(|| self.look_up()).await?;
+        let others = |shards| try_join_all((1..shards).map(|it| self.shard(namespace, it)));
+        let known = self.shards.load(Ordering::Relaxed);
+        let (first, mut rest) = join(self.shard(namespace, 0), others(known)).await;
+        let first = first?;
+        let layout = layout(&first)?;
+        if layout.shards != known {
+            self.shards.store(layout.shards, Ordering::Relaxed);
+            rest = others(layout.shards).await;
+        }
+        let instances = first.into_iter().chain(rest?.into_iter().flatten()).collect::<Vec<_>>();
+        self.cache.evict_unused();
+        let mut contents =
+            Contents::of(instances, &layout, |_| true).map_err(SourceError::Unreadable)?;
+        contents.home = Home::new(namespace.ecs_arn_prefix());
+        Ok(contents.confined())
+    }
+
+    /// Without a role it may be a namespace that another account shares, which needs its ARN.
+    async fn look_up(&self) -> Result<Namespace, SourceError> {
+        let Source { arn, catalog, .. } = &self.source;
+        let found = self.cloud_map.namespace(if self.role.is_some() { catalog } else { arn }).await;
+        found.map_err(SourceError::Call)?.filter(|it| it.arn == *arn).ok_or(SourceError::NotFound)
+    }
+
+    async fn shard(
+        &self,
+        namespace: &Namespace,
+        shard: u16,
+    ) -> Result<Vec<Arc<DecodedInstance>>, SourceError> {
+        let (site, owner) = (Site::Shard(shard), self.role.is_none().then(|| namespace.account()));
+        let service = site.to_string();
+        let found =
+            Box::pin(self.cloud_map.discover(&namespace.http_name, owner, &service, &[])).await;
+        Ok(found
+            .map_err(SourceError::Call)?
+            .into_iter()
+            .map(|it| self.cache.decode(&site, it))
+            .collect())
+    }
+}
+
+fn layout(first_shard: &[Arc<DecodedInstance>]) -> Result<Layout, SourceError> {
+    let stored = first_shard.iter().find_map(|it| match &it.content {
+        Content::Marker(marker) if (1..=MAX_SHARDS).contains(&marker.0.layout.shards) => {
+            Some(marker)
+        }
+        _ => None,
+    });
+    match stored.map(|it| (&it.0, &it.1)) {
+        Some((marker, _)) if marker.layout.placement != PlacementKind::Catalog.to_string() => {
+            Err(SourceError::NotACatalog(marker.layout.placement.clone()))
+        }
+        Some((marker, _)) if marker.sweep.is_some() => Ok(marker.layout.clone()),
+        unfinished => {
+            let obstacle = unfinished.and_then(|(_, coverage)| coverage.obstacles.first());
+            let wait = "Wait for one, or run `cloudmap-sd sweep` there.";
+            Err(SourceError::NoMarker(obstacle.map_or(wait, |it| &it.message).to_owned()))
+        }
+    }
+}
