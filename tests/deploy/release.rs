@@ -50,7 +50,9 @@ async fn a_stack_of_the_first_release_keeps_its_url_tokens_and_records() {
     stack.ecs.interfere(|_| Some(Interference::Fail("ServerException")));
     unpack("stack-x86_64", &folder).await;
     stack.outputs = stack.account.deploy(&[]).await;
-    assert!(stack.outputs.remove("ServePolicyArn").is_some());
+    for added in ["ServePolicyArn", "Source"] {
+        assert!(stack.outputs.remove(added).is_some(), "{added}");
+    }
     assert_eq!((&stack.outputs, tokens(&stack).await), (&before, old_tokens.clone()));
     stack.await_tasks(&stack.tasks).await;
     let status = stack.account.get(&stack.outputs["StatusUrl"], &old_tokens[0]).await.json();

@@ -201,6 +201,7 @@ async fn a_task_in_three_services_is_one_target_with_its_ports_service(placement
         "labels": {
             "__meta_cloudmap_namespace_name": NAMESPACE,
             "__meta_cloudmap_service_name": "admin",
+            "__meta_ecs_account": "123456789012",
             "__meta_ecs_availability_zone": "us-east-1a",
             "__meta_ecs_cluster": "shop",
             "__meta_ecs_cluster_arn": format!("{prefix}:cluster/shop"),
@@ -208,6 +209,7 @@ async fn a_task_in_three_services_is_one_target_with_its_ports_service(placement
             "__meta_ecs_container_name": "app",
             "__meta_ecs_deployment_id": stack.aws.events(&task)[0]["detail"]["startedBy"],
             "__meta_ecs_desired_status": "RUNNING",
+            "__meta_ecs_family": "api",
             "__meta_ecs_health_status": "UNKNOWN",
             "__meta_ecs_ip_address": "127.0.0.9",
             "__meta_ecs_last_status": "RUNNING",
@@ -215,10 +217,12 @@ async fn a_task_in_three_services_is_one_target_with_its_ports_service(placement
             "__meta_ecs_network_mode": "awsvpc",
             "__meta_ecs_port_name": "admin",
             "__meta_ecs_region": "us-east-1",
+            "__meta_ecs_revision": "1",
             "__meta_ecs_service": "api",
             "__meta_ecs_task_arn": format!("{prefix}:task/shop/{task}"),
             "__meta_ecs_task_definition": arn,
             "__meta_ecs_task_group": "service:api",
+            "__meta_ecs_task_id": task,
         },
     }]);
     assert_eq!(stack.get("/prometheus").await.json(), expected);

@@ -70,7 +70,12 @@ async fn what_stops(
     let aws = Simulator::default();
     let secret = aws.put_secret("traefik", "from-the-secret");
     let settings = [(Variable::TraefikSecret, &*secret), (Variable::Shards, "1")];
-    let stack = Stack::deploy(aws.clone(), placement, &settings);
+    let mut stack = Stack::deploy(aws.clone(), placement, &settings);
+    if call.starts_with("sts:") {
+        let (source, entry) = stack.add_source("222222222222", simulator::REGION);
+        source.sweep().await;
+        stack.set_sources(&entry);
+    }
     let start = |host: u8| {
         let definition = aws.register_definition(with_mode(web("api"), "bridge"));
         let srv = Some(("app".to_owned(), 8080));

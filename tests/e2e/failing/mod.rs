@@ -11,6 +11,7 @@ mod reader;
 use std::time::Duration;
 
 use cloudmap_sd_tests::{SWEEP, Stack};
+use shared::settings::SOURCES;
 use simulator::{Aim, Interference, Outage};
 use strum::IntoEnumIterator;
 
@@ -35,5 +36,10 @@ async fn scheduled_sweep(stack: &Stack) {
 fn cold(stack: &Stack) -> Stack {
     let settings =
         shared::settings::Variable::iter().filter_map(|it| Some((it, stack.variables.get(it)?)));
-    Stack::deploy(stack.aws.clone(), stack.settings().placement, &Vec::from_iter(settings))
+    let mut cold =
+        Stack::deploy(stack.aws.clone(), stack.settings().placement, &Vec::from_iter(settings));
+    if let Some((_, sources)) = stack.variables.iter().find(|(name, _)| *name == SOURCES) {
+        cold.set_sources(sources);
+    }
+    cold
 }
