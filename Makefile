@@ -23,7 +23,7 @@ test-deploy: dist
 
 # Both functions, built for arm64, under qemu.
 test-arm64:
-	@scripts/install-tools cargo-lambda zig qemu-aarch64 rust-arm64
+	@scripts/install-tools cargo-lambda zig qemu-execve-aarch64 rust-arm64
 	scripts/build-arm64
 	cargo test --workspace --locked --test arm64
 

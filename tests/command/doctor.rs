@@ -236,6 +236,8 @@ async fn a_missing_permission_is_named_and_spares_the_other_checks() {
     let patient = Patient::new(&[]).await;
     for (action, checks) in [
         ("cloudwatch:DescribeAlarms", &["alarms"][..]),
+        ("events:DescribeRule", &["events", "schedule"]),
+        ("events:ListTargetsByRule", &["events", "schedule"]),
         ("events:TestEventPattern", &["events"]),
         ("secretsmanager:GetSecretValue", &["prometheus", "traefik"]),
         ("sqs:GetQueueAttributes", &["dead letters"]),

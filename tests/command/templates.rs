@@ -147,7 +147,7 @@ async fn an_unknown_value_is_a_warning_if_it_is_copied_and_never_a_problem() {
     assert_eq!(check(&several, "", 0).await["routes"][0]["fails_closed"], false);
     // What is known of a value is still checked.
     let misspelt = TEMPLATE.replace(RULE, "!Sub Hots(`api.${AWS::Region}`)");
-    assert!(check(&misspelt, "", 0).await.to_string().contains("rejected_rule"));
+    assert!(check(&misspelt, "", 1).await["problems"].to_string().contains("the nearest is Host"));
     // A misspelt key is wrong whatever its value.
     let outcome =
         check(&TEMPLATE.replace("team.stack", "traefik.http.routers.api.prioriy"), "", 1).await;

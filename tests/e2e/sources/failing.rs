@@ -32,7 +32,9 @@ async fn a_required_source_that_is_down_gives_503_unless_the_url_leaves_it_out()
         assert!(!company.hub.discovery.is_ready("").await);
 
         let status = company.hub.get("/status").await.json();
-        assert!(status["ready"] == false && status["sources"][0]["error"].is_string(), "{status}");
+        let down = status["sources"].as_array().unwrap().iter().filter(|it| !it["error"].is_null());
+        assert_eq!(Vec::from_iter(down.map(|it| &it["account"])), [PAYMENTS], "{status}");
+        assert_eq!(status["ready"], false);
         let metrics = company.hub.get("/metrics").await.text();
         assert!(metrics.contains("optional=\"false\"} 0\n"), "{metrics}");
         company.payments.aws.end_outages();

@@ -110,5 +110,8 @@ fn in_module<'a>(
             found.extend(stored.chain(resource.get("values")).map(|it| (name.clone(), it)));
         }
     }
-    objects(module, "childModules")?.iter().try_for_each(|child| in_module(child, found))
+    // OpenTofu prints them in no fixed order.
+    let mut children = objects(module, "childModules")?;
+    children.sort_by_cached_key(|child| child.text("address").ok().flatten());
+    children.iter().try_for_each(|child| in_module(child, found))
 }
