@@ -1,6 +1,6 @@
 //! The tasks of a revision have equal labels, so a reader keeps one copy for all of them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::record::TaskRecord;
 use crate::traffic::Traffic;
@@ -54,6 +54,11 @@ impl SharedRecord {
     /// Borrows it.
     pub fn get(&self) -> RecordRef<'_> {
         RecordRef { task: &self.task, labelled: &self.labelled, traffic: self.traffic.as_deref() }
+    }
+
+    /// While this lasts, no other record takes the addresses that [`Self::get`] gives.
+    pub fn reserve_addresses(&self) -> [Weak<TaskRecord>; 2] {
+        [&self.task, &self.labelled].map(Arc::downgrade)
     }
 
     /// The record with a copy of its labels.

@@ -3,6 +3,7 @@
 mod filter;
 pub mod fleet;
 mod left_out;
+mod memo;
 mod notices;
 mod overlap;
 pub mod prometheus;

@@ -126,6 +126,12 @@ impl Simulator {
         *self.0.interferer.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
+    /// From now on, a task definition that `caller` asks for again comes at once and counts for
+    /// nothing, as if it had kept the first reply.
+    pub fn repeat_definitions_for_free(&self, caller: &str) {
+        self.world().kept_definitions.entry(caller.to_owned()).or_default();
+    }
+
     /// The calls since the start, or since [`Self::take_calls`].
     pub fn calls(&self) -> Calls {
         self.world().calls.clone()
@@ -146,11 +152,27 @@ impl Simulator {
         let route = self.world().route(&call.caller, region);
         let is_ec2 = call.action.starts_with("ec2:");
         let reply = match route {
-            Ok(None) => self.reply(call).await,
+            Ok(None) => self.reply_or_repeat(call).await,
             Ok(Some((other, caller))) => other.reply(Call { caller, ..call }).await,
             Err(refusal) => Err(refusal),
         };
         respond(reply, target.is_some(), is_ec2)
+    }
+
+    async fn reply_or_repeat(&self, call: Call) -> Reply {
+        if call.action != "ecs:DescribeTaskDefinition" {
+            return self.reply(call).await;
+        }
+        let (caller, arn) = (call.caller.clone(), text(&call.input, "taskDefinition").to_owned());
+        let kept = self.world().kept_definitions.get(&caller).and_then(|it| it.get(&arn).cloned());
+        if let Some(kept) = kept {
+            return Ok(kept);
+        }
+        let reply = self.reply(call).await?;
+        if let Some(kept) = self.world().kept_definitions.get_mut(&caller) {
+            kept.insert(arn, reply.clone());
+        }
+        Ok(reply)
     }
 
     async fn reply(&self, call: Call) -> Reply {

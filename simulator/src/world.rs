@@ -30,6 +30,8 @@ pub(crate) struct World {
     pub calls: Calls,
     /// The caller of the call that is being answered.
     pub caller: String,
+    /// The callers that are taken to keep task definitions, each with the replies that it has had.
+    pub kept_definitions: BTreeMap<String, BTreeMap<String, String>>,
     pub injected: Vec<Injected>,
     pub outages: Vec<Outage>,
     pub buckets: Buckets,
@@ -55,6 +57,7 @@ impl World {
             serial: 0,
             calls: Calls::default(),
             caller: String::new(),
+            kept_definitions: BTreeMap::new(),
             injected: Vec::new(),
             outages: Vec::new(),
             buckets: Buckets::default(),

@@ -6,7 +6,7 @@ use shared::settings::PlacementKind::{self, Catalog, InPlace};
 use simulator::Conditions;
 
 use crate::fleet::{Fleet, Workers, is_large, real_time};
-use crate::function::{request, routes, start_uncached, time};
+use crate::function::{PROMETHEUS, request, start_uncached, time};
 use crate::table::Table;
 use crate::writes::an_hour;
 
@@ -22,36 +22,55 @@ const HOURS: f64 = 720.0;
 /// Lambda gives a whole core at this much memory, and a share of one below it.
 const GB_PER_CORE: f64 = 1769.0 / 1024.0;
 const ANNOTATOR_GB: f64 = 0.25;
+/// Lambda keeps five pollers on the queue, and each asks every 20 s while it is empty.
+const IDLE_RECEIVES_AN_HOUR: f64 = 5.0 * 180.0;
+const REPLACED_AN_HOUR: f64 = 100.0;
 const POLLS: u32 = 5;
 /// Discovery makes this many calls at once: the store's `CONCURRENT_READS`.
 const CALLS_AT_ONCE: u64 = 32;
 
-pub fn measure(_: &mut Table) {
-    println!(
-        "\n| Tasks | Placement | Instances | Annotator | One Prometheus, every 60 s | One Traefik, every 5 s | Calls per poll |"
-    );
-    println!("|---|---|---|---|---|---|---|");
+pub fn measure(table: &mut Table) {
+    let mut rows = Vec::new();
     for tasks in [100, 1000, 10_000] {
         for placement in [Catalog, InPlace] {
             let instances =
                 if placement == Catalog { tasks + 1 } else { 1 } as f64 * INSTANCE_MONTH;
             let annotator = annotator(tasks, placement);
             let [(prometheus, _), (traefik, calls)] = polls(tasks, placement);
-            let shards = if is_large(tasks) { 4.0 } else { 1.0 };
-            let (prometheus, traefik) =
-                (prometheus * shards * 60.0 * HOURS, traefik * 720.0 * HOURS);
-            println!(
+            let (prometheus, traefik) = (prometheus * 120.0 * HOURS, traefik * 720.0 * HOURS);
+            rows.push(format!(
                 "| {tasks} | `{placement}` | ${instances:.2} | ${annotator:.2} | ${prometheus:.2} | ${traefik:.2} | {calls} |"
-            );
+            ));
+            if (tasks, placement) == (1000, Catalog) {
+                let sum = annotator + prometheus + 2.0 * traefik;
+                table.target(
+                    "A month at 1,000 tasks: the annotator, one Prometheus and two Traefiks",
+                    &format!("${sum:.2}"),
+                    "$10",
+                    sum <= 10.0,
+                );
+            }
         }
     }
+    // A task and its replacement are both billed for the period in which they meet.
+    let [hour, day, month] =
+        [1.0, 24.0, HOURS].map(|period| REPLACED_AN_HOUR * period * INSTANCE_MONTH);
+    table.note(
+        "A month of replacing 100 tasks an hour, by how an instance is prorated",
+        &format!("${hour:.0} by the hour, ${day:.0} by the day, ${month:.0} if not at all"),
+    );
+    println!(
+        "\n| Tasks | Placement | Instances | Annotator | One Prometheus, every 30 s | One Traefik, every 5 s | Calls per poll |"
+    );
+    println!("|---|---|---|---|---|---|---|\n{}", rows.join("\n"));
 }
 
 fn annotator(tasks: usize, placement: PlacementKind) -> f64 {
     let (calls, work) = an_hour(tasks, placement, Workers::Warm, false);
     let invocations = f64::from(work.invocations);
     // An invocation's messages were sent, received and deleted.
-    let queue = (calls.count("", "sqs:") as f64 + 3.0 * invocations) * SQS_REQUEST;
+    let queue =
+        (calls.count("", "sqs:") as f64 + 3.0 * invocations + IDLE_RECEIVES_AN_HOUR) * SQS_REQUEST;
     let reads =
         calls.count("annotator", "servicediscovery:DiscoverInstances") as f64 * DISCOVERY_CALL;
     HOURS
@@ -70,7 +89,7 @@ fn polls(tasks: usize, placement: PlacementKind) -> [(f64, u64); 2] {
     // As in the template.
     let memory_gb = if is_large(tasks) || placement == InPlace { 1.0 } else { 0.5 };
     let runtime = real_time();
-    routes(tasks).map(|route| {
+    [PROMETHEUS, "/traefik"].map(|route| {
         runtime.block_on(async {
             let endpoint = stack.aws.listen().await.expect("a port");
             let discovery = start_uncached(&stack, &endpoint, "discovery").await;

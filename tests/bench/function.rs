@@ -1,9 +1,10 @@
 //! A built function behind the Runtime API: how long it takes, and what it uses.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cloudmap_sd_tests::{Lambda, Stack, binary, url_event};
+use cloudmap_sd_tests::{Lambda, Stack, project_root, url_event};
 use serde_json::Value;
 use simulator::Endpoint;
 
@@ -18,7 +19,19 @@ pub struct Timing {
     pub response_bytes: usize,
 }
 
-/// Each route as its consumer asks for it. At 10,000 tasks Prometheus needs `shard=`.
+/// The URL of the snippet in `docs/consumers.md`.
+pub const PROMETHEUS: &str = "/prometheus?labels=cluster,service,container,task&meta=none";
+
+/// The release build of a function. A profiler needs symbols: `FUNCTIONS=target/measure`.
+pub fn release(name: &str) -> PathBuf {
+    let folder = std::env::var("FUNCTIONS");
+    let folder = folder.as_deref().unwrap_or("target/x86_64-unknown-linux-gnu/release");
+    let path = project_root().join(folder).join(name);
+    assert!(path.exists(), "there is no {}: run `make bench`", path.display());
+    path
+}
+
+/// Each route at its largest. With every meta label, 10,000 tasks need `shard=`.
 pub fn routes(tasks: usize) -> [&'static str; 2] {
     [if is_large(tasks) { "/prometheus?shard=0/4" } else { "/prometheus" }, "/traefik"]
 }
@@ -34,7 +47,7 @@ pub fn request(route: &str) -> Value {
 pub async fn start_uncached(stack: &Stack, endpoint: &Endpoint, name: &str) -> Arc<Lambda> {
     let mut variables = stack.environment(endpoint, name);
     variables.push(("CLOUDMAP_SD_CACHE_SECONDS".to_owned(), "0".to_owned()));
-    Lambda::start(&binary(name), &variables).await
+    Lambda::start(&release(name), &variables).await
 }
 
 pub async fn time(lambda: &Lambda, payload: &Value) -> Timing {

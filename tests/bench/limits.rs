@@ -13,6 +13,8 @@ use crate::fleet::{Fleet, Workers, virtual_time, with_workers};
 use crate::table::Table;
 
 const POLLED_FOR: Duration = Duration::from_secs(240);
+/// Both workers together, as `docs/convergence.md` has it.
+const REMOVALS_PER_SECOND: f64 = 24.0;
 
 pub fn measure(table: &mut Table) {
     for (namespaces, services) in [(1, 1000), (1, 2000), (4, 300), (4, 500), (4, 1000)] {
@@ -28,10 +30,16 @@ pub fn measure(table: &mut Table) {
     }
     for stopped in [100, 1000] {
         let time = virtual_time().block_on(stop_at_once(stopped));
-        table.note(
-            &format!("{stopped} tasks stop at once, until the last is out of the answer"),
-            &format!("{} s", time.as_secs()),
-        );
+        let measure = format!("{stopped} tasks stop at once, until the last is out of the answer");
+        let result = format!("{:.1} s", time.as_secs_f64());
+        let allowed = 1.2 * stopped as f64 / REMOVALS_PER_SECOND;
+        match stopped {
+            1000 => {
+                let target = format!("the pace and 20%, {allowed:.0} s");
+                table.target(&measure, &result, &target, time.as_secs_f64() <= allowed);
+            }
+            _ => table.note(&measure, &result),
+        }
     }
 }
 

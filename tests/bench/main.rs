@@ -1,12 +1,13 @@
 //! `make bench`: cloudmap-sd beside Traefik's ECS provider, on one simulated fleet. It prints the
 //! tables of `docs/performance.md`, and fails if a target is missed. Linux only: it reads `/proc`.
 //!
-//! Name sections to run only those: `peer`, `polls`, `sources`, `labels`, `writes`, `deploys`,
-//! `limits`, `starts`, `cost`.
+//! Name sections to run only those: `peer`, `freshness`, `polls`, `sources`, `labels`, `writes`,
+//! `deploys`, `limits`, `starts`, `cost`.
 
 mod cost;
 mod deploys;
 mod fleet;
+mod freshness;
 mod function;
 mod labels;
 mod limits;
@@ -15,6 +16,7 @@ mod polls;
 mod sources;
 mod starts;
 mod table;
+mod traefiks;
 mod writes;
 
 use std::process::ExitCode;
@@ -24,8 +26,9 @@ use table::Table;
 /// A section's name, and what measures it.
 type Section = (&'static str, fn(&mut Table));
 
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 10] = [
     ("peer", peer::measure),
+    ("freshness", freshness::measure),
     ("polls", polls::measure),
     ("sources", sources::measure),
     ("labels", labels::measure),

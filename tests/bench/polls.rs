@@ -16,7 +16,11 @@ const ROUNDS: usize = 31;
 pub fn disturb(stack: &Stack, round: usize) {
     let ((service, id), mut instance) =
         stack.aws.instances("cloudmap-sd").pop_last().expect("a record");
-    instance.attributes.insert("label:app:prometheus.io/path".to_owned(), format!("/{round}"));
+    // Both routes' answers differ for it.
+    let task = instance.attributes.get_mut("CLOUDMAP_SD_TASK").expect("a task");
+    let mut fields: Value = task.parse().expect("JSON");
+    fields["ipv4"] = format!("127.9.9.{round}").into();
+    *task = fields.to_string();
     stack.aws.put_instance("cloudmap-sd", &service, &id, Some(instance.attributes));
 }
 
@@ -41,11 +45,11 @@ pub fn measure(table: &mut Table) {
     );
     let result =
         format!("{:.0}, {:.0} and {:.0} MiB", small.peak_mib, medium.peak_mib, large.peak_mib);
-    let holds = medium.peak_mib <= 64.0 && large.peak_mib <= 200.0;
+    let holds = medium.peak_mib <= 64.0 && large.peak_mib <= 110.0;
     table.target(
         "Peak memory of discovery at 1,000, 2,000 and 10,000 tasks",
         &result,
-        "64 MiB at 2,000, 200 MiB at 10,000",
+        "64 MiB at 2,000, 110 MiB at 10,000",
         holds,
     );
 }
@@ -73,6 +77,15 @@ async fn sample(table: &mut Table, stack: &Stack, tasks: usize) -> Sample {
         };
         let (wall, cpu) = (medians(|it| it.wall), medians(|it| it.cpu));
         slowest = slowest.max(wall[2]);
+        if (tasks, route) == (10_000, "/traefik") {
+            let (ratio, more) = (cpu[2].div_duration_f64(cpu[1]), cpu[2].saturating_sub(cpu[1]));
+            table.target(
+                "The CPU of `/traefik` at 10,000 tasks if a record has changed, against none",
+                &format!("{ratio:.2} times, {} more", ms(more)),
+                "1.2 times, or 30 ms more",
+                ratio <= 1.2 || more <= Duration::from_millis(30),
+            );
+        }
         if tasks != 2000 {
             let ratio = |index: usize| wall[index].div_duration_f64(wall[0]);
             let ours = |index: usize| {
@@ -81,10 +94,15 @@ async fn sample(table: &mut Table, stack: &Stack, tasks: usize) -> Sample {
             table.target(
                 &format!("Warm, uncached `{route}`, {tasks} tasks"),
                 &format!("{}. Bare read {}; CPU {}", ours(1), ms(wall[0]), ms(cpu[0])),
-                "at most 1.5 times",
-                ratio(1) <= 1.5,
+                "at most 1.3 times",
+                ratio(1) <= 1.3,
             );
-            table.note("The same, if a record has changed", &ours(2));
+            table.target(
+                "The same, if a record has changed",
+                &ours(2),
+                "at most 1.3 times",
+                ratio(2) <= 1.3,
+            );
         }
     }
     if tasks == 10_000 {

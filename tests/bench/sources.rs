@@ -6,7 +6,7 @@ use shared::settings::PlacementKind::Catalog;
 use simulator::{Conditions, Simulator};
 
 use crate::fleet::{real_time, start_tasks, virtual_time};
-use crate::function::{request, start_uncached, time};
+use crate::function::{PROMETHEUS, request, start_uncached, time};
 use crate::table::{Table, median, ms};
 
 const ACCOUNTS: [&str; 10] = [
@@ -79,8 +79,7 @@ pub fn measure(table: &mut Table) {
     real_time().block_on(async {
         let endpoint = hub.aws.listen().await.expect("a port");
         let function = start_uncached(&hub, &endpoint, "discovery").await;
-        let route = "/prometheus?labels=cluster,service,container,task&meta=none";
-        let answer = function.invoke(&request(route)).await.expect("an answer");
+        let answer = function.invoke(&request(PROMETHEUS)).await.expect("an answer");
         let groups = serde_json::from_str::<Vec<Value>>(answer["body"].as_str().expect("a body"));
         let targets = groups.map_or(0, |it| it.len());
         table.target(

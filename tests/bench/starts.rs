@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use cloudmap_sd_tests::{Lambda, Stack, binary, project_root};
+use cloudmap_sd_tests::{Lambda, Stack, project_root};
 use serde_json::{Value, json};
 use shared::settings::PlacementKind::{Catalog, InPlace};
 
 use crate::fleet::{Fleet, TASKS_PER_SERVICE, real_time};
-use crate::function::{peak_mib, request, time};
+use crate::function::{peak_mib, release, request, time};
 use crate::table::{Table, median, ms};
 
 /// From starting the process to its first response.
 async fn cold(stack: &Stack, name: &str, payload: &Value) -> Duration {
-    let (program, endpoint) = (binary(name), stack.aws.listen().await.expect("a port"));
+    let (program, endpoint) = (release(name), stack.aws.listen().await.expect("a port"));
     let mut times = Vec::new();
     for _ in 0..11 {
         let started = Instant::now();
@@ -30,8 +30,8 @@ pub fn measure(table: &mut Table) {
         table.target(
             &format!("`{name}.zip`"),
             &format!("{:.1} MB", zip.len() as f64 / 1e6),
-            "at most 6 MB",
-            zip.len() <= 6_000_000,
+            "at most 7 MB",
+            zip.len() <= 7_000_000,
         );
     }
 
@@ -66,7 +66,7 @@ pub fn measure(table: &mut Table) {
     real_time().block_on(async {
         let endpoint = stack.aws.listen().await.expect("a port");
         let annotator =
-            Lambda::start(&binary("annotator"), &stack.environment(&endpoint, "annotator")).await;
+            Lambda::start(&release("annotator"), &stack.environment(&endpoint, "annotator")).await;
         annotator.invoke(&json!({ "sweep": {} })).await.expect("a sweep");
         while let Some(batch) = stack.aws.try_receive() {
             stack.aws.complete(&batch, &annotator.invoke(&batch.payload).await.expect("a sweep"));

@@ -122,16 +122,17 @@ pub async fn eventually<T, E: Debug>(
     what: &str,
     mut attempt: impl AsyncFnMut() -> Result<T, E>,
 ) -> T {
-    let deadline = std::time::Instant::now() + Duration::from_secs(90);
+    let started = std::time::Instant::now();
     loop {
         match attempt().await {
             Ok(value) => return value,
             Err(last) => assert!(
-                std::time::Instant::now() < deadline,
+                started.elapsed() < Duration::from_secs(90),
                 "never saw that {what}; last: {last:?}"
             ),
         }
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        // Short at first, since the benchmarks time a program's start by it.
+        tokio::time::sleep((started.elapsed() / 30).min(Duration::from_millis(50))).await;
     }
 }
 

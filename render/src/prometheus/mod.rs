@@ -8,6 +8,8 @@ mod duration;
 mod endpoint;
 mod keys;
 mod labels;
+mod owners;
+mod renderer;
 mod scrape;
 mod shape;
 mod shard;
@@ -15,13 +17,14 @@ mod size;
 
 use model::{Rendered, TaskId, TaskRecord};
 
-use self::scrape::{Scrape, Scraped};
-use self::size::OwnerTargets;
-use crate::filter::{Filter, Replicas, Selection};
+use self::owners::{by_owner, join, of_owner};
+use self::scrape::Scraped;
+use crate::filter::{Filter, Selection};
 use crate::notices::Notices;
 
 pub use self::endpoint::Target;
 pub use self::labels::TargetLabels;
+pub use self::renderer::Renderer;
 pub use self::scrape::TargetGroup;
 pub use self::shape::Shape;
 pub use self::shard::Shard;
@@ -53,47 +56,8 @@ pub(crate) fn by_task<'a, T>(
     mut notices: Option<&mut Notices>,
     keep: fn(Scraped) -> T,
 ) -> Vec<(&'a TaskId, T)> {
-    let by_owner = selection.revisions.chunk_by(|a, b| a.labelled.owner() == b.labelled.owner());
-    let mut owners: Vec<_> = by_owner
+    let owners = by_owner(selection)
         .map(|revisions| of_owner(revisions, shape, limit, notices.as_deref_mut(), keep))
         .collect();
-    if let Some(limit) = limit {
-        size::fit(&mut owners, limit, notices);
-    }
-    let mut targets: Vec<_> = owners.into_iter().flat_map(|owner| owner.targets).collect();
-    targets.sort_by_key(|(task, _)| *task);
-    targets
-}
-
-fn of_owner<'a, T>(
-    revisions: &'a [Replicas<'a>],
-    shape: &Shape,
-    limit: Option<usize>,
-    mut notices: Option<&mut Notices>,
-    keep: fn(Scraped) -> T,
-) -> OwnerTargets<'a, T> {
-    let mut owner = OwnerTargets::new(revisions, limit);
-    for replicas in revisions {
-        for &index in &replicas.containers {
-            let scrape = Scrape::of(&replicas.labelled.containers[index]);
-            if let Some(notices) = &mut notices {
-                scrape.report(replicas, index, notices);
-            }
-            for (task, container) in replicas.live(index) {
-                if owner.can_never_fit() {
-                    break;
-                }
-                let mut problems = Vec::new();
-                match scrape.targets(task, container, shape, &mut problems) {
-                    Ok(targets) => targets.into_iter().for_each(|it| owner.add(&task.id, it, keep)),
-                    Err(problem) => problems.push(problem),
-                }
-                if let Some(notices) = &mut notices {
-                    let own = problems.into_iter().map(|it| it.of_container(task, container));
-                    notices.problems.extend(own);
-                }
-            }
-        }
-    }
-    owner
+    join(owners, limit, notices)
 }

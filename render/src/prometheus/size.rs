@@ -17,7 +17,7 @@ pub(super) struct OwnerTargets<'a, T> {
     limit: Option<usize>,
     fair_bytes: usize,
     /// Counted only under a limit.
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl<'a, T> OwnerTargets<'a, T> {

@@ -11,19 +11,21 @@
 mod labels;
 mod merge;
 mod options;
+mod renderer;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 use model::{Container, Home, Rendered, TaskRecord};
 
-use self::merge::{Claims, Readiness, Reporter, Revision, Trust, assemble, revision, shares};
+use self::merge::{Exposed, Readiness, Revision, merge};
 use crate::filter::{Filter, Selection};
 use crate::notices::Notices;
 
 pub use self::labels::Exposure;
 pub use self::merge::{Configuration, Route};
 pub use self::options::{OptionError, Options};
+pub use self::renderer::Renderer;
 pub use self::syntax::{Protocol, normalize};
 
 /// The configuration for the containers that pass `filter`, and what had to be left out of it.
@@ -45,25 +47,20 @@ pub fn build(
     home: &Home,
     mut notices: Option<&mut Notices>,
 ) -> Configuration {
-    let mut revisions = revision::collect(&selection.revisions, options, notices.as_deref_mut());
-    shares::apply(&mut revisions, selection, options.audience, home, notices.as_deref_mut());
-    let (named_clusters, suppliers) = (&selection.named_clusters, &options.suppliers);
-    let claims = Claims::settle(&revisions, Trust { named_clusters, suppliers, home });
-    let assembly = assemble::assemble(&claims);
-    if let Some(notices) = notices {
-        Reporter { claims: &claims, notices }.report(&revisions, &assembly, options.version);
-    }
-    assembly.configuration
+    let expose = |replicas| Exposed::all(replicas, options, notices.as_deref_mut());
+    let exposed = Vec::from_iter(selection.revisions.iter().map(expose));
+    merge(selection, exposed.iter().map(Vec::as_slice), options, home, notices)
 }
 
 /// Whether one container gets traffic, as far as its own labels and state decide.
 pub fn exposure(record: &TaskRecord, container: &Container, options: &Options) -> Exposure {
     let alone = TaskRecord { containers: vec![container.clone()], ..record.clone() };
     let selection = Filter::default().apply([&alone]);
-    let revision = match Revision::of(&selection.revisions[0], 0, options, None) {
-        Ok(revision) => revision,
+    let exposed = match Exposed::of(&selection.revisions[0], 0, options, None) {
+        Ok(exposed) => exposed,
         Err(refusal) => return refusal,
     };
+    let revision = Revision::new(&selection.revisions[0], &exposed);
     if revision.is_held_back() {
         Exposure::HeldBack
     } else if revision.readiness == Readiness::Ready {

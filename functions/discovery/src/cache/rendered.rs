@@ -1,18 +1,20 @@
-//! Rendered answers, kept for as long as the records are equal.
+//! Each URL's answer, kept for as long as the reads are equal, and its renderer, kept beyond that.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use lru::LruCache;
 use parking_lot::Mutex;
+use render::{prometheus, traefik};
 use shared::Contents;
 
 use crate::route::Route;
 
-/// Room for every shard of the largest fleet. Past it, an answer is rendered each time.
-const MAX_BYTES: usize = 32 * 1024 * 1024;
+/// Room for both consumers of the largest fleet. Past it, the URL that was asked for least recently
+/// is forgotten.
+const MAX_BYTES: usize = 48 * 1024 * 1024;
 /// What an answer takes besides its query and body, roughly.
-const OVERHEAD: usize = 128;
+const OVERHEAD: usize = 512;
 
 /// All that an answer depends on, besides the reads and the settings.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,13 +25,27 @@ pub(crate) struct Key {
     pub limit: Option<usize>,
 }
 
+/// What a URL's last answer leaves for its next.
 #[derive(Default)]
-pub(crate) struct RenderCache(Mutex<HashMap<Key, Kept>>);
+pub(crate) struct Renderers {
+    pub prometheus: Option<prometheus::Renderer>,
+    pub traefik: Option<traefik::Renderer>,
+}
+
+pub(crate) struct RenderCache(Mutex<LruCache<Key, Kept>>);
 
 struct Kept {
-    /// The reads that it was rendered from. A reader drops one when its catalog has changed.
+    /// The reads that it was rendered from.
     reads: Vec<Weak<Contents>>,
     body: Bytes,
+    renderers: Renderers,
+    size: usize,
+}
+
+impl Default for RenderCache {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::unbounded()))
+    }
 }
 
 impl RenderCache {
@@ -38,27 +54,40 @@ impl RenderCache {
         &self,
         key: Key,
         reads: &[&Arc<Contents>],
-        render: impl FnOnce() -> Bytes,
+        render: impl FnOnce(&mut Renderers) -> Bytes,
     ) -> Bytes {
         let is_current = |kept: &&Kept| {
             kept.reads.iter().map(Weak::as_ptr).eq(reads.iter().map(|it| Arc::as_ptr(it)))
         };
-        {
+        let mut renderers = {
             let mut all = self.0.lock();
             if let Some(kept) = all.get(&key).filter(is_current) {
                 return kept.body.clone();
             }
-            all.retain(|_, kept| kept.reads.iter().all(|it| it.strong_count() > 0));
-        }
-        let body = render();
-        let mut all = self.0.lock();
-        let size = |key: &Key, body: &Bytes| OVERHEAD + key.parameters.len() + body.len();
-        let used: usize = all.iter().map(|(key, kept)| size(key, &kept.body)).sum();
-        if !reads.is_empty() && used + size(&key, &body) <= MAX_BYTES {
+            all.pop(&key).map(|it| it.renderers).unwrap_or_default()
+        };
+        let body = render(&mut renderers);
+        let size = OVERHEAD
+            + key.parameters.len()
+            + body.len()
+            + renderers.prometheus.as_ref().map_or(0, prometheus::Renderer::size)
+            + renderers.traefik.as_ref().map_or(0, traefik::Renderer::size);
+        if !reads.is_empty() && size <= MAX_BYTES {
             let reads = reads.iter().map(|it| Arc::downgrade(it)).collect();
-            all.insert(key, Kept { reads, body: body.clone() });
+            self.keep(key, Kept { reads, body: body.clone(), renderers, size });
         }
         body
+    }
+
+    fn keep(&self, key: Key, kept: Kept) {
+        let mut all = self.0.lock();
+        all.put(key, kept);
+        let mut used: usize = all.iter().map(|(_, it)| it.size).sum();
+        while used > MAX_BYTES
+            && let Some((_, oldest)) = all.pop_lru()
+        {
+            used -= oldest.size;
+        }
     }
 }
 
@@ -69,7 +98,7 @@ mod tests {
     fn ask(cache: &RenderCache, query: &str, reads: &[&Arc<Contents>], body: Bytes) -> Bytes {
         let key =
             Key { route: Route::Status, parameters: query.to_owned(), gzip: false, limit: None };
-        cache.get_or_render(key, reads, || body)
+        cache.get_or_render(key, reads, |_| body)
     }
 
     #[test]
@@ -83,16 +112,17 @@ mod tests {
     }
 
     #[test]
-    fn answers_past_the_limit_are_served_and_not_kept_until_there_is_room() {
-        let (cache, half) = (RenderCache::default(), Bytes::from(vec![0; MAX_BYTES / 2]));
-        let mut read = Arc::default();
-        for query in ["kept", "not kept"] {
-            assert_eq!(ask(&cache, query, &[&read], half.clone()).len(), half.len());
+    fn past_the_limit_the_answer_that_was_asked_for_least_recently_goes() {
+        let (cache, read) = (RenderCache::default(), &[&Arc::default()]);
+        let all = Bytes::from(vec![0; MAX_BYTES]);
+        for query in ["polled", "asked once", "polled", "new"] {
+            ask(&cache, query, read, all.slice(..MAX_BYTES / 3));
         }
-        assert_eq!(ask(&cache, "kept", &[&read], "again".into()).len(), half.len());
-        assert_eq!(ask(&cache, "not kept", &[&read], "again".into()), "again");
-        read = Arc::default();
-        ask(&cache, "later", &[&read], half.clone());
-        assert_eq!(ask(&cache, "later", &[&read], "again".into()).len(), half.len());
+        assert_eq!(ask(&cache, "too large", read, all).len(), MAX_BYTES);
+        let is_kept = |query| !ask(&cache, query, read, Bytes::new()).is_empty();
+        assert_eq!(
+            ["polled", "new", "asked once", "too large"].map(is_kept),
+            [true, true, false, false]
+        );
     }
 }

@@ -17,7 +17,7 @@ use super::reading::{Reading, ReadingError};
 use super::response::{JSON, Refusal, SweepAge, accepts_gzip, gzip, respond, to_json};
 use super::status::Report;
 use crate::auth::{Auth, Denial, Ranges};
-use crate::cache::rendered::{Key, RenderCache};
+use crate::cache::rendered::{Key, RenderCache, Renderers};
 use crate::cache::snapshot::{DEADLINE, ReadError};
 use crate::catalogs::Catalogs;
 use crate::route::Route;
@@ -147,8 +147,8 @@ impl Discovery {
         let limit = limit.filter(|_| route != Route::Prometheus || !compress);
         let parameters = request.uri().query().unwrap_or_default().to_owned();
         let key = Key { route, parameters, gzip: compress, limit };
-        let body = self.rendered.get_or_render(key, &reads, || {
-            let body = render(route, &reading, limit);
+        let body = self.rendered.get_or_render(key, &reads, |renderers| {
+            let body = render(route, &reading, limit, renderers);
             if compress { gzip(&body) } else { body }
         });
         let content_type = if route == Route::Metrics { metrics::CONTENT_TYPE } else { JSON };
@@ -184,18 +184,19 @@ impl Discovery {
     }
 }
 
-fn render(route: Route, reading: &Reading, limit: Option<usize>) -> Bytes {
+fn render(route: Route, reading: &Reading, limit: Option<usize>, kept: &mut Renderers) -> Bytes {
     let Parameters { query, shape, .. } = &reading.parameters;
     match route {
         Route::Prometheus => {
-            let contents = reading.contents();
-            let records = contents.tasks().filter(|it| query.shard.holds(&it.task.id));
-            to_json(&prometheus::build(&query.filter.apply(records), shape, limit, None))
+            let new = || {
+                prometheus::Renderer::new(query.filter.clone(), query.shard, shape.clone(), limit)
+            };
+            kept.prometheus.get_or_insert_with(new).render(&reading.contents().records).into()
         }
         Route::Traefik => {
+            let new = || traefik::Renderer::new(query.filter.clone(), query.traefik.clone());
             let contents = reading.contents();
-            let selection = query.filter.apply(contents.tasks());
-            traefik::build(&selection, &query.traefik, &contents.home, None).to_bytes().into()
+            kept.traefik.get_or_insert_with(new).render(&contents.records, &contents.home).into()
         }
         Route::Status => to_json(&reading.report(limit)),
         Route::Metrics => metrics::render(&reading.report(limit)).into(),

@@ -155,7 +155,7 @@ impl<'a> Assembly<'a> {
         let has_whole = all().any(|it| is_whole(it) && it.readiness() == Readiness::Ready);
         for candidate in all().filter(|it| is_whole(it) || !has_whole) {
             let revision = candidate.revision;
-            let declared = revision.definition.servers.iter().zip(&revision.addresses);
+            let declared = revision.definition.servers.iter().zip(revision.addresses);
             for ((_, server), addresses) in declared.filter(|((at, _), _)| *at == candidate.index) {
                 for address in addresses {
                     servers.entry(address.as_str()).or_insert((&server.fields, candidate));

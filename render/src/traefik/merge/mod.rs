@@ -1,16 +1,46 @@
 //! All containers' objects as one document: which revision and which owner gets each name.
 
-pub mod assemble;
+mod assemble;
 mod claim;
 mod document;
+mod exposed;
 mod groups;
 mod report;
-pub mod revision;
+mod revision;
 mod scope;
-pub mod shares;
+mod shares;
 mod weighted;
 
+use model::Home;
+
+use self::groups::{Claims, Trust};
+use self::report::Reporter;
+use super::options::Options;
+use crate::filter::Selection;
+use crate::notices::Notices;
+
 pub use document::{Configuration, Route};
-pub(crate) use groups::{Claims, Trust};
-pub(crate) use report::Reporter;
+pub(crate) use exposed::Exposed;
 pub(crate) use revision::{Readiness, Revision};
+
+/// `exposed` has the containers of each of the selection's revisions.
+pub(crate) fn merge<'a>(
+    selection: &'a Selection,
+    exposed: impl Iterator<Item = &'a [Exposed]>,
+    options: &Options,
+    home: &Home,
+    mut notices: Option<&mut Notices>,
+) -> Configuration {
+    let mut revisions = Vec::new();
+    for (replicas, containers) in selection.revisions.iter().zip(exposed) {
+        revisions.extend(containers.iter().map(|it| Revision::new(replicas, it)));
+    }
+    shares::apply(&mut revisions, selection, options.audience, home, notices.as_deref_mut());
+    let (named_clusters, suppliers) = (&selection.named_clusters, &options.suppliers);
+    let claims = Claims::settle(&revisions, Trust { named_clusters, suppliers, home });
+    let assembly = assemble::assemble(&claims);
+    if let Some(notices) = notices {
+        Reporter { claims: &claims, notices }.report(&revisions, &assembly, options.version);
+    }
+    assembly.configuration
+}

@@ -1,0 +1,54 @@
+//! What the last answer made of each revision, for as long as its records stay.
+//!
+//! A reader gives an unchanged record the same address in every read, so addresses are the key.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use model::{SharedRecord, TaskRecord};
+
+use crate::filter::Replicas;
+
+pub(crate) struct Memo<T: ?Sized> {
+    by_addresses: HashMap<Vec<usize>, Arc<T>>,
+    reserved: Vec<[Weak<TaskRecord>; 2]>,
+}
+
+impl<T: ?Sized> Default for Memo<T> {
+    fn default() -> Self {
+        Self { by_addresses: HashMap::new(), reserved: Vec::new() }
+    }
+}
+
+impl<T: ?Sized> Memo<T> {
+    /// What `make` gave last time, or gives now, for each of `parts`, which borrow from `records`.
+    /// It forgets all else.
+    pub fn renew<'a>(
+        &mut self,
+        records: &[&SharedRecord],
+        parts: impl Iterator<Item = &'a [Replicas<'a>]>,
+        make: impl Fn(&'a [Replicas<'a>]) -> Arc<T>,
+    ) -> Vec<Arc<T>> {
+        let last = std::mem::take(self);
+        self.reserved = records.iter().map(|it| it.reserve_addresses()).collect();
+        self.by_addresses.reserve(last.by_addresses.len());
+        let renewed = parts.map(|part| {
+            let key = addresses(part);
+            let made = last.by_addresses.get(&key).cloned().unwrap_or_else(|| make(part));
+            self.by_addresses.insert(key, made.clone());
+            made
+        });
+        renewed.collect()
+    }
+
+    /// Roughly the memory that it holds, if `size` is that of one value.
+    pub fn size(&self, size: impl Fn(&T) -> usize) -> usize {
+        let values: usize = self.by_addresses.values().map(|it| size(it)).sum();
+        values + self.reserved.len() * size_of::<TaskRecord>()
+    }
+}
+
+fn addresses(part: &[Replicas]) -> Vec<usize> {
+    let records = part.iter().flat_map(|it| [&it.labelled].into_iter().chain(&it.tasks));
+    records.map(|it| std::ptr::from_ref(*it).addr()).collect()
+}

@@ -1,0 +1,65 @@
+//! One URL's answers, in which only the owners whose records have changed are rendered again.
+
+use std::sync::Arc;
+
+use model::{SharedRecord, TaskId};
+
+use super::owners::{by_owner, join, of_owner};
+use super::scrape::Scraped;
+use super::shape::Shape;
+use super::shard::Shard;
+use super::size::OwnerTargets;
+use crate::filter::Filter;
+use crate::memo::Memo;
+
+/// Gives the JSON of [`build`](super::build).
+pub struct Renderer {
+    filter: Filter,
+    shard: Shard,
+    shape: Shape,
+    limit: Option<usize>,
+    owners: Memo<OwnerJson>,
+}
+
+struct OwnerJson {
+    targets: Vec<(TaskId, Box<[u8]>)>,
+    /// As the size rule counts them.
+    bytes: usize,
+}
+
+impl Renderer {
+    /// For a server that can send `limit` bytes.
+    pub fn new(filter: Filter, shard: Shard, shape: Shape, limit: Option<usize>) -> Self {
+        Self { filter, shard, shape, limit, owners: Memo::default() }
+    }
+
+    /// The answer for `records`.
+    pub fn render(&mut self, records: &[SharedRecord]) -> Vec<u8> {
+        let records =
+            Vec::from_iter(records.iter().filter(|it| self.shard.holds(&it.get().task.id)));
+        let selection = self.filter.apply(records.iter().map(|it| it.get()));
+        let rendered = self.owners.renew(&records, by_owner(&selection), |revisions| {
+            let owner = of_owner(revisions, &self.shape, self.limit, None, to_json);
+            let targets = owner.targets.into_iter().map(|(task, json)| (task.clone(), json));
+            Arc::new(OwnerJson { targets: targets.collect(), bytes: owner.bytes })
+        });
+        let owners = by_owner(&selection).zip(&rendered).map(|(revisions, rendered)| {
+            let mut owner = OwnerTargets::new(revisions, self.limit);
+            owner.targets.extend(rendered.targets.iter().map(|(task, json)| (task, &**json)));
+            owner.bytes = rendered.bytes;
+            owner
+        });
+        let targets = join(owners.collect(), self.limit, None);
+        let list = Vec::from_iter(targets.into_iter().map(|(_, json)| json)).join(&b',');
+        [b"[", &list[..], b"]"].concat()
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn size(&self) -> usize {
+        self.owners.size(|owner| owner.targets.iter().map(|(_, json)| json.len()).sum())
+    }
+}
+
+fn to_json(target: Scraped) -> Box<[u8]> {
+    serde_json::to_vec(&target.group).expect("a group has only strings")[..].into()
+}

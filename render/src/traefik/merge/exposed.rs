@@ -1,0 +1,117 @@
+//! A revision's exposed containers, with their servers. Labels are decoded once for all its tasks,
+//! and no other revision has a say in this.
+
+use model::{Container, Reason, TaskRecord};
+
+use crate::filter::Replicas;
+use crate::notices::{Grouped, Notices, Tasks};
+use crate::traefik::labels::{Definition, Exposure, Object, Server, Unreachable, exposure};
+use crate::traefik::options::Options;
+
+pub(crate) struct Exposed {
+    /// The container's index in the records.
+    pub index: usize,
+    pub definition: Definition,
+    /// For each of the definition's servers, the addresses of the ready tasks.
+    pub addresses: Vec<Vec<String>>,
+}
+
+impl Exposed {
+    /// By name.
+    pub fn all(
+        replicas: &Replicas,
+        options: &Options,
+        mut notices: Option<&mut Notices>,
+    ) -> Vec<Self> {
+        let mut indexes = replicas.containers.clone();
+        indexes.sort_by_key(|index| &replicas.labelled.containers[*index].name);
+        let exposed = |index| Self::of(replicas, index, options, notices.as_deref_mut());
+        indexes.into_iter().flat_map(exposed).collect()
+    }
+
+    /// The container at `index`, unless it is passed over.
+    pub fn of(
+        replicas: &Replicas,
+        index: usize,
+        options: &Options,
+        mut notices: Option<&mut Notices>,
+    ) -> Result<Self, Exposure> {
+        let (record, mut problems) = (replicas.labelled, Vec::new());
+        let container = &record.containers[index];
+        if let Err(exposure) = exposure::admit(record, container, options, &mut problems) {
+            if let Some(notices) = notices {
+                notices.problems.add_all(&problems, record, container, replicas.ids());
+            }
+            return Err(exposure);
+        }
+        let definition = Definition::of(record, container, options, problems);
+        let unless_held_back = notices.as_deref_mut().filter(|_| !definition.is_held_back);
+        let mut exposed = Self { index, definition, addresses: Vec::new() };
+        exposed.find_addresses(replicas, unless_held_back.map(|it| &mut it.problems));
+        if let Some(notices) = notices {
+            let Definition { problems, warnings, .. } = &exposed.definition;
+            notices.problems.add_all(problems, record, container, replicas.ids());
+            notices.warnings.add_all(warnings, record, container, replicas.ids());
+        }
+        Ok(exposed)
+    }
+
+    /// Holds back each service that reaches none of the live tasks.
+    fn find_addresses(&mut self, replicas: &Replicas, mut problems: Option<&mut Grouped<Reason>>) {
+        let (index, labelled) = (self.index, &replicas.labelled.containers[self.index]);
+        let Definition { objects, servers, .. } = &mut self.definition;
+        for (at, server) in servers {
+            let service = &mut objects[*at];
+            let Reached { addresses, missed, is_empty } =
+                reach(server, service, replicas.live(index));
+            self.addresses.push(addresses);
+            service.is_held_back |= is_empty && !missed.is_empty();
+            let Some(problems) = &mut problems else { continue };
+            for (cause, tasks) in missed {
+                let problem = cause.problem(service, &labelled.labels);
+                let is_all = tasks.len() == replicas.tasks.len();
+                let tasks: Tasks =
+                    if is_all { replicas.ids().clone() } else { tasks.into_iter().collect() };
+                problems.add(problem.of_container(replicas.labelled, labelled), &tasks);
+            }
+        }
+    }
+}
+
+/// What a service makes of the live tasks.
+struct Reached<'a> {
+    /// Those of the ready ones.
+    addresses: Vec<String>,
+    missed: Vec<(Unreachable, Vec<&'a TaskRecord>)>,
+    /// Whether it reaches none, ready or not.
+    is_empty: bool,
+}
+
+fn reach<'a>(
+    server: &Server,
+    service: &mut Object,
+    live: impl Iterator<Item = (&'a TaskRecord, &'a Container)>,
+) -> Reached<'a> {
+    let mut reached = Reached { addresses: Vec::new(), missed: Vec::new(), is_empty: true };
+    if service.is_held_back {
+        return reached;
+    }
+    for (task, container) in live {
+        let mut address = server.address(service, task, container);
+        if reached.is_empty {
+            address = address
+                .and_then(|it| server.adapt_health_check(service, task, container).map(|()| it));
+        }
+        match address {
+            Ok(address) => {
+                reached.is_empty = false;
+                reached.addresses.extend(task.is_ready(container).then_some(address));
+            }
+            Err(cause) => match reached.missed.iter_mut().find(|(known, _)| *known == cause) {
+                Some((_, tasks)) => tasks.push(task),
+                None => reached.missed.push((cause, vec![task])),
+            },
+        }
+    }
+    reached
+}

@@ -1,0 +1,42 @@
+//! One URL's answers, in which only the revisions whose records have changed are decoded again.
+//! The claims are settled anew each time.
+
+use model::{Home, SharedRecord};
+
+use super::merge::{Exposed, merge};
+use super::options::Options;
+use crate::filter::Filter;
+use crate::memo::Memo;
+
+/// What a decoded router, service or middleware takes, roughly.
+const BYTES_PER_OBJECT: usize = 2048;
+
+/// Gives the bytes of [`build`](super::build)'s document.
+pub struct Renderer {
+    filter: Filter,
+    options: Options,
+    revisions: Memo<[Exposed]>,
+}
+
+impl Renderer {
+    /// For a URL with these parameters.
+    pub fn new(filter: Filter, options: Options) -> Self {
+        Self { filter, options, revisions: Memo::default() }
+    }
+
+    /// The answer for `records`.
+    pub fn render(&mut self, records: &[SharedRecord], home: &Home) -> Vec<u8> {
+        let selection = self.filter.apply(records.iter().map(SharedRecord::get));
+        let (records, revisions) = (Vec::from_iter(records), selection.revisions.chunks(1));
+        let exposed = self.revisions.renew(&records, revisions, |revision| {
+            Exposed::all(&revision[0], &self.options, None).into()
+        });
+        merge(&selection, exposed.iter().map(AsRef::as_ref), &self.options, home, None).to_bytes()
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn size(&self) -> usize {
+        let size = |it: &Exposed| it.definition.objects.len() * BYTES_PER_OBJECT;
+        self.revisions.size(|containers| containers.iter().map(size).sum())
+    }
+}

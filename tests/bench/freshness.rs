@@ -1,0 +1,111 @@
+//! How soon three Traefiks see the same starts and stops: with the ECS provider, with our defaults,
+//! and with the fast setting of `docs/consumers.md`.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use cloudmap_sd_tests::{Lambda, Stack, Traefik};
+use futures::future::join;
+use shared::settings::PlacementKind::Catalog;
+use simulator::{Simulator, TaskSpec};
+use tokio::time::sleep;
+
+use crate::fleet::{Fleet, real_time, service_name};
+use crate::function::release;
+use crate::table::{Table, median};
+use crate::traefiks::{TASKS, cold_url, polling, servers, with_ecs_provider};
+
+/// A whole number of both providers' intervals, so that every phase of each is sampled alike.
+const SAMPLING: Duration = Duration::from_secs(60);
+const SAMPLES: usize = 97;
+const FAST: [&str; 2] =
+    ["--providers.http.pollinterval=250ms", "--providers.providersthrottleduration=100ms"];
+
+pub fn measure(table: &mut Table) {
+    let stack = Fleet::on_the_real_clock(TASKS, Catalog).stack;
+    let [starts, stops] = real_time().block_on(side_by_side(&stack));
+    for (measure, [peer, default, fast], targets) in [
+        ("A task ready, until Traefik routes to it", starts, [2.0, 5.0]),
+        ("A stop, until Traefik no longer routes to it", stops, [1.0, 3.0]),
+    ] {
+        for ((setting, ours), times) in
+            [("defaults", default), ("fast", fast)].into_iter().zip(targets)
+        {
+            let ratio = peer.div_duration_f64(ours);
+            table.target(
+                &format!("{measure}: {setting}"),
+                &format!("{ours:.2?} against {peer:.2?}: {ratio:.1} times sooner"),
+                &format!("{times} times sooner"),
+                ratio >= times,
+            );
+        }
+    }
+}
+
+async fn side_by_side(stack: &Stack) -> [[Duration; 3]; 2] {
+    let (aws, endpoint) = (&stack.aws, stack.aws.listen().await.expect("a port"));
+    let mut workers = tokio::task::JoinSet::new();
+    for _ in 0..2 {
+        let variables = stack.environment(&endpoint, "annotator");
+        workers
+            .spawn(Lambda::start(&release("annotator"), &variables).await.poll_queue(aws.clone()));
+    }
+    // Or its first table would take a minute.
+    aws.repeat_definitions_for_free("peer");
+    let peer = with_ecs_provider(&endpoint, "peer").await.traefik;
+    let mut variables = stack.environment(&endpoint, "discovery");
+    let url = cold_url(variables.clone()).await;
+    variables.push(("CLOUDMAP_SD_CACHE_SECONDS".to_owned(), "0".to_owned()));
+    let uncached = cold_url(variables).await;
+    let (default, fast) = (polling(&url, &[]).await, polling(&uncached, &FAST).await);
+    let traefiks = [&peer, &default.traefik, &fast.traefik];
+
+    aws.set_conditions(|conditions| conditions.start_up = 5000..=5000);
+    let start = |index| aws.start_task("default", &service_name(index), TaskSpec::default());
+    let (tasks, starts) = time_to_show(aws, traefiks, start).await;
+    let stop = |index: usize| {
+        aws.stop_task(&tasks[index]);
+        tasks[index].clone()
+    };
+    [starts, time_to_show(aws, traefiks, stop).await.1]
+}
+
+/// Starts or stops tasks at even intervals. Returns them, and each Traefik's median delay.
+async fn time_to_show(
+    aws: &Simulator,
+    traefiks: [&Traefik; 3],
+    change: impl Fn(usize) -> String,
+) -> (Vec<String>, [Duration; 3]) {
+    let tasks = RefCell::new(Vec::new());
+    let changes = async {
+        let mut ticks = tokio::time::interval(SAMPLING / SAMPLES as u32);
+        for index in 0..SAMPLES {
+            ticks.tick().await;
+            tasks.borrow_mut().push(change(index));
+        }
+    };
+    let watch = async {
+        let mut delays = traefiks.map(|_| BTreeMap::new());
+        while delays.iter().any(|it| it.len() < SAMPLES) {
+            for (traefik, delays) in traefiks.iter().zip(&mut delays) {
+                let (now, servers) = (aws.elapsed(), servers(traefik).await);
+                for task in tasks.borrow().iter().map(|id| aws.task(id)) {
+                    let url = format!("http://{}:8080", task.address.expect("an address"));
+                    let since = if servers.contains(&url) == task.ready {
+                        task.stopping_at.or(task.ready_at)
+                    } else {
+                        None
+                    };
+                    if let Some(since) = since {
+                        delays.entry(task.id).or_insert(now.saturating_sub(since));
+                    }
+                }
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        delays.map(|it| median(it.into_values().collect()))
+    };
+    let ((), delays) = join(changes, watch).await;
+    (tasks.take(), delays)
+}
