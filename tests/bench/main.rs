@@ -1,9 +1,10 @@
 //! `make bench`: cloudmap-sd beside Traefik's ECS provider, on one simulated fleet. It prints the
 //! tables of `docs/performance.md`, and fails if a target is missed. Linux only: it reads `/proc`.
 //!
-//! Name sections to run only those: `peer`, `freshness`, `polls`, `sources`, `labels`, `writes`,
-//! `deploys`, `limits`, `starts`, `cost`.
+//! Name sections to run only those: `peer`, `calls`, `freshness`, `polls`, `sources`, `labels`,
+//! `writes`, `deploys`, `limits`, `starts`, `cost`.
 
+mod calls;
 mod cost;
 mod deploys;
 mod fleet;
@@ -26,8 +27,9 @@ use table::Table;
 /// A section's name, and what measures it.
 type Section = (&'static str, fn(&mut Table));
 
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 11] = [
     ("peer", peer::measure),
+    ("calls", calls::measure),
     ("freshness", freshness::measure),
     ("polls", polls::measure),
     ("sources", sources::measure),

@@ -8,10 +8,9 @@ use shared::settings::PlacementKind::Catalog;
 use simulator::Endpoint;
 use tokio::time::sleep;
 
-use crate::fleet::{Fleet, TASKS_PER_SERVICE, Workers, real_time};
+use crate::fleet::{Fleet, TASKS_PER_SERVICE, real_time};
 use crate::table::{Table, median, ms};
 use crate::traefiks::{TASKS, cold_url, polling, with_ecs_provider};
-use crate::writes::an_hour;
 
 const REPLICAS: usize = 2;
 const RUNS: usize = 7;
@@ -26,17 +25,6 @@ pub fn measure(table: &mut Table) {
         "The peer's ECS calls an hour, 10% of tasks replaced, two replicas",
         &format!("{as_it_is}, or {at_best} at its best"),
     );
-
-    let ours =
-        |workers, health_check| an_hour(TASKS, Catalog, workers, health_check).0.count("", "ecs:");
-    for (measure, health_check, most) in [
-        ("Ours", false, 500),
-        ("Ours, if each new task waits 15 s for its health check", true, 1200),
-    ] {
-        let calls = ours(Workers::Warm, health_check);
-        table.target(measure, &calls.to_string(), &format!("at most {most}"), calls <= most);
-    }
-    table.note("Ours, if every invocation is cold", &ours(Workers::Cold, false).to_string());
 }
 
 /// Returns the peer's ECS calls in a minute once it has its table.
