@@ -38,6 +38,7 @@ mod simulator_limits;
 mod sources;
 mod sweep;
 mod teams;
+mod together;
 mod warm;
 
 use std::collections::BTreeSet;

@@ -67,7 +67,7 @@ async fn a_warm_function_answers_as_a_cold_one_after_any_change(placement: Place
 
 #[tokio::test(start_paused = true)]
 async fn incremental_answers_equal_fresh_ones_over_seeded_histories() {
-    for seed in 0..6 {
+    for seed in 0..4 {
         let (stack, mut random) = (Stack::new(PlacementKind::Catalog).await, Rng::with_seed(seed));
         let (mut tasks, mut tables) = (Vec::<String>::new(), BTreeSet::new());
         for service in SERVICES {

@@ -27,6 +27,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use self::full_sites::FullSites;
 use self::observe::{Observation, Observer};
 use self::plan::{Planned, Planner};
+use self::requeue::Outbox;
 use self::siblings::{Cue, Siblings};
 use self::traffic::{Watcher, Watches};
 use self::write::{Pacers, Writer};
@@ -52,6 +53,7 @@ pub(crate) struct Reconciler {
     pub queue: Queue,
     pub clock: Clock,
     pub metrics: Metrics,
+    outbox: Outbox,
     pacers: Pacers,
     full_sites: FullSites,
     siblings: Siblings,
@@ -85,6 +87,7 @@ impl Reconciler {
             store,
             queue,
             metrics: Metrics::default(),
+            outbox: Outbox::default(),
             pacers: Pacers::default(),
             full_sites: FullSites::new(clock.clone()),
             siblings: Siblings::new(clock.clone()),
@@ -98,7 +101,7 @@ impl Reconciler {
     /// Clusters run side by side, so that a call that hangs for one holds up no other.
     pub async fn reconcile(&self, requests: Vec<Request>, batch: Batch<'_>) -> Vec<Outcome> {
         let mut clusters = BTreeMap::<ClusterArn, (BTreeMap<RequestKey, Request>, Vec<_>)>::new();
-        for mut request in requests {
+        for mut request in requests.into_iter().filter(|it| !self.outbox.has_repeated(it)) {
             let (looks, watches) = clusters.entry(request.cluster.clone()).or_default();
             if request.watch.is_some() {
                 watches.push(request);
@@ -267,8 +270,8 @@ impl Reconciler {
     }
 
     pub fn writer(&self) -> Writer<'_> {
-        let Self { store, queue, pacers, full_sites, metrics, clock, .. } = self;
-        Writer { store, queue, marker: self.marker(), pacers, full_sites, metrics, clock }
+        let Self { store, queue, outbox, pacers, full_sites, metrics, clock, .. } = self;
+        Writer { store, queue, marker: self.marker(), outbox, pacers, full_sites, metrics, clock }
     }
 }
 

@@ -46,6 +46,9 @@ pub struct Request {
     /// release takes it for a look at the task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) watch: Option<Watch>,
+    /// It tells the copies of a look apart, if several messages have one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) due_at: Option<Timestamp>,
     #[serde(skip)]
     pub(crate) origin: Origin,
     /// Whether the task's record is to hold the latest reading of its service's shares.
@@ -127,6 +130,7 @@ impl Request {
             follows: Vec::new(),
             spent: Spent::default(),
             watch: None,
+            due_at: None,
             origin,
             carries_traffic: false,
         }

@@ -118,6 +118,6 @@ pub(super) fn replacements(stops: &[&Request], batch: &[Request]) -> Vec<Request
     staying.map(as_sibling).take(TASKS_PER_CALL).collect()
 }
 
-fn is_ready(record: &TaskRecord) -> bool {
+pub(super) fn is_ready(record: &TaskRecord) -> bool {
     record.containers.iter().all(|container| record.is_ready(container))
 }

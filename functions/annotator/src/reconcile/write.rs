@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::join_all;
 use model::TaskId;
 use shared::aws::{Clock, Pacer};
 use shared::placement::{Site, Step};
@@ -14,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::full_sites::FullSites;
 use super::index::CONCURRENT_CALLS;
 use super::plan::{Plan, SitePlan};
-use super::requeue::{self, Requeue};
+use super::requeue::{self, Outbox, Requeue};
 use crate::failure::{Failure, Kind};
 use crate::marker::MarkerWriter;
 use crate::metrics::Metrics;
@@ -23,6 +22,8 @@ use crate::queue::Queue;
 /// Cloud Map is reported to allow an account 50 registrations and 50 deregistrations a second, and
 /// ECS's own count too. Two workers at this rate leave it half.
 const WRITES_PER_SECOND: u32 = 12;
+/// The account's buckets hold 100. It makes up for the time between two batches of writes.
+const BURST: u32 = 24;
 
 /// One worker's pace of each kind of write.
 pub(super) struct Pacers {
@@ -32,7 +33,7 @@ pub(super) struct Pacers {
 
 impl Default for Pacers {
     fn default() -> Self {
-        let pacer = || Pacer::new(WRITES_PER_SECOND, WRITES_PER_SECOND);
+        let pacer = || Pacer::new(WRITES_PER_SECOND, BURST);
         Self { registrations: pacer(), removals: pacer() }
     }
 }
@@ -41,6 +42,7 @@ pub(crate) struct Writer<'a> {
     pub store: &'a Store,
     pub queue: &'a Queue,
     pub marker: MarkerWriter<'a>,
+    pub(super) outbox: &'a Outbox,
     pub(super) pacers: &'a Pacers,
     pub(super) full_sites: &'a FullSites,
     pub metrics: &'a Metrics,
@@ -96,16 +98,9 @@ impl Writer<'_> {
     }
 
     async fn requeue(&self, requeues: Vec<Requeue>, failed: &mut BTreeMap<TaskId, Failure>) {
-        let mut by_delay = BTreeMap::<Duration, Vec<_>>::new();
-        for Requeue { delay, request } in requeues {
-            by_delay.entry(delay).or_default().push(request);
-        }
-        let sends = by_delay.iter().map(|(delay, it)| self.queue.send_looks(it, *delay));
-        for (sent, requests) in join_all(sends).await.into_iter().zip(by_delay.values()) {
-            let Err(error) = sent else { continue };
-            let failure = Failure::from(shared::Error::from(error));
-            failed.extend(requests.iter().map(|request| (request.task.clone(), failure.clone())));
-        }
+        let unsent = self.outbox.send(self.queue, requeues, self.clock.now()).await;
+        let failure = |error| Failure::from(shared::Error::from(error));
+        failed.extend(unsent.into_iter().map(|(task, error)| (task, failure(error))));
     }
 
     /// Reads the instance again and plans afresh: the wait for a turn can be seconds, in which

@@ -5,15 +5,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 use shared::placement::Step;
 
-use super::compose::is_complete;
-use super::plan::Plan;
-use super::request::{Followed, Origin, PATIENCE, Request, Spent};
 use crate::queue::backoff;
+use crate::reconcile::compose::is_complete;
+use crate::reconcile::plan::Plan;
+use crate::reconcile::request::{Followed, Origin, PATIENCE, Request, Spent};
+use crate::reconcile::siblings::is_ready;
 
 /// Longer than a stale read and a write's operation together.
 const LATER: Duration = Duration::from_secs(40);
 /// ECS sends no event when a health check passes.
 const WHILE_WAITING: Duration = Duration::from_secs(3);
+/// About as far apart as the tasks of one deploy start.
+const LATER_SLACK: Duration = Duration::from_secs(10);
 
 /// A write that was not seen may still be pending, and land after the task has stopped.
 const MAX_RECHECKS_OF_WRITE: u8 = 4;
@@ -25,13 +28,15 @@ const MAX_RETRIES: u8 = 5;
 
 /// A request to queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Requeue {
+pub(crate) struct Requeue {
     pub delay: Duration,
+    /// How much longer it may wait, to travel with others.
+    pub slack: Duration,
     pub request: Request,
 }
 
 /// The requests to queue before any of the plan's changes is made.
-pub(super) fn before_writing(plan: &Plan, now: Timestamp) -> Vec<Requeue> {
+pub(crate) fn before_writing(plan: &Plan, now: Timestamp) -> Vec<Requeue> {
     if plan.is_stale() {
         return Vec::from_iter(after_stale_reply(&plan.request));
     }
@@ -43,6 +48,7 @@ fn after_stale_reply(request: &Request) -> Option<Requeue> {
     let stale = request.spent.stale;
     (stale < MAX_STALE && request.origin <= Origin::Queue).then(|| Requeue {
         delay: backoff(stale).min(LATER),
+        slack: Duration::ZERO,
         request: Request { spent: Spent { stale: stale + 1, ..request.spent }, ..request.clone() },
     })
 }
@@ -92,7 +98,12 @@ fn later_look(plan: &Plan) -> Option<Requeue> {
         spent,
         ..request.clone()
     };
-    Some(Requeue { delay: LATER, request })
+    // Any other change may have taken a ready task out of the answers, until this look.
+    let only_serves = plan.running().is_some_and(|it| is_ready(&it.record))
+        && plan.has_changes()
+        && !plan.has_step(&Step::Deregister);
+    let slack = if only_serves { LATER_SLACK } else { Duration::ZERO };
+    Some(Requeue { delay: LATER, slack, request })
 }
 
 /// The *wait for health* rule. The deadline is copied, never extended.
@@ -111,7 +122,9 @@ fn while_waiting(plan: &Plan, now: Timestamp) -> Option<Requeue> {
         || record.awaits_deployment()
         || (!is_complete(record) && request.is_young(now));
     if lacks_instance || (record.awaits_health() && plan.full_site.is_none()) {
-        wait(request, wait_until?, now).map(|it| Requeue { delay: WHILE_WAITING, ..it })
+        // Two chains are at most half an interval apart, so they can always become one.
+        let (delay, slack) = (WHILE_WAITING, WHILE_WAITING / 2);
+        wait(request, wait_until?, now).map(|it| Requeue { delay, slack, ..it })
     } else {
         wait(request, wait_until.filter(|_| is_hindered)?, now)
     }
@@ -123,14 +136,15 @@ fn wait(request: &Request, until: Timestamp, now: Timestamp) -> Option<Requeue> 
     let quarter = Duration::from_secs(PATIENCE.saturating_sub(left).as_secs() / 4);
     let (wait_until, follows, spent) = (Some(until), Vec::new(), Spent::default());
     let request = Request { wait_until, tags_due: false, follows, spent, ..request.clone() };
-    Some(Requeue { delay: quarter.clamp(WHILE_WAITING, LATER), request })
+    Some(Requeue { delay: quarter.clamp(WHILE_WAITING, LATER), slack: Duration::ZERO, request })
 }
 
 /// A write that is refused, as with `DuplicateRequest`, is tried again soon. When these run out, the later look remains.
-pub(super) fn after_refused_write(request: &Request) -> Option<Requeue> {
+pub(crate) fn after_refused_write(request: &Request) -> Option<Requeue> {
     let retries = request.spent.retries;
     (retries < MAX_RETRIES && request.origin != Origin::Sweep).then(|| Requeue {
         delay: backoff(retries),
+        slack: Duration::ZERO,
         request: Request {
             wait_until: None,
             tags_due: false,
@@ -141,7 +155,7 @@ pub(super) fn after_refused_write(request: &Request) -> Option<Requeue> {
 }
 
 /// A new task that found no room waits for a freed place, unless it is being looked at anyway.
-pub(super) fn after_full_site(plan: &Plan, now: Timestamp) -> Option<Requeue> {
+pub(crate) fn after_full_site(plan: &Plan, now: Timestamp) -> Option<Requeue> {
     let until = plan.request.wait_until.filter(|_| while_waiting(plan, now).is_none())?;
     wait(&plan.request, until, now)
 }
@@ -152,9 +166,9 @@ mod tests {
     use shared::placement::Site;
     use shared::record::{Attributes, Container, TaskRecord};
 
-    use super::super::observe::{Observation, Running};
-    use super::super::plan::SitePlan;
     use super::*;
+    use crate::reconcile::observe::{Observation, Running};
+    use crate::reconcile::plan::SitePlan;
 
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -196,12 +210,25 @@ mod tests {
     #[test]
     fn a_write_is_followed_by_a_look_that_knows_it() {
         let step = Step::Register(Attributes::new());
-        let [Requeue { delay, request }] = &before_writing(&plan(step.clone(), |_| {}), NOW)[..]
+        let [Requeue { delay, request, .. }] =
+            &before_writing(&plan(step.clone(), |_| {}), NOW)[..]
         else {
             panic!("one look");
         };
         assert_eq!((*delay, request.wait_until, request.spent.changes), (LATER, None, 1));
         assert_eq!(request.follows, [Followed { site: Site::Shard(0), digest: step.digest() }]);
+    }
+
+    #[test]
+    fn a_look_that_may_have_to_bring_a_task_back_waits_for_no_other() {
+        let unknown = Container { running: true, has_health_check: true, ..Container::default() };
+        let write = || Step::Register(Attributes::new());
+        let plans = [
+            plan(write(), |_| {}),
+            plan(write(), |record| record.containers.push(unknown)),
+            plan(Step::Deregister, |_| {}),
+        ];
+        assert_eq!(plans.map(|it| before_writing(&it, NOW)[0].slack.as_secs()), [10, 0, 0]);
     }
 
     #[test]
