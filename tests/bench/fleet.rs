@@ -98,10 +98,6 @@ impl Fleet {
             *conditions = Conditions { namespace_quota: 20_000, ..Conditions::assumed() }
         });
 
-        if placement == PlacementKind::Catalog {
-            aws.limit_cloud_map_rates();
-        }
-
         let (prometheus, traefik) =
             (aws.put_secret("prometheus", "token"), aws.put_secret("traefik", "token"));
         let settings = [
@@ -112,6 +108,11 @@ impl Fleet {
             (Variable::TraefikSecret, &traefik),
         ];
         let stack = Stack::deploy(aws.clone(), placement, &settings);
+        // The first such question lists the shards, which is not to count against the workers' limit.
+        assert!(!stack.has_swept().await);
+        if placement == PlacementKind::Catalog {
+            aws.limit_cloud_map_rates();
+        }
         let started = aws.elapsed();
         aws.send_message(SWEEP);
         let (backfill, backfill_work) = with_workers(&stack, Workers::Warm, async {

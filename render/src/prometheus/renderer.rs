@@ -50,8 +50,10 @@ impl Renderer {
             owner
         });
         let targets = join(owners.collect(), self.limit, None);
-        let list = Vec::from_iter(targets.into_iter().map(|(_, json)| json)).join(&b',');
-        [b"[", &list[..], b"]"].concat()
+        let mut parts = vec![&b"["[..]];
+        parts.extend(targets.into_iter().flat_map(|(_, json)| [b",", json]).skip(1));
+        parts.push(b"]");
+        parts.concat()
     }
 
     /// Roughly the memory that it holds.

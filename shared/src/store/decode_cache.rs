@@ -50,11 +50,13 @@ impl DecodedInstance {
 
 /// Decodes an instance only when its content is new.
 ///
-/// Content is known by a 64-bit hash under a random key, so nobody can aim for a collision.
+/// Content is known by a 64-bit hash under a random key. Attributes get a quick hash and the id a
+/// strong one, so nobody can aim for a collision with another's instance.
 /// Cloud Map's `InstancesRevision` will not do: AWS does not say that a rewrite moves it.
 #[derive(Default)]
 pub(crate) struct DecodeCache {
     key: RandomState,
+    quick_key: foldhash::quality::RandomState,
     by_content: Mutex<HashMap<u64, Arc<DecodedInstance>>>,
     /// The record that holds the labels for all with one label key.
     labelled: Mutex<HashMap<u64, Weak<TaskRecord>>>,
@@ -63,7 +65,7 @@ pub(crate) struct DecodeCache {
 impl DecodeCache {
     pub fn decode(&self, site: &Site, found: Discovered) -> Arc<DecodedInstance> {
         // A sum, because the attributes come in no order.
-        let attributes = found.attributes().map(|it| self.key.hash_one(it));
+        let attributes = found.attributes().map(|it| self.quick_key.hash_one(it));
         let hash = self.key.hash_one((site, found.id(), attributes.fold(0, u64::wrapping_add)));
         let decode =
             || Arc::new(DecodedInstance::of(&Entry::new(site, found), |it| self.share(it)));

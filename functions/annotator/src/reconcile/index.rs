@@ -12,8 +12,8 @@ use shared::{Entry, Store};
 
 use crate::failure::Failure;
 
-/// Enough to reach the pace of writes at 100 ms a call.
-pub(super) const CONCURRENT_CALLS: usize = 8;
+/// A whole batch of the queue, and enough to reach the pace of writes at 100 ms a call.
+pub(super) const CONCURRENT_CALLS: usize = 10;
 
 /// An entry, decoded once.
 #[derive(Debug)]

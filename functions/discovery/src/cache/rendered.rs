@@ -72,7 +72,8 @@ impl RenderCache {
             + body.len()
             + renderers.prometheus.as_ref().map_or(0, prometheus::Renderer::size)
             + renderers.traefik.as_ref().map_or(0, traefik::Renderer::size);
-        if !reads.is_empty() && size <= MAX_BYTES {
+        let can_be_sent = key.limit.is_none_or(|limit| body.len() <= limit);
+        if !reads.is_empty() && can_be_sent && size <= MAX_BYTES {
             let reads = reads.iter().map(|it| Arc::downgrade(it)).collect();
             self.keep(key, Kept { reads, body: body.clone(), renderers, size });
         }
