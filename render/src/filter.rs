@@ -1,8 +1,9 @@
 //! The URL parameters that choose tasks and containers, before anything is merged.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use model::{ClusterArn, Container, Owner, Problem, RecordRef, TaskRecord, Warning, WarningReason};
 
 use crate::notices::Tasks;
@@ -64,10 +65,10 @@ impl Filter {
         records: impl IntoIterator<Item = impl Into<RecordRef<'a>>>,
     ) -> Selection<'a> {
         // Records that share their labels need no comparing.
-        let (mut sharing, mut clusters) = (HashMap::<_, (_, Vec<_>)>::new(), BTreeSet::new());
+        let (mut sharing, mut clusters) = (HashMap::<_, (_, Vec<_>)>::default(), BTreeSet::new());
         let records: Vec<RecordRef> = records.into_iter().map(Into::into).collect();
         for &RecordRef { task, labelled, .. } in &records {
-            clusters.insert(&task.cluster);
+            clusters.extend((!self.clusters.is_empty()).then_some(&task.cluster));
             if self.keeps_task(task) {
                 let key = (std::ptr::from_ref(labelled), task.deployment_id());
                 sharing.entry(key).or_insert((labelled, Vec::new())).1.push(task);

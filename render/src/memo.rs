@@ -2,9 +2,9 @@
 //!
 //! A reader gives an unchanged record the same address in every read, so addresses are the key.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use model::{SharedRecord, TaskRecord};
 
 use crate::filter::Replicas;
@@ -16,7 +16,7 @@ pub(crate) struct Memo<T: ?Sized> {
 
 impl<T: ?Sized> Default for Memo<T> {
     fn default() -> Self {
-        Self { by_addresses: HashMap::new(), reserved: Vec::new() }
+        Self { by_addresses: HashMap::default(), reserved: Vec::new() }
     }
 }
 

@@ -46,7 +46,7 @@ fn snippets(heading: &str, routes: &Server) -> Vec<String> {
 
 #[test]
 fn no_snippet_is_left_out() {
-    assert_eq!(crate::read("docs/consumers.md").matches("```yaml").count(), 5);
+    assert_eq!(crate::read("docs/consumers.md").matches("```yaml").count(), 6);
 }
 
 #[tokio::test]
@@ -103,6 +103,11 @@ async fn traefik_2_routes_to_the_task() {
 async fn traefik_3_routes_to_the_task() {
     assert_routes("Traefik 3", "3.0.0").await;
     assert_routes("Traefik 3", "3.7.1").await;
+}
+
+#[tokio::test]
+async fn a_fast_traefik_routes_to_the_task() {
+    assert_routes("A fast Traefik", "3.7.1").await;
 }
 
 async fn assert_routes(heading: &str, version: &str) {

@@ -1,7 +1,8 @@
 //! From settled claims to the document: what is served, and what fails closed.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::claim::Candidate;
@@ -27,7 +28,7 @@ pub(crate) struct Assembly<'a> {
     /// Each router that is left out for an older one of its name and rule, with that one.
     pub duplicates: Vec<(&'a Group, &'a Group)>,
     /// The addresses in each service's group.
-    servers: HashMap<usize, Vec<String>>,
+    servers: HashMap<usize, Vec<&'a str>>,
 }
 
 pub(crate) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
@@ -36,7 +37,7 @@ pub(crate) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
         configuration: Configuration::default(),
         routers: Vec::new(),
         duplicates: Vec::new(),
-        servers: HashMap::new(),
+        servers: HashMap::default(),
     };
     let (routers, others): (Vec<_>, Vec<_>) = (claims.groups.iter().enumerate())
         .partition(|(_, group)| claims.served(group).object.kind.section == Section::Routers);
@@ -101,7 +102,7 @@ impl<'a> Router<'a> {
 
 /// Leaves out the routers that would take requests from a better one with the same rule.
 fn without_shadows<'r, 'a>(routers: &'r [Router<'a>]) -> impl Iterator<Item = &'r Router<'a>> {
-    let mut open = HashMap::<_, Vec<&Router>>::new();
+    let mut open = HashMap::<_, Vec<&Router>>::default();
     for router in routers.iter().filter(|router| router.is_open) {
         open.entry(router.contest()).or_default().push(router);
     }
@@ -137,7 +138,7 @@ impl<'a> Assembly<'a> {
         for (name, service) in weighted::services(&group.name, fields, listed.collect()) {
             self.configuration.insert(kind, &name, service);
         }
-        self.servers.insert(index, servers.into_keys().map(str::to_owned).collect());
+        self.servers.insert(index, servers.into_keys().collect());
     }
 
     /// The ready servers of every revision of every member, each address once. Those that lack a
@@ -169,7 +170,7 @@ impl<'a> Assembly<'a> {
     /// gives way, but not to another cluster: production's requests must not reach staging.
     fn without_duplicates(&mut self, routers: Vec<Router<'a>>) -> Vec<Router<'a>> {
         let mut kept = Vec::<Router>::new();
-        let mut places = HashMap::new();
+        let mut places = HashMap::default();
         for router in routers {
             let Object { kind, name, .. } = router.served.object;
             let key = (kind, name, router.served.object.text("rule"), router.entry_points.clone());
@@ -195,7 +196,7 @@ impl<'a> Assembly<'a> {
         let fields = if router.is_open {
             let mut references = self.claims.references(served);
             let service = references.find(|(it, _)| it.kind.section == Section::Services);
-            servers = service.and_then(|(_, group)| self.servers.get(&group?)).cloned();
+            servers = service.and_then(|(_, group)| self.servers.get(&group?));
             self.fields(group)
         } else {
             let service = Kind { section: Section::Services, ..object.kind };
@@ -213,8 +214,8 @@ impl<'a> Assembly<'a> {
             rule: object.text("rule").to_owned(),
             entry_points: object.entry_points().map(str::to_owned).collect(),
             service: fields.get("service").and_then(Value::as_str).unwrap_or_default().to_owned(),
-            fails_closed: !router.is_open || servers.as_ref().is_some_and(Vec::is_empty),
-            servers: servers.unwrap_or_default(),
+            fails_closed: !router.is_open || servers.is_some_and(Vec::is_empty),
+            servers: servers.into_iter().flatten().map(|it| (*it).to_owned()).collect(),
             cluster: self.claims.trust.home.name_of(&record.cluster).to_owned(),
             group: record.group.clone(),
         };

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::ser::Serializer;
+use serde_json::value::RawValue;
 
 use crate::traefik::labels::{Kind, Section};
 use crate::traefik::syntax::{Protocol, YamlSafe};
@@ -13,9 +14,21 @@ use crate::traefik::syntax::{Protocol, YamlSafe};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Configuration {
     /// By protocol, section and name. A map is made for its first entry: Traefik rejects an empty one.
-    objects: BTreeMap<&'static str, BTreeMap<&'static str, BTreeMap<String, Value>>>,
+    objects: BTreeMap<&'static str, BTreeMap<&'static str, BTreeMap<String, Json>>>,
     pub(crate) routes: Vec<Route>,
 }
+
+/// An object as the document has it, which takes a twentieth of the memory of its tree.
+#[derive(Clone, Debug, Serialize)]
+struct Json(Box<RawValue>);
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+impl Eq for Json {}
 
 /// One router of the document, and where it leads.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -42,6 +55,7 @@ pub struct Route {
 
 impl Configuration {
     pub(crate) fn insert(&mut self, kind: Kind, name: &str, object: Value) {
+        let object = serde_json::from_slice(&to_bytes(&object)).map(Json).expect("it is JSON");
         let sections = self.objects.entry(kind.protocol.into()).or_default();
         sections.entry(kind.section.into()).or_default().insert(name.to_owned(), object);
     }
@@ -54,11 +68,7 @@ impl Configuration {
 
     /// The document. Equal records give equal bytes, which is how Traefik sees that nothing changed.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.objects
-            .serialize(&mut Serializer::with_formatter(&mut bytes, YamlSafe))
-            .expect("maps with string keys serialise into memory");
-        bytes
+        to_bytes(&self.objects)
     }
 
     /// The routers, by protocol and name.
@@ -70,4 +80,12 @@ impl Configuration {
     pub fn router_count(&self) -> usize {
         self.routes.len()
     }
+}
+
+fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(512);
+    value
+        .serialize(&mut Serializer::with_formatter(&mut bytes, YamlSafe))
+        .expect("maps with string keys serialise into memory");
+    bytes
 }

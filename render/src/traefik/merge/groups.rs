@@ -1,9 +1,10 @@
 //! From claims to the objects of the document: the newest ready revision supplies each claim, equal
 //! claims merge into a group, and one group keeps the name.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::hash::Hash;
 
+use foldhash::HashMap;
 use model::{ClusterArn, Home, Owner};
 
 use super::claim::{self, Candidate, Claim, least_fixed_point};
@@ -153,7 +154,7 @@ fn partition(claims: &[Claim], trust: Trust) -> Vec<usize> {
 
 /// Numbers keys from 0, in the order of their first appearance.
 fn number<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
-    let mut numbers = HashMap::new();
+    let mut numbers = HashMap::default();
     let number = |key| {
         let next = numbers.len();
         *numbers.entry(key).or_insert(next)
@@ -163,7 +164,7 @@ fn number<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
 
 fn groups<'a>(claims: &[Claim<'a>], group_of: &[usize], holders: &Holders<'a>) -> Vec<Group> {
     let mut groups = Vec::<Group>::new();
-    let mut oldest = HashMap::new();
+    let mut oldest = HashMap::default();
     for (index, (claim, &number)) in claims.iter().zip(group_of).enumerate() {
         if let Some(group) = groups.get_mut(number) {
             group.members.push(index);

@@ -1,8 +1,7 @@
 //! Whose object a name means. Of the claims in a scope the oldest has it, unless that would put
 //! something harmless in the place of a guard.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use model::{ClusterArn, Owner};
 use serde_json::Value;
 
@@ -64,7 +63,7 @@ type Members<'a> = ByScope<'a, Vec<usize>>;
 impl<'a> Holders<'a> {
     /// With suppliers, nobody else's objects reach past their owner.
     pub fn of(claims: &[Claim<'a>], has_suppliers: bool) -> Self {
-        let mut members = Members { all: HashMap::new(), has_suppliers };
+        let mut members = Members { all: HashMap::default(), has_suppliers };
         for (index, claim) in claims.iter().enumerate() {
             let reach = if has_suppliers && !claim.is_supplier { 2 } else { usize::MAX };
             // Nothing refers to a router.

@@ -60,6 +60,9 @@ pub(super) fn services(
 /// The part of each deployment, by its service's name; none if equal servers will do.
 /// Owners that merge keep the parts that their numbers of servers give them.
 fn parts<'a>(name: &str, servers: &[Server<'a>]) -> BTreeMap<String, Part<'a>> {
+    if servers.iter().all(|(_, it)| it.revision.share.is_none()) {
+        return BTreeMap::new();
+    }
     let mut owners = BTreeMap::<&Owner, BTreeMap<_, Vec<_>>>::new();
     for server in servers {
         let revision = server.1.revision;
