@@ -137,11 +137,12 @@ Rules:
       - Assert: !Not [!Equals [!Ref Namespaces, ""]]
         AssertDescription: With Placement=in-place, set Namespaces to the namespaces to annotate.
   UrlNeedsItsRegion:
-    RuleCondition: !Contains
-      - [ap-east-2, ap-south-2, ap-southeast-4, ap-southeast-5, ap-southeast-6, ap-southeast-7,
-         ca-west-1, cn-northwest-1, eu-central-2, il-central-1, me-central-1, mx-central-1,
-         us-gov-east-1, us-gov-west-1]
-      - !Ref AWS::Region
+    RuleCondition:
+      Fn::Contains:
+        - [ap-east-2, ap-south-2, ap-southeast-4, ap-southeast-5, ap-southeast-6, ap-southeast-7,
+           ca-west-1, cn-northwest-1, eu-central-2, il-central-1, me-central-1, mx-central-1,
+           us-gov-east-1, us-gov-west-1]
+        - !Ref AWS::Region
     Assertions:
       - Assert: !Equals [!Ref FunctionUrl, disabled]
         AssertDescription: This Region has no Function URLs. Set FunctionUrl to disabled.

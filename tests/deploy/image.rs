@@ -13,6 +13,9 @@ fn buildah(work: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(tool("buildah"));
     command.arg("--root").arg(work.join("store")).arg("--runroot").arg(work.join("run"));
     command.arg("--storage-driver=vfs").args(arguments).current_dir(work);
+    // It looks for netavark even when it makes no network.
+    let helpers = tool("buildah").canonicalize().unwrap().with_file_name("../lib/podman");
+    command.env("CONTAINERS_HELPER_BINARY_DIR", helpers);
     command.env("BUILDAH_ISOLATION", "chroot").env("PATH", "/usr/sbin:/usr/bin:/bin");
     command
 }
@@ -51,9 +54,10 @@ async fn the_image_serves_and_probes_as_a_user_that_is_not_root() {
     let build =
         ["build", OFFLINE[0], OFFLINE[1], "--build-arg=BASE=localhost/base", "-t", "sidecar", "."];
     run(buildah(work, &build)).await.unwrap();
-    run(buildah(work, &["from", OFFLINE[0], OFFLINE[1], "--name=c", "localhost/sidecar"]))
-        .await
-        .unwrap();
+    // Its defaults are above many machines' hard limits.
+    let limits = ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"];
+    let from = [&["from", "--name=c"][..], &OFFLINE, &limits, &["localhost/sidecar"]].concat();
+    run(buildah(work, &from)).await.unwrap();
     let config: serde_json::Value =
         run(buildah(work, &["inspect", "c"])).await.unwrap().parse().unwrap();
     let config = &config["OCIv1"]["config"];

@@ -17,7 +17,9 @@ async fn the_release_deploys_and_can_go_off_the_internet() {
     assert!(other.unwrap_err().contains("Architecture"));
 
     let token = stack.token("TraefikSecret").await;
-    let outputs = stack.account.deploy(&["--parameter-overrides", "FunctionUrl=disabled"]).await;
+    // The emulator's change sets overlook conditions, so a property must change too.
+    let parameters = ["--parameter-overrides", "FunctionUrl=disabled", "LogRetentionDays=7"];
+    let outputs = stack.account.deploy(&parameters).await;
     assert_eq!(
         (outputs.get("TraefikUrl"), &outputs["TraefikSecret"]),
         (None, &stack.outputs["TraefikSecret"])

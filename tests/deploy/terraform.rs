@@ -14,6 +14,9 @@ terraform {
 provider "aws" {
   skip_metadata_api_check = true
   s3_use_path_style       = true
+  # With an account id, the provider puts it in front of the endpoint's host to read a bucket's tags.
+  skip_credentials_validation = true
+  skip_requesting_account_id  = true
 }
 variable "shards" { default = null }
 variable "architecture" { default = null }

@@ -223,6 +223,25 @@ async fn health_that_our_write_undid_comes_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sweep_brings_it_back_if_the_later_look_is_lost() {
+    for definition in [web("api"), with_health_check(web("api"))] {
+        let conditions = Conditions { health_update: 1000..=1000, ..Conditions::default() };
+        let stack = Stack::deploy(Simulator::new(conditions, 0), InPlace, &[]);
+        stack.aws.interfere(|call| {
+            let is_write = call.action.ends_with(":RegisterInstance");
+            is_write.then_some(Interference::Delay(SECOND * 3 / 2))
+        });
+        let task = stack.run(definition, TaskSpec::default()).await;
+        stack.aws.purge_queue();
+        for (pause, health) in [(10, "UNHEALTHY"), (60, "HEALTHY")] {
+            stack.run_for(pause * SECOND).await;
+            assert_eq!(stack.sweep().await.summary.failed, 0);
+            assert_eq!(instance(&stack, "api", &task).health, health);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_instance_that_appears_late_is_annotated_and_never_created() {
     let stack = Stack::new(InPlace).await;
     stack.aws.set_conditions(|conditions| conditions.registration = 200_000..=200_000);

@@ -28,8 +28,9 @@ fn without_a_url_nothing_is_public() {
 #[test]
 fn a_region_without_function_urls_is_refused_one_lints_and_is_in_the_manual() {
     let template = Template::with(&[]);
-    let regions =
-        strings(&template.section("Rules")["UrlNeedsItsRegion"]["RuleCondition"]["!Contains"][0]);
+    let regions = strings(
+        &template.section("Rules")["UrlNeedsItsRegion"]["RuleCondition"]["Fn::Contains"][0],
+    );
     let in_condition = template.section("Conditions")["RegionLacksUrls"].to_string();
     assert_eq!(in_condition.matches("AWS::Region").count(), regions.len());
     for region in &regions {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Bound;
 use std::time::Duration;
 
-use model::{ClusterArn, Owner, Problem, Reason, TaskId};
+use jiff::{SignedDuration, Timestamp};
+use model::{ClusterArn, Owner, Problem, Reason, TaskId, TaskRecord};
 use shared::placement::{Scope, Step};
 use shared::{Coverage, Entry, PreviousLayout};
 use tokio::time::Instant;
@@ -25,6 +26,8 @@ use crate::reconcile::{
 pub(super) const MAX_ATTEMPTS: u8 = 6;
 /// How often a page is tried before its cluster is given up.
 const MAX_PAGE_FAILURES: u8 = 3;
+/// A younger task is left to its own later look, so that ECS has time to report its health.
+const OWN_LOOKS: SignedDuration = SignedDuration::from_mins(1);
 
 pub(super) struct Pass<'a> {
     pub reconciler: &'a Reconciler,
@@ -72,8 +75,8 @@ impl<'a> Pass<'a> {
             it.entry.site.is_own() || !it.record.as_ref().is_some_and(|it| is_foreign(&it.cluster))
         };
         let index = Index::whole(entries.into_iter().map(Indexed::from).filter(is_ours));
-        let requests =
-            index.records().into_iter().map(|it| Request::for_record(&it, Origin::Sweep));
+        let now = reconciler.clock.now();
+        let requests = index.records().into_iter().map(|it| to_look_at(&it, &index, now));
         let recorded: BTreeMap<_, _> = requests.map(|request| (key(&request), request)).collect();
         Ok(Self {
             reconciler,
@@ -348,6 +351,18 @@ impl<'a> Pass<'a> {
             }
         }
     }
+}
+
+/// It stands in for the look that follows a write of UNHEALTHY, which a stale read can end early.
+fn to_look_at(record: &TaskRecord, index: &Index, now: Timestamp) -> Request {
+    let mut request = Request::for_record(record, Origin::Sweep);
+    if now.duration_since(record.created_at) > OWN_LOOKS {
+        let entries = index.entries(&record.id);
+        let unhealthy = entries.iter().filter(|it| it.is_ours && it.entry.was_written_unhealthy());
+        request.follows =
+            unhealthy.map(|it| Followed { site: it.entry.site.clone(), digest: None }).collect();
+    }
+    request
 }
 
 /// The next try has no bulk read to find a misplaced record by, so the request names its sites.

@@ -3,6 +3,7 @@
 use model::codec::{self, Attributes, DecodeError};
 use model::{Problem, Reason, TaskRecord, Traffic};
 
+use super::instances::INITIAL_HEALTH;
 use super::site::Site;
 use crate::aws::cloud_map::{Discovered, Instance, MAX_INSTANCES_PER_SERVICE};
 use crate::store::marker::{Coverage, Marker};
@@ -31,6 +32,11 @@ impl Entry {
     /// Whether this release composed its record.
     pub fn is_current(&self) -> bool {
         codec::is_current(&self.instance.attributes)
+    }
+
+    /// Whether its last write may have undone ECS's word that the instance is healthy.
+    pub fn was_written_unhealthy(&self) -> bool {
+        self.instance.attributes.get(INITIAL_HEALTH).is_some_and(|it| it == "UNHEALTHY")
     }
 
     /// The reading of its service's shares that is stored beside its record.
