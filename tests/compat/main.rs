@@ -119,7 +119,9 @@ impl Account {
             (self.new.get("/prometheus").await, self.old.get("/status").await);
         for group in groups.as_array_mut().expect("a list") {
             let labels = group["labels"].as_object_mut().expect("labels");
-            labels.remove("__meta_ecs_deployment_id").expect("the label that is new");
+            for name in ["deployment_id", "account", "task_id", "family", "revision"] {
+                labels.remove(&format!("__meta_ecs_{name}")).expect("a label that is new");
+            }
         }
         assert_eq!(self.old.get("/prometheus").await, groups);
         assert_eq!(self.old.get("/traefik").await, self.new.get("/traefik").await);

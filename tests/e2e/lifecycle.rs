@@ -276,6 +276,8 @@ async fn whatever_finds_a_stop_first_records_the_replacement_before_the_removal(
         let aws = &stack.aws;
         let first = stack.run(with_health_check(web("api")), TaskSpec::default()).await;
         let later_look = aws.queued().remove(0);
+        // Or the next task's later look would take this one along.
+        aws.skip(Duration::from_secs(11));
         let second = aws.start_task("shop", "api", TaskSpec::default());
         let new = aws.start_task("shop", "api", never_healthy());
         stack.settle().await;

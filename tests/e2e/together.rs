@@ -102,3 +102,25 @@ async fn waits_for_health_become_one_chain_that_finds_every_task() {
     stack.run_for(4 * SECOND).await;
     assert_eq!(stack.servers().await.len(), 5);
 }
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_keep_failing_do_not_multiply_between_two_workers() {
+    let stack = Stack::new(Catalog).await;
+    let aws = &stack.aws;
+    aws.interfere(|call| {
+        call.action.ends_with(":RegisterInstance").then_some(Interference::Fail("DuplicateRequest"))
+    });
+    stack.run(web("api"), TaskSpec::default()).await;
+    let other = Annotator::new(&aws.sdk_config("annotator"), &stack.variables);
+    let workers = [stack.annotator.clone(), other.expect("valid settings").into()];
+    let mut random = fastrand::Rng::with_seed(1);
+    while let Some(next) = aws.time_to_next_change() {
+        aws.skip(next);
+        if let Some(batch) = aws.try_receive() {
+            let handled = workers[random.usize(..2)].handle(batch.payload.clone(), 60 * SECOND);
+            aws.complete(&batch, &handled.await.response.expect("no error"));
+        }
+        let writes = aws.calls().count("annotator", "servicediscovery:RegisterInstance");
+        assert!(writes < 300, "{writes} writes");
+    }
+}

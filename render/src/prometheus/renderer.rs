@@ -12,7 +12,7 @@ use super::size::OwnerTargets;
 use crate::filter::Filter;
 use crate::memo::Memo;
 
-/// Gives the JSON of [`build`](super::build).
+/// Gives the JSON of `build`.
 pub struct Renderer {
     filter: Filter,
     shard: Shard,

@@ -11,7 +11,7 @@ use crate::memo::Memo;
 /// What a decoded router, service or middleware takes, roughly.
 const BYTES_PER_OBJECT: usize = 2048;
 
-/// Gives the bytes of [`build`](super::build)'s document.
+/// Gives the bytes of `build`'s document.
 pub struct Renderer {
     filter: Filter,
     options: Options,

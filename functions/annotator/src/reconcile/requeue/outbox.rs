@@ -23,8 +23,8 @@ const MAX_TOGETHER: usize = 10;
 #[derive(Default)]
 pub(crate) struct Outbox {
     last: Cache<(ClusterArn, Timing), Sent>,
-    /// The looks that a later message repeats.
-    repeated: Cache<(TaskId, Option<Timestamp>), Request>,
+    /// The messages that a later one repeats, by when they are due.
+    repeated: Cache<(ClusterArn, Option<Timestamp>), Vec<Request>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,7 +62,7 @@ impl Outbox {
 
     /// Whether a message that is due later has this look too.
     pub fn has_repeated(&self, look: &Request) -> bool {
-        self.repeated.get(&(look.task.clone(), look.due_at)).is_some_and(|it| it == *look)
+        self.repeated.get(&(look.cluster.clone(), look.due_at)).is_some_and(|it| it.contains(look))
     }
 
     async fn send_one(
@@ -89,8 +89,8 @@ impl Outbox {
         let looks: Vec<_> = earlier.iter().chain(new).map(as_received).collect();
         queue.send_looks(&looks, delay).await?;
         // Copies that are due at the same moment cannot be told apart.
-        for look in earlier.into_iter().filter(|it| it.due_at < due_at) {
-            self.repeated.put((look.task.clone(), look.due_at), look);
+        if let Some(was_due) = earlier.first().map(|it| it.due_at).filter(|it| *it < due_at) {
+            self.repeated.put((key.0.clone(), was_due), earlier);
         }
         self.last.put(key, Sent { looks, since });
         Ok(())

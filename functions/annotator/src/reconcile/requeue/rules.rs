@@ -102,7 +102,9 @@ fn later_look(plan: &Plan) -> Option<Requeue> {
     let only_serves = plan.running().is_some_and(|it| is_ready(&it.record))
         && plan.has_changes()
         && !plan.has_step(&Step::Deregister);
-    let slack = if only_serves { LATER_SLACK } else { Duration::ZERO };
+    // Another worker may take both copies of a look. In every generation, that would multiply them.
+    let is_first = plan.request.spent == Spent::default();
+    let slack = if only_serves && is_first { LATER_SLACK } else { Duration::ZERO };
     Some(Requeue { delay: LATER, slack, request })
 }
 
