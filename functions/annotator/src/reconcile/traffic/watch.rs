@@ -150,7 +150,7 @@ impl Watcher<'_> {
         for delay in [INTERVAL, LAST_WAIT] {
             let due: Vec<_> =
                 looks.iter().filter(|it| it.delay == delay).map(|it| &it.request).collect();
-            self.queue.send_looks(&due, delay).await?;
+            self.queue.send_looks(&due, delay + jitter(now)).await?;
         }
         for Next { request, watch_until, .. } in looks {
             watch_until
@@ -159,6 +159,12 @@ impl Watcher<'_> {
         }
         Ok(())
     }
+}
+
+/// A second more for one look in thirteen. Two chains that are in step keep both workers busy at
+/// once, and would never meet in one.
+fn jitter(now: Timestamp) -> Duration {
+    Duration::from_secs((now.subsec_millisecond() % 13 == 12).into())
 }
 
 /// Whether Cloud Map was seen to agree with an open deployment's `traffic` not long ago.
