@@ -116,6 +116,16 @@ impl ClusterArn {
         last_segment(&self.0)
     }
 
+    /// The name in a cluster's ARN, or the name itself.
+    pub fn name_in(name_or_arn: &str) -> &str {
+        last_segment(name_or_arn)
+    }
+
+    /// Whether `text` could be a cluster's name or its ARN.
+    pub fn is_name_or_arn(text: &str) -> bool {
+        is_ecs_name(text) || text.parse::<Self>().is_ok()
+    }
+
     /// The cluster's region.
     pub fn region(&self) -> &str {
         field(&self.0, 3)

@@ -42,6 +42,14 @@ pub(crate) struct Replicas<'a> {
     ids: OnceCell<Tasks>,
 }
 
+impl<'a> Selection<'a> {
+    /// Each owner's revisions.
+    pub(crate) fn by_owner(&self) -> impl Iterator<Item = &[Replicas<'a>]> {
+        let owner = |it: &Replicas<'a>| (&it.labelled.cluster, &it.labelled.group);
+        self.revisions.chunk_by(move |a, b| owner(a) == owner(b))
+    }
+}
+
 impl<'a> Replicas<'a> {
     pub fn deployment(&self) -> Option<&'a str> {
         self.tasks[0].deployment_id()

@@ -189,8 +189,7 @@ impl Fleet {
 }
 
 fn deployments(selection: &Selection, home: &Home) -> Vec<Deployment> {
-    let by_owner = selection.revisions.chunk_by(|a, b| a.labelled.owner() == b.labelled.owner());
-    let open = by_owner.filter_map(|revisions| {
+    let open = selection.by_owner().filter_map(|revisions| {
         let owner = revisions[0].labelled.owner();
         let traffic = selection.shares.get(&owner).filter(|it| it.traffic.is_open)?.traffic;
         let mut revisions = Vec::from_iter(revisions);

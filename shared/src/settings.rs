@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use model::{AllowList, ClusterArn, is_ecs_name};
+use model::{AllowList, ClusterArn};
 
 use crate::aws::cloud_map::MAX_INSTANCES_PER_SERVICE;
 
@@ -221,7 +221,7 @@ impl Settings {
 
 fn clusters(variables: &Variables) -> Result<Vec<String>, SettingError> {
     let clusters = variables.list(Variable::Clusters);
-    match clusters.iter().find(|it| !is_ecs_name(it) && it.parse::<ClusterArn>().is_err()) {
+    match clusters.iter().find(|it| !ClusterArn::is_name_or_arn(it)) {
         Some(wrong) => Err(Variable::Clusters
             .error(format!("holds {wrong:?}: use cluster names or ARNs, separated by commas"))),
         None => Ok(clusters),

@@ -1,5 +1,5 @@
 //! The AWS services that we call, at wire level, so that the real SDK talks to them, in process or on
-//! loopback. `docs/testing.md` lists what it enforces and assumes.
+//! loopback. `docs/simulation.md` lists what it enforces and assumes.
 //!
 //! Where AWS's behaviour is unknown it takes the reading that is less convenient for us. It shares
 //! no code with the product. Its clock is tokio's, so a paused runtime makes it virtual, and all

@@ -91,6 +91,11 @@ impl Fleet {
     /// A fleet that was running before the stack, once the first sweep has recorded it. Call it on
     /// the virtual clock.
     pub async fn new(tasks: usize, placement: PlacementKind) -> Self {
+        Self::beside_ecs(tasks, placement, 0).await
+    }
+
+    /// The same, while ECS makes this many registrations a second of its own.
+    pub async fn beside_ecs(tasks: usize, placement: PlacementKind, per_second: u32) -> Self {
         let aws =
             Simulator::new(Conditions { namespace_quota: 20_000, ..Conditions::default() }, 1);
         start_tasks(&aws, 0..tasks);
@@ -113,6 +118,7 @@ impl Fleet {
         if placement == PlacementKind::Catalog {
             aws.limit_cloud_map_rates();
         }
+        aws.add_ecs_registrations(per_second, Duration::from_secs(600));
         let started = aws.elapsed();
         aws.send_message(SWEEP);
         let (backfill, backfill_work) = with_workers(&stack, Workers::Warm, async {

@@ -76,18 +76,19 @@ pub fn measure(table: &mut Table) {
             calls.throttled == 0 && dead == 0,
         );
     }
+    // ECS uses just under its half of Cloud Map's limit all the while.
     let Fleet { stack, backfill, backfill_work: work } =
-        virtual_time().block_on(Fleet::new(10_000, Catalog));
-    let throttled = stack.aws.calls().throttled;
+        virtual_time().block_on(Fleet::beside_ecs(10_000, Catalog, 24));
+    let throttled = stack.aws.calls().throttled + stack.aws.throttled_by_cloud_map("ecs");
     table.target(
         "First sweep of 10,000 tasks",
         &format!(
-            "{} s, in invocations of at most {} s; {throttled} ECS calls throttled",
+            "{} s, in invocations of at most {} s; {throttled} calls to or of ECS throttled",
             backfill.as_secs(),
             work.longest.as_secs()
         ),
-        "each under 60 s",
-        work.longest < Duration::from_secs(60),
+        "480 s, each under 60 s, and none",
+        backfill.as_secs() <= 480 && work.longest.as_secs() < 60 && throttled == 0,
     );
 }
 

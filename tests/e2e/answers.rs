@@ -10,6 +10,7 @@ use shared::settings::PlacementKind::{self, Catalog};
 use shared::settings::Variable;
 use simulator::{Interference, Simulator, TaskSpec};
 
+use crate::claiming;
 use crate::{CATALOG, addresses, set, web};
 
 for_both_placements!(paused:
@@ -239,14 +240,6 @@ async fn each_task_that_is_left_out_can_be_looked_up_and_is_counted() {
 #[tokio::test(start_paused = true)]
 async fn a_redeploy_does_not_cost_the_older_service_a_contested_name() {
     let stack = Stack::new(Catalog).await;
-    let claiming = |family: &str| {
-        let rule = format!("Host(`{family}`)");
-        definition(
-            family,
-            "awsvpc",
-            &json!({ "traefik.enable": "true", "traefik.http.routers.web.rule": rule }),
-        )
-    };
     let first = stack.run(claiming("older"), TaskSpec::default()).await;
     stack.run(claiming("newer"), TaskSpec::default()).await;
     stack.aws.stop_task(&first);

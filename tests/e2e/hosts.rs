@@ -1,19 +1,16 @@
 //! The address of a host: on EC2, on Managed Instances, on ECS Anywhere, and by its attribute.
 
-use std::time::Duration;
-
 use cloudmap_sd_tests::{SWEEP, Stack};
 use shared::Reason;
 use shared::settings::PlacementKind::{self, Catalog};
 use simulator::{Launch, TaskSpec};
 
+use crate::SECOND;
 use crate::{set, web, with_mode};
 
 for_both_placements!(paused:
     each_kind_of_host_has_its_address_unless_its_attribute_overrides_it,
 );
-
-const SECOND: Duration = Duration::from_secs(1);
 
 async fn with_service(placement: PlacementKind, network_mode: &str) -> Stack {
     let stack = Stack::new(placement).await;

@@ -8,6 +8,7 @@ use shared::settings::PlacementKind::{self, Catalog};
 use shared::settings::Variable;
 use simulator::{Fault, Interference, Simulator, TaskSpec};
 
+use crate::SECOND;
 use crate::{CATALOG, addresses, set, web, with_health_check};
 
 for_both_placements!(paused:
@@ -22,8 +23,6 @@ for_both_placements!(paused:
     an_event_refreshes_the_services_other_tasks,
     a_reply_older_than_the_event_is_looked_at_again,
 );
-
-const SECOND: Duration = Duration::from_secs(1);
 
 fn never_healthy() -> TaskSpec {
     TaskSpec { healthy_after: None, ..TaskSpec::default() }

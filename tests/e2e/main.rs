@@ -24,12 +24,14 @@ macro_rules! for_both_placements {
 mod addresses;
 mod answers;
 mod auth;
+mod backfill;
 mod binaries;
 mod consumers;
 mod deploys;
 mod failing;
 mod hosts;
 mod in_place;
+mod in_place_health;
 mod lifecycle;
 mod other_tools;
 mod prometheus_labels;
@@ -50,6 +52,7 @@ use simulator::TaskSpec;
 
 /// The stack's own namespace in the simulator.
 const CATALOG: &str = "cloudmap-sd";
+const SECOND: Duration = Duration::from_secs(1);
 
 /// A definition that gives one target and one route, on the port 8080.
 fn web(family: &str) -> Value {
@@ -63,6 +66,13 @@ fn web(family: &str) -> Value {
 }
 
 /// `definition` with one field of its first container set.
+/// A service that wants the router name `web` for a host of its own.
+fn claiming(family: &str) -> Value {
+    let rule = format!("Host(`{family}`)");
+    let labels = json!({ "traefik.enable": "true", "traefik.http.routers.web.rule": rule });
+    definition(family, "awsvpc", &labels)
+}
+
 fn with(mut definition: Value, field: &str, value: Value) -> Value {
     definition["containerDefinitions"][0][field] = value;
     definition

@@ -7,9 +7,8 @@ use cloudmap_sd_tests::Stack;
 use shared::settings::PlacementKind::Catalog;
 use simulator::{Fault, Interference, TaskSpec};
 
+use crate::SECOND;
 use crate::{addresses, set, web, with_health_check};
-
-const SECOND: Duration = Duration::from_secs(1);
 
 /// Starts tasks of `api`, with `pause` after each.
 async fn start(stack: &Stack, count: usize, pause: Duration) -> Vec<String> {

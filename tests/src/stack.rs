@@ -159,9 +159,14 @@ impl Stack {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
             let Some(batch) = self.aws.try_receive() else { return };
-            if let Ok(response) = self.invoke(batch.payload.clone()).await {
-                self.aws.complete(&batch, &response);
-            }
+            self.work_on(batch).await;
+        }
+    }
+
+    /// Gives the annotator one batch, as Lambda would.
+    pub async fn work_on(&self, batch: simulator::Batch) {
+        if let Ok(response) = self.invoke(batch.payload.clone()).await {
+            self.aws.complete(&batch, &response);
         }
     }
 

@@ -11,7 +11,7 @@ async fn main() -> Result<(), lambda_runtime::Error> {
     telemetry::init_logs();
     let config = shared::aws::loader().load().await;
     // A wrong setting fails each invocation, not the start: the stack's clean-up call must
-    // still be answered, or CloudFormation waits an hour for it.
+    // still be answered, or CloudFormation waits ten minutes for it.
     let annotator = Annotator::new(&config, &Variables::from_env());
 
     lambda_runtime::run(service_fn(|event: LambdaEvent<Value>| async {

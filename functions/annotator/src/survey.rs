@@ -36,7 +36,9 @@ pub async fn survey(
     let clusters = if clusters.is_empty() { ecs.clusters().await? } else { clusters.to_vec() };
     let mut listed = BTreeSet::new();
     for cluster in &clusters {
-        list(ecs, cluster, &mut listed).await?;
+        listed.extend(ecs.list_all_tasks(cluster, None).await?.ok_or_else(|| {
+            Error::Unfinished(format!("ECS has no cluster {cluster:?}: check its name and Region."))
+        })?);
     }
     let (listed, mut surveyed) = (Vec::from_iter(listed), Vec::new());
     let mut progress =
@@ -48,24 +50,6 @@ pub async fn survey(
         progress.done += page.len() as u32;
     }
     Ok(surveyed)
-}
-
-async fn list(
-    ecs: &Ecs,
-    cluster: &str,
-    listed: &mut BTreeSet<(ClusterArn, TaskId)>,
-) -> Result<(), Error> {
-    let mut token = None;
-    loop {
-        let page = ecs.list_tasks(cluster, None, token).await?.ok_or_else(|| {
-            Error::Unfinished(format!("ECS has no cluster {cluster:?}: check its name and Region."))
-        })?;
-        listed.extend(page.tasks);
-        token = page.next;
-        if token.is_none() {
-            return Ok(());
-        }
-    }
 }
 
 async fn describe(

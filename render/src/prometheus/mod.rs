@@ -17,7 +17,7 @@ mod size;
 
 use model::{Rendered, TaskId, TaskRecord};
 
-use self::owners::{by_owner, join, of_owner};
+use self::owners::{join, of_owner};
 use self::scrape::Scraped;
 use crate::filter::{Filter, Selection};
 use crate::notices::Notices;
@@ -56,7 +56,8 @@ pub(crate) fn by_task<'a, T>(
     mut notices: Option<&mut Notices>,
     keep: fn(Scraped) -> T,
 ) -> Vec<(&'a TaskId, T)> {
-    let owners = by_owner(selection)
+    let owners = selection
+        .by_owner()
         .map(|revisions| of_owner(revisions, shape, limit, notices.as_deref_mut(), keep))
         .collect();
     join(owners, limit, notices)

@@ -5,12 +5,8 @@ use model::TaskId;
 use super::scrape::{Scrape, Scraped};
 use super::shape::Shape;
 use super::size::{self, OwnerTargets};
-use crate::filter::{Replicas, Selection};
+use crate::filter::Replicas;
 use crate::notices::Notices;
-
-pub(super) fn by_owner<'a>(selection: &'a Selection) -> impl Iterator<Item = &'a [Replicas<'a>]> {
-    selection.revisions.chunk_by(|a, b| a.labelled.owner() == b.labelled.owner())
-}
 
 /// The targets that the size rule leaves, by task.
 pub(super) fn join<'a, T>(

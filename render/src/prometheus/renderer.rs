@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use model::{SharedRecord, TaskId};
 
-use super::owners::{by_owner, join, of_owner};
+use super::owners::{join, of_owner};
 use super::scrape::Scraped;
 use super::shape::Shape;
 use super::shard::Shard;
@@ -38,12 +38,12 @@ impl Renderer {
         let records =
             Vec::from_iter(records.iter().filter(|it| self.shard.holds(&it.get().task.id)));
         let selection = self.filter.apply(records.iter().map(|it| it.get()));
-        let rendered = self.owners.renew(&records, by_owner(&selection), |revisions| {
+        let rendered = self.owners.renew(&records, selection.by_owner(), |revisions| {
             let owner = of_owner(revisions, &self.shape, self.limit, None, to_json);
             let targets = owner.targets.into_iter().map(|(task, json)| (task.clone(), json));
             Arc::new(OwnerJson { targets: targets.collect(), bytes: owner.bytes })
         });
-        let owners = by_owner(&selection).zip(&rendered).map(|(revisions, rendered)| {
+        let owners = selection.by_owner().zip(&rendered).map(|(revisions, rendered)| {
             let mut owner = OwnerTargets::new(revisions, self.limit);
             owner.targets.extend(rendered.targets.iter().map(|(task, json)| (task, &**json)));
             owner.bytes = rendered.bytes;

@@ -18,7 +18,7 @@ mod tests;
 
 use model::{Container, Home, Rendered, TaskRecord};
 
-use self::merge::{Exposed, Readiness, Revision, merge};
+use self::merge::{Detail, Exposed, Readiness, Revision, merge};
 use crate::filter::{Filter, Selection};
 use crate::notices::Notices;
 
@@ -49,7 +49,7 @@ pub fn build(
 ) -> Configuration {
     let expose = |replicas| Exposed::all(replicas, options, notices.as_deref_mut());
     let exposed = Vec::from_iter(selection.revisions.iter().map(expose));
-    merge(selection, exposed.iter().map(Vec::as_slice), options, home, notices)
+    merge(selection, exposed.iter().map(Vec::as_slice), options, home, Detail::Routes(notices))
 }
 
 /// Whether one container gets traffic, as far as its own labels and state decide.

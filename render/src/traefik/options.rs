@@ -43,7 +43,7 @@ impl Supplier {
     fn parse(text: &str) -> Option<Self> {
         let (cluster, service) = text.rsplit_once('/')?;
         let cluster = cluster.replace(":service/", ":cluster/");
-        let is_cluster = is_ecs_name(&cluster) || cluster.parse::<ClusterArn>().is_ok();
+        let is_cluster = ClusterArn::is_name_or_arn(&cluster);
         (is_cluster && is_ecs_name(service)).then(|| Self { cluster, service: service.to_owned() })
     }
 

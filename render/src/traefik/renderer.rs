@@ -1,9 +1,9 @@
-//! One URL's answers, in which only the revisions whose records have changed are decoded again.
-//! The claims are settled anew each time.
+//! One URL's answers, in which only the revisions whose records have changed are decoded and
+//! written again. The claims are settled anew each time.
 
 use model::{Home, SharedRecord};
 
-use super::merge::{Exposed, merge};
+use super::merge::{Detail, Exposed, merge};
 use super::options::Options;
 use crate::filter::Filter;
 use crate::memo::Memo;
@@ -31,7 +31,8 @@ impl Renderer {
         let exposed = self.revisions.renew(&records, revisions, |revision| {
             Exposed::all(&revision[0], &self.options, None).into()
         });
-        merge(&selection, exposed.iter().map(AsRef::as_ref), &self.options, home, None).to_bytes()
+        let exposed = exposed.iter().map(AsRef::as_ref);
+        merge(&selection, exposed, &self.options, home, Detail::None).to_bytes()
     }
 
     /// Roughly the memory that it holds.

@@ -2,7 +2,7 @@
 
 use cloudmap_sd_tests::{Server, Stack, free_port};
 use shared::settings::PlacementKind;
-use simulator::{Aim, Interference, Outage, Simulator};
+use simulator::{Aim, Interference, Outage, ServiceSpec, Simulator, TaskSpec};
 
 use super::{at, rawdata, routed, settled};
 use crate::shell::Shell;
@@ -86,4 +86,22 @@ async fn a_stack_that_has_not_been_swept_cannot_be_compared() {
     let shell = Shell::of(&Stack::deploy(Simulator::default(), PlacementKind::Catalog, &[])).await;
     shell.write("saved", rawdata(&[2]));
     assert!(shell.run("diff --traefik saved").await.error().contains("No sweep has finished"));
+}
+
+#[tokio::test]
+async fn a_url_that_the_stack_would_refuse_cannot_be_compared() {
+    let stack = Stack::deploy(Simulator::default(), PlacementKind::Catalog, &[]);
+    let arn = stack.aws.register_definition(routed("api", ""));
+    for cluster in ["lab", "shop"] {
+        stack.aws.deploy(&ServiceSpec::new(cluster, "api", &arn));
+        stack.aws.start_task(cluster, "api", TaskSpec::default());
+    }
+    let denied = Interference::Fail("AccessDeniedException");
+    stack.aws.add_outage(Outage::new("ecs:", Aim::Cluster("lab".to_owned()), denied));
+    stack.sweep().await;
+    stack.aws.end_outages();
+    let shell = Shell::of(&stack).await;
+    shell.write("saved", rawdata(&[2]));
+    let ran = shell.run("diff --traefik saved --cluster lab").await;
+    assert!(ran.error().contains("which no sweep has read yet"), "{ran:?}");
 }

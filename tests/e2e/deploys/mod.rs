@@ -6,7 +6,6 @@ mod looks;
 mod shares;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use cloudmap_sd_tests::{Stack, definition};
 use serde_json::{Value, json};
@@ -14,9 +13,8 @@ use shared::WarningReason;
 use shared::settings::PlacementKind;
 use simulator::{Stage, TaskSpec};
 
+use crate::SECOND;
 use crate::addresses;
-
-const SECOND: Duration = Duration::from_secs(1);
 
 /// The service `api`, with three blue tasks and one green.
 struct Deploy {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use cloudmap_sd_tests::{NAMESPACE, Stack, definition};
-use serde_json::json;
+use cloudmap_sd_tests::{NAMESPACE, Stack};
 use shared::settings::PlacementKind::{self, Catalog};
 use simulator::{Aim, ConnectPort, Interference, ServiceSpec, TaskSpec};
 
 use super::{DENIED, SECOND, THROTTLED, cold, fail, scheduled_sweep};
+use crate::claiming;
 use crate::{addresses, start_unheard, web, with_health_check, with_mode};
 
 for_both_placements!(paused:
@@ -61,14 +61,6 @@ async fn a_deploy_is_served_while_describe_services_fails(placement: PlacementKi
 #[tokio::test(start_paused = true)]
 async fn a_service_keeps_its_age_and_so_its_names_while_describe_services_fails() {
     let stack = Stack::new(Catalog).await;
-    let claiming = |family: &str| {
-        let rule = format!("Host(`{family}`)");
-        definition(
-            family,
-            "awsvpc",
-            &json!({ "traefik.enable": "true", "traefik.http.routers.web.rule": rule }),
-        )
-    };
     let first = stack.run(claiming("older"), TaskSpec::default()).await;
     stack.run_for(60 * SECOND).await;
     stack.run(claiming("newer"), TaskSpec::default()).await;

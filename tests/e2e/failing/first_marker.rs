@@ -71,18 +71,14 @@ async fn a_change_of_shards_whose_writes_are_throttled_serves_all_or_nothing() {
         let is_record = call.input["InstanceId"] != shared::Marker::ID;
         (call.action.ends_with(":RegisterInstance") && is_late && is_record).then_some(THROTTLED)
     });
-    let began = stack.aws.elapsed();
-    scheduled_sweep(&stack).await;
-    old.get("/traefik").await.refusal(503);
-    assert!(stack.get("/traefik").await.refusal(503).contains("RegisterInstance"));
+    // One batch at a time: the retries of the writes can keep the queue from ever being empty.
+    stack.aws.send_message(cloudmap_sd_tests::SWEEP);
+    while !stack.get("/traefik").await.refusal(503).contains("RegisterInstance") {
+        stack.work_on(stack.aws.receive().await).await;
+        old.get("/traefik").await.refusal(503);
+    }
 
     stack.aws.stop_interfering();
-    // A worker that is this busy may stretch the outage past the sweep's restarts. Then it is the
-    // schedule's turn.
-    if !stack.aws.queued().iter().any(|message| message.contains("sweep")) {
-        assert!(stack.aws.elapsed() > began + 240 * super::SECOND, "the restarts last 4 minutes");
-        stack.aws.send_message(cloudmap_sd_tests::SWEEP);
-    }
     stack.drain().await;
     assert_eq!((stack.servers().await.len(), stack.aws.instances(CATALOG).len()), (100, 101));
 }

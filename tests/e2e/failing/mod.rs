@@ -8,19 +8,18 @@ mod full_catalog;
 mod load;
 mod reader;
 
-use std::time::Duration;
-
 use cloudmap_sd_tests::{SWEEP, Stack};
 use shared::settings::SOURCES;
 use simulator::{Aim, Interference, Outage};
 use strum::IntoEnumIterator;
 
-const SECOND: Duration = Duration::from_secs(1);
-const DENIED: Interference = Interference::Fail("AccessDeniedException");
-const THROTTLED: Interference = Interference::Fail("ThrottlingException");
+use crate::SECOND;
+
+pub const DENIED: Interference = Interference::Fail("AccessDeniedException");
+pub const THROTTLED: Interference = Interference::Fail("ThrottlingException");
 
 /// Fails the annotator's calls from now on.
-fn fail(stack: &Stack, action: &'static str, aim: Aim, effect: Interference) {
+pub fn fail(stack: &Stack, action: &'static str, aim: Aim, effect: Interference) {
     let mut outage = Outage::new(action, aim, effect);
     outage.callers = "annotator";
     stack.aws.add_outage(outage);
@@ -33,7 +32,7 @@ async fn scheduled_sweep(stack: &Stack) {
 }
 
 /// The same stack with cold functions.
-fn cold(stack: &Stack) -> Stack {
+pub fn cold(stack: &Stack) -> Stack {
     let settings =
         shared::settings::Variable::iter().filter_map(|it| Some((it, stack.variables.get(it)?)));
     let mut cold =

@@ -30,7 +30,8 @@ Examples:
 
 With no stack it reads ECS, and writes nothing.
 
-Exit status: 0 if nothing would be lost or changed, 1 if something would, 2 if it could not compare.";
+Exit status: 0 if nothing would be lost, changed or renamed, 1 if something would, 2 if it could
+not compare.";
 
 /// Compare what Traefik or Prometheus has now with what it would get from us
 #[derive(clap::Args)]

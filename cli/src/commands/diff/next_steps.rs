@@ -96,7 +96,7 @@ impl NextSteps {
             snippet.settings.lines().for_each(|line| text.line(line));
         }
         let (Catalog { instances, shards }, in_place) = (&self.catalog, &self.in_place);
-        text.heading("For the bill and the quota (docs/placements.md has the prices)");
+        text.heading("For the bill and the quota (docs/performance.md has the prices)");
         let row = format!(
             "{}, of {DEFAULT_QUOTA} unless the quota is raised; Shards={shards}, and as many calls a poll",
             count(*instances, "instance")

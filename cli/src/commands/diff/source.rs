@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use annotator::ecs::Ecs;
 use annotator::{Surveyed, survey};
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use discovery::{Catalogs, Parameters, Reading, Route};
 use model::{Home, SharedRecord};
 use shared::settings::Variable;
@@ -13,7 +13,7 @@ use shared::{Contents, Settings, Variables, placement};
 use crate::input::AccountFlags;
 use crate::input::account::Outputs;
 use crate::input::running::{Running, RunningTask};
-use crate::report::{no_sweep, progress};
+use crate::report::progress;
 
 pub struct Source {
     ecs: Ecs,
@@ -73,10 +73,8 @@ impl Source {
             return self.survey(&parameters.query.filter.clusters).await;
         }
         let reading = Reading::of(&self.catalogs, parameters.clone()).await?;
-        let Settings { placement, shards, .. } = self.settings();
-        ensure!(reading.own().is_none_or(|it| it.sweep.is_some()), no_sweep(placement, *shards));
         // Without an optional source too, its tasks would seem to have stopped.
-        if let Some((_, why)) = reading.failures().next() {
+        if let Some(why) = reading.gap().or_else(|| Some(reading.failures().next()?.1.into())) {
             bail!("{why}");
         }
         let contents = Arc::unwrap_or_clone(reading.contents());

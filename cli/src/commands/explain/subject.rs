@@ -8,9 +8,8 @@ use std::sync::Arc;
 use annotator::ecs::{Ecs, Lifecycle, TASKS_PER_CALL, Task};
 use annotator::{Wanted, look_up};
 use anyhow::ensure;
-use model::{TaskId, TaskRecord, is_ecs_name};
+use model::{ClusterArn, TaskId, TaskRecord, is_ecs_name};
 use render::fleet::Fleet;
-use shared::aws::AwsError;
 use shared::{Settings, Store};
 
 use super::place::{Place, TaskIds};
@@ -113,11 +112,15 @@ impl Name {
             ids.extend(recorded.map(|it| it.id.clone()));
             match self.task_id() {
                 Some(id) => ids.extend([id]),
-                None => is_service |= self.list(ecs, cluster, ids).await?,
+                None => {
+                    let listed = ecs.list_all_tasks(cluster, Some(&self.name)).await?;
+                    is_service |= listed.is_some();
+                    ids.extend(listed.into_iter().flatten().map(|(_, id)| id));
+                }
             }
         }
         let found = describe(ecs, all, records, settings).await?;
-        let searched: Vec<_> = clusters.iter().filter_map(|it| it.rsplit('/').next()).collect();
+        let searched: Vec<_> = clusters.iter().map(|it| ClusterArn::name_in(it)).collect();
         ensure!(
             is_service || !found.is_empty(),
             "ECS has no {} {:?} in the clusters {searched:?}: check the name, --region and --profile.",
@@ -132,24 +135,6 @@ impl Name {
         let digits = self.name.replace('-', "");
         let is_id = digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
         self.name.parse().ok().filter(|_| is_id)
-    }
-
-    /// Adds the service's tasks to `ids`, and says whether `cluster` has such a service.
-    async fn list(
-        &self,
-        ecs: &Ecs,
-        cluster: &str,
-        ids: &mut BTreeSet<TaskId>,
-    ) -> Result<bool, AwsError> {
-        let mut token = None;
-        while let Some(page) = ecs.list_tasks(cluster, Some(&self.name), token).await? {
-            ids.extend(page.tasks.into_iter().map(|(_, id)| id));
-            token = page.next;
-            if token.is_none() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 

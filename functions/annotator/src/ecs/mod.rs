@@ -62,6 +62,23 @@ impl Ecs {
         task::list(&self.client, cluster, service, token).await
     }
 
+    /// Every page of [`Self::list_tasks`].
+    pub async fn list_all_tasks(
+        &self,
+        cluster: &str,
+        service: Option<&str>,
+    ) -> Result<Option<Vec<(ClusterArn, TaskId)>>, AwsError> {
+        let (mut tasks, mut token) = (Vec::new(), None);
+        while let Some(page) = self.list_tasks(cluster, service, token).await? {
+            tasks.extend(page.tasks);
+            token = page.next;
+            if token.is_none() {
+                return Ok(Some(tasks));
+            }
+        }
+        Ok(None)
+    }
+
     /// Describes at most [`TASKS_PER_CALL`] tasks. Those that are MISSING are not in the answer.
     pub async fn describe_tasks(
         &self,

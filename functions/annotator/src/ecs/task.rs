@@ -87,7 +87,7 @@ pub(super) async fn list(
         optional(sent.map_err(AwsError::from_sdk(ACTION)), &absent)
     });
     let Some(page) = call.await? else { return Ok(None) };
-    let name = cluster.rsplit('/').next().unwrap_or(cluster);
+    let name = ClusterArn::name_in(cluster);
     let tasks = page.task_arns().iter().map(|arn| {
         let prefix = arn.split_once(":task/").unwrap_or_default().0;
         Ok((format!("{prefix}:cluster/{name}").parse()?, TaskId::from_arn(arn)?))

@@ -1,6 +1,6 @@
 //! The stack's custom resource. On Delete it empties the shards, which Cloud Map requires before
 //! it deletes them. On Create and Update it starts a sweep. It reads no settings, and always
-//! answers: CloudFormation would wait an hour.
+//! answers: CloudFormation would wait ten minutes.
 
 use std::time::Duration;
 

@@ -4,10 +4,11 @@
 //! that has lost its health, and a stop may mean that the new task of a deploy has just gained it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use model::{Container, Owner, TaskRecord};
+use model::{Owner, TaskRecord};
 use shared::Store;
 use shared::aws::Clock;
 use tokio::time::timeout;
@@ -76,10 +77,8 @@ pub(super) fn requests(
     others: usize,
     index: &Index,
 ) -> Vec<Request> {
-    let services: BTreeSet<_> = cues.iter().filter_map(|request| request.service()).collect();
-    let requested: BTreeSet<_> = batch.iter().map(|request| &request.task).collect();
-    let mut records: Vec<_> = services.iter().flat_map(|it| index.records_of(it)).collect();
-    records.retain(|it| !requested.contains(&it.id) && (cue == Cue::Start || !is_ready(it)));
+    let mut records = unrequested(cues, batch, index);
+    records.retain(|it| cue == Cue::Start || !is_ready(it));
     records.sort_by_key(|record| (is_ready(record), std::cmp::Reverse(record.created_at)));
     records.truncate(TASKS_PER_CALL.saturating_sub(others));
     records.iter().map(|record| Request::for_record(record, Origin::Sibling)).collect()
@@ -92,14 +91,18 @@ pub(super) fn with_health_checks(
     batch: &[Request],
     index: &Index,
 ) -> Vec<Request> {
-    let services: BTreeSet<_> = launches.iter().filter_map(|launch| launch.service()).collect();
-    let requested: BTreeSet<_> = batch.iter().map(|request| &request.task).collect();
-    let mut records: Vec<_> = services.iter().flat_map(|it| index.records_of(it)).collect();
+    let mut records = unrequested(launches, batch, index);
     records.retain(|record| {
-        let is_checked = |it: &Container| it.has_health_check && record.is_ready(it);
-        !requested.contains(&record.id) && record.containers.iter().any(is_checked)
+        record.containers.iter().any(|it| it.has_health_check && record.is_ready(it))
     });
     records.iter().map(|record| Request::for_record(record, Origin::Sibling)).collect()
+}
+
+fn unrequested(cues: &[&Request], batch: &[Request], index: &Index) -> Vec<Arc<TaskRecord>> {
+    let services: BTreeSet<_> = cues.iter().filter_map(|request| request.service()).collect();
+    let requested: BTreeSet<_> = batch.iter().map(|request| &request.task).collect();
+    let records = services.iter().flat_map(|it| index.records_of(it));
+    records.filter(|it| !requested.contains(&it.id)).collect()
 }
 
 /// The requests in `batch` that may be for the replacements of `stops`, without their duties: they

@@ -5,6 +5,7 @@
 //! queued ones would stand in front of every stop, and could not report back to the marker.
 
 mod finish;
+mod halves;
 mod pass;
 mod report;
 mod state;
@@ -103,9 +104,8 @@ impl Sweeper {
             return Ok(reconciler.queue.send_sweep(&sweep, Duration::ZERO).await?);
         }
         let (report, obstacle) = match self.take_turn(reconciler, sweep, turn).await {
-            Ok(Ending::NotYet(_)) => return Ok(()),
-            Ok(Ending::Finished(report)) => (report, None),
-            Ok(Ending::Withheld(report, obstacle)) => (report, Some(obstacle)),
+            Ok(None) => return Ok(()),
+            Ok(Some(ended)) => ended,
             Err(error) => {
                 report_error(reconciler, &error).await;
                 return Err(error);
@@ -127,29 +127,59 @@ impl Sweeper {
         }
     }
 
+    /// If the sweep ends in this turn: its report, and why it wrote no marker.
     async fn take_turn(
         &self,
         reconciler: &Reconciler,
         sweep: Sweep,
         turn: Turn,
-    ) -> Result<Ending, Error> {
+    ) -> Result<Option<(SweepReport, Option<Failure>)>, Error> {
+        let is_helper = sweep.half.as_ref().is_some_and(|it| it.is_helper);
         let mut pass = Pass::resume(reconciler, sweep, SweepMode::Repair).await?;
+        let deadline = turn.deadline - Duration::from_secs(2);
         loop {
-            let pause = match advance(&mut pass, turn.deadline - Duration::from_secs(2)).await? {
-                Ending::NotYet(pause) => pause,
-                ending => return Ok(ending),
+            let had_half = pass.state.half.is_some();
+            let pause = match pass.state.half.take() {
+                Some(half) => {
+                    pass.state.half = halves::advance(&mut pass, half, deadline).boxed().await;
+                    Duration::ZERO
+                }
+                None if is_helper => Duration::ZERO,
+                None => match advance(&mut pass, deadline).await? {
+                    Ending::NotYet(pause) => pause,
+                    Ending::Finished(report) => return Ok(Some((report, None))),
+                    Ending::Withheld(report, obstacle) => {
+                        return Ok(Some((report, Some(obstacle))));
+                    }
+                },
             };
+            if is_helper && pass.state.half.is_none() {
+                return Ok(None);
+            }
+            // What follows a half needs a new read of Cloud Map, with what both have written.
+            let has_ended_half = had_half && pass.state.half.is_none();
             let resume_at = Instant::now() + pause;
-            if resume_at > turn.end || resume_at + PAGE > turn.deadline {
-                let age = reconciler.clock.now().duration_since(pass.state.summary.started_at);
-                // One that only waits to try some tasks again is in nobody's way.
-                let is_long = age >= LONG && pass.state.attempts == 0;
-                reconciler.queue.send_sweep(&pass.state, pause).await?;
-                *self.handed_on.lock().await = is_long.then(Instant::now);
-                return Ok(Ending::NotYet(pause));
+            if has_ended_half || resume_at > turn.end || resume_at + PAGE > turn.deadline {
+                return self.hand_on(&mut pass, pause).await.map(|()| None);
             }
             sleep(pause).await;
         }
+    }
+
+    async fn hand_on(&self, pass: &mut Pass<'_>, pause: Duration) -> Result<(), Error> {
+        let Reconciler { queue, clock, .. } = pass.reconciler;
+        let helper = halves::split(pass);
+        let age = clock.now().duration_since(pass.state.summary.started_at);
+        // One that only waits to try some tasks again is in nobody's way.
+        let is_long = age >= LONG && pass.state.attempts == 0;
+        queue.send_sweep(&pass.state, pause).await?;
+        *self.handed_on.lock().await = is_long.then(Instant::now);
+        if let Some(helper) = helper
+            && let Err(error) = queue.send_sweep(&helper, pause).await
+        {
+            tracing::warn!(error = causes(&error), "the first sweep goes on with one worker");
+        }
+        Ok(())
     }
 }
 

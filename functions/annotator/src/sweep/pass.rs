@@ -35,10 +35,12 @@ pub(super) struct Pass<'a> {
     pub mode: SweepMode,
     pub changes: Vec<Change>,
     pub progress: SweepProgress,
+    /// Whether polls are waiting for its marker.
+    pub is_first: bool,
+    pub index: Index,
     listed_changes: HashSet<Change>,
     /// The services whose unreadable deployments it has reported.
     incomplete: BTreeSet<Owner>,
-    index: Index,
     /// A request for each task that had a record when this invocation began.
     recorded: BTreeMap<(ClusterArn, TaskId), Request>,
     clusters: Option<BTreeSet<String>>,
@@ -55,11 +57,11 @@ impl<'a> Pass<'a> {
         let (layout, entries) = (writer.layout(), store.read(Scope::Everything).await?);
         let is_new = state.layout.as_ref() != Some(&layout);
         if is_new {
-            let (layout, restarts) = (Some(layout.clone()), state.restarts);
-            state = Sweep { layout, restarts, ..Sweep::default() };
-            state.summary.started_at = reconciler.clock.now();
+            state = state.anew(Some(layout.clone()), reconciler.clock.now());
         }
-        let coverage = match entries.iter().find_map(Entry::marker) {
+        let marker = entries.iter().find_map(Entry::marker);
+        let is_first = !marker.iter().any(|(it, _)| it.layout == layout && it.sweep.is_some());
+        let coverage = match marker {
             _ if mode == SweepMode::DryRun => Coverage::default(),
             Some((marker, coverage)) if marker.layout == layout => coverage,
             Some((marker, coverage)) => writer.replace(&marker, coverage).await?,
@@ -84,9 +86,10 @@ impl<'a> Pass<'a> {
             mode,
             changes: Vec::new(),
             progress: SweepProgress { done: 0, total: recorded.len() as u32 },
+            is_first,
+            index,
             listed_changes: HashSet::new(),
             incomplete: BTreeSet::new(),
-            index,
             recorded,
             clusters: None,
             previous: coverage.previous,
@@ -155,7 +158,7 @@ impl<'a> Pass<'a> {
         token: Option<String>,
         deadline: Instant,
     ) -> Option<Phase> {
-        let Reconciler { ecs, store, clock, .. } = self.reconciler;
+        let Reconciler { ecs, store, .. } = self.reconciler;
         let mut rest = self.clusters().await?.range(from.clone()..).cloned();
         let Some(cluster) = rest.next() else { return Some(Phase::Marking) };
         let next_cluster =
@@ -176,10 +179,7 @@ impl<'a> Pass<'a> {
             self.state.report(Problem { cluster: Some(cluster.clone()), ..problem });
         }
         let (exists, page) = (page.is_some(), page.unwrap_or_default());
-        let unrecorded = page.tasks.iter().filter(|key| !self.recorded.contains_key(key)).cloned();
-        let requests: Vec<_> = unrecorded
-            .map(|(cluster, task)| Request::new(cluster, task, clock.now(), Origin::Sweep))
-            .collect();
+        let requests = self.unrecorded(&page.tasks);
         let count = requests.len() as u32;
         if !self.state.has_failed_cluster(&cluster) {
             self.look_at(&cluster, requests, deadline).await?;
@@ -194,8 +194,15 @@ impl<'a> Pass<'a> {
         Some(page.next.map_or(next_cluster, |token| Phase::Listed { cluster, token: Some(token) }))
     }
 
+    /// A request for each of these tasks that has no record.
+    pub fn unrecorded(&self, tasks: &[(ClusterArn, TaskId)]) -> Vec<Request> {
+        let now = self.reconciler.clock.now();
+        let unrecorded = tasks.iter().filter(|key| !self.recorded.contains_key(key)).cloned();
+        unrecorded.map(|(cluster, task)| Request::new(cluster, task, now, Origin::Sweep)).collect()
+    }
+
     /// The clusters to list. If ECS does not name them, those that have a record are still repaired.
-    async fn clusters(&mut self) -> Option<&BTreeSet<String>> {
+    pub async fn clusters(&mut self) -> Option<&BTreeSet<String>> {
         let Reconciler { ecs, store, .. } = self.reconciler;
         if self.clusters.is_none() {
             let listed = match &store.settings().clusters[..] {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use model::{ClusterArn, Problem, Reason, TaskId};
 use serde::{Deserialize, Serialize};
 use shared::{Layout, PreviousLayout, SweepSummary};
 
+use super::halves::Half;
 use crate::failure::{Failure, Kind, Source};
 use crate::reconcile::Request;
 
@@ -19,6 +21,10 @@ pub struct Sweep {
     /// The layout that it started under.
     pub(super) layout: Option<Layout>,
     pub(super) phase: Phase,
+    /// What it has to write before it goes on with its phase.
+    pub(super) half: Option<Half>,
+    /// Whether it has had a helper.
+    pub(super) was_split: bool,
     /// Tasks that are not yet seen to be right, and have not yet failed.
     pub(super) unsettled: Vec<Request>,
     /// How often the unsettled tasks have been tried again, or the marker has been written.
@@ -62,6 +68,13 @@ impl Default for Phase {
 }
 
 impl Sweep {
+    /// The same sweep, back at its beginning.
+    pub(super) fn anew(&self, layout: Option<Layout>, started_at: Timestamp) -> Self {
+        let mut anew = Self { layout, restarts: self.restarts, ..Self::default() };
+        anew.summary.started_at = started_at;
+        anew
+    }
+
     /// Adds a problem to the marker. Clusters come first, and then one problem of each owner, so
     /// that one large service cannot crowd out the others.
     pub(super) fn report(&mut self, problem: Problem) {
@@ -104,7 +117,7 @@ impl Sweep {
         failure: &Failure,
         previous: Option<&PreviousLayout>,
     ) {
-        let name = name_of(cluster);
+        let name = ClusterArn::name_in(cluster);
         if self.failed_clusters.insert(name.to_owned()) {
             let message = format!("The cluster {name} is not swept: {}", failure.message);
             let problem =
@@ -114,7 +127,7 @@ impl Sweep {
     }
 
     pub(super) fn has_failed_cluster(&self, cluster: &str) -> bool {
-        self.failed_clusters.contains(name_of(cluster))
+        self.failed_clusters.contains(ClusterArn::name_in(cluster))
     }
 
     fn fail(&mut self, problem: Problem, failure: &Failure, was_served: bool) {
@@ -125,8 +138,4 @@ impl Sweep {
         }
         self.report(problem);
     }
-}
-
-fn name_of(cluster: &str) -> &str {
-    cluster.rsplit('/').next().unwrap_or(cluster)
 }

@@ -32,11 +32,8 @@ fn no_sweep(contents: &Contents, settings: &Settings) -> Option<String> {
 fn unswept_cluster(filter: &Filter, contents: &Contents) -> Option<String> {
     let is_elsewhere =
         |it: &str| it.parse::<ClusterArn>().is_ok_and(|it| !contents.home.holds(&it));
-    let mut names = filter
-        .clusters
-        .iter()
-        .filter(|it| !is_elsewhere(it))
-        .filter_map(|it| it.rsplit('/').next());
+    let mut names =
+        filter.clusters.iter().filter(|it| !is_elsewhere(it)).map(|it| ClusterArn::name_in(it));
     let name = names.find(|name| contents.coverage.unswept.contains(*name))?;
     let mut failures = contents.sweep.iter().flat_map(|sweep| &sweep.failures);
     let cause = failures.find(|it| it.cluster.as_deref() == Some(name) && it.service.is_none());

@@ -22,7 +22,7 @@ const MAX_VALUE_CHARS: usize = 255;
 pub(crate) fn render(Report { status, sources, fleet, .. }: &Report) -> String {
     let mut text = String::new();
     let mut gauge = |name: &str, help: &str, value: f64| {
-        text += &format!("{}cloudmap_sd_{name} {value}\n", header(name, help));
+        text += &family(name, help, [(String::new(), value)]);
     };
     let Status { ready, counts, catalog: CatalogUse { instances, capacity, .. }, .. } = *status;
     gauge("ready", "Whether a sweep has finished, and each required source is up.", ready.into());
@@ -42,19 +42,14 @@ pub(crate) fn render(Report { status, sources, fleet, .. }: &Report) -> String {
     text + &by_service(fleet) + &by_source(sources)
 }
 
-fn header(name: &str, help: &str) -> String {
-    format!("# HELP cloudmap_sd_{name} {help}\n# TYPE cloudmap_sd_{name} gauge\n")
-}
-
 fn by_reason<R>(name: &str, help: &str, notices: &Grouped<R>) -> String
 where
     R: Copy + Ord + Display + IntoEnumIterator,
 {
     let series = R::iter().map(|reason| {
-        let count = notices.count(|it| it == reason);
-        format!("cloudmap_sd_{name}{{reason=\"{reason}\"}} {count}\n")
+        (label_set(&[("reason", &reason.to_string())]), notices.count(|it| it == reason))
     });
-    std::iter::once(header(name, help)).chain(series).collect()
+    family(name, help, series)
 }
 
 /// A service has a series only while its count is above zero.
@@ -113,7 +108,10 @@ fn family(
 ) -> String {
     let lines = series.into_iter().map(|(labels, it)| format!("cloudmap_sd_{name}{labels} {it}\n"));
     let lines = String::from_iter(lines);
-    if lines.is_empty() { lines } else { header(name, help) + &lines }
+    if lines.is_empty() {
+        return lines;
+    }
+    format!("# HELP cloudmap_sd_{name} {help}\n# TYPE cloudmap_sd_{name} gauge\n{lines}")
 }
 
 /// A task's group is whatever `RunTask` was given.

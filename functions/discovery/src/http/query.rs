@@ -116,7 +116,7 @@ impl Query {
             ))
         };
         let Filter { clusters, services, namespaces, .. } = &self.filter;
-        let is_cluster = |it: &str| is_ecs_name(it) || it.parse::<ClusterArn>().is_ok();
+        let is_cluster = ClusterArn::is_name_or_arn;
         let is_namespace = |it: &str| it.len() <= 1024 && it.bytes().all(|b| b.is_ascii_graphic());
         check("cluster", clusters, is_cluster, "its ARN or its name, with no quotes or brackets")?;
         check("service", services, is_ecs_name, "its name alone, with no quotes or brackets")?;

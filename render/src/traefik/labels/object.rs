@@ -106,6 +106,11 @@ impl Object {
         self.fields.get("tls").is_some_and(Value::is_object)
     }
 
+    /// Whether a service has servers of its own.
+    pub fn is_load_balancer(&self) -> bool {
+        self.fields.get("loadBalancer").is_some_and(Value::is_object)
+    }
+
     /// A router's priority. Traefik's default is the length of the rule.
     pub fn priority(&self) -> i64 {
         let set = self.fields.get("priority").and_then(Value::as_i64).filter(|it| *it != 0);

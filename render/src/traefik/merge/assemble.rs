@@ -1,12 +1,13 @@
 //! From settled claims to the document: what is served, and what fails closed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value, json};
 
 use super::claim::Candidate;
-use super::document::{Configuration, Route};
+use super::document::{Configuration, Json};
 use super::groups::{Claims, Group};
 use super::revision::Readiness;
 use super::weighted;
@@ -14,7 +15,7 @@ use crate::traefik::labels::{Kind, Object, Section};
 use crate::traefik::syntax::Protocol;
 
 /// The service of every router that fails closed. No label can give a name with a dot.
-const UNAVAILABLE: &str = "cloudmap-sd.unavailable";
+pub(super) const UNAVAILABLE: &str = "cloudmap-sd.unavailable";
 
 /// The fields of a router that decide which requests it gets.
 const MATCHING: [&str; 5] = ["rule", "ruleSyntax", "entryPoints", "priority", "tls"];
@@ -27,8 +28,6 @@ pub(crate) struct Assembly<'a> {
     pub routers: Vec<Router<'a>>,
     /// Each router that is left out for an older one of its name and rule, with that one.
     pub duplicates: Vec<(&'a Group, &'a Group)>,
-    /// The addresses in each service's group.
-    servers: HashMap<usize, Vec<&'a str>>,
 }
 
 pub(crate) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
@@ -37,16 +36,15 @@ pub(crate) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
         configuration: Configuration::default(),
         routers: Vec::new(),
         duplicates: Vec::new(),
-        servers: HashMap::default(),
     };
     let (routers, others): (Vec<_>, Vec<_>) = (claims.groups.iter().enumerate())
         .partition(|(_, group)| claims.served(group).object.kind.section == Section::Routers);
     let usable = claims.groups.iter().filter(|group| group.is_usable);
     let references = usable.flat_map(|group| claims.references(claims.served(group)));
-    let needed: BTreeSet<_> = references.filter_map(|(_, group)| group).collect();
+    let needed: HashSet<_> = references.filter_map(|(_, group)| group).collect();
     for (index, group) in others.into_iter().filter(|(_, group)| group.is_usable) {
         if needed.contains(&index) || !claims.served(group).revision.definition.is_held_back {
-            assembly.add_object(index, group);
+            assembly.add_object(group);
         }
     }
     let routers = routers.into_iter().map(|(_, group)| Router::of(claims, group)).collect();
@@ -119,51 +117,47 @@ impl<'a> Assembly<'a> {
         served.object.fields_naming(targets.map(|it| self.claims.groups[it].name.clone()))
     }
 
-    fn add_object(&mut self, index: usize, group: &Group) {
-        let kind = self.claims.served(group).object.kind;
-        if kind.section == Section::Stores && group.rival.is_some() {
+    /// Where the group's JSON is kept from one answer to the next, if no other revision has a say in
+    /// it: one candidate supplies it, and all that it names have kept their names.
+    fn kept(&self, group: &Group) -> Option<&'a OnceLock<Json>> {
+        let (claims, served) = (self.claims, self.claims.served(group));
+        let is_alone = matches!(group.members[..], [it] if claims.claims[it].candidates.len() == 1);
+        let mut references = claims.references(served);
+        let has_its_names =
+            references.all(|(it, group)| group.is_some_and(|at| claims.groups[at].name == it.name));
+        (is_alone && has_its_names).then(|| &served.revision.kept[served.index])
+    }
+
+    /// Adds the group's object as its labels have it, with its servers if it takes any.
+    fn add_object(&mut self, group: &Group) {
+        let (object, kept) = (self.claims.served(group).object, self.kept(group));
+        if object.kind.section == Section::Stores && group.rival.is_some() {
             return;
         }
-        let fields = self.fields(group);
-        if !fields.get("loadBalancer").is_some_and(Value::is_object) {
-            return self.configuration.insert(kind, &group.name, fields.into());
+        if let Some(json) = kept.and_then(OnceLock::get) {
+            return self.configuration.insert(object.kind, &group.name, json.clone());
         }
-        let servers = self.servers_of(group);
-        let key = if kind.protocol == Protocol::Http { "url" } else { "address" };
-        let listed = servers.iter().map(|(&address, &(fields, candidate))| {
+        let objects = match object.is_load_balancer() {
+            true => self.services(group, object.kind.protocol),
+            false => vec![(group.name.clone(), self.fields(group).into())],
+        };
+        for (name, value) in objects {
+            let json = Json::from(value);
+            kept.inspect(|it| drop(it.set(json.clone())));
+            self.configuration.insert(object.kind, &name, json);
+        }
+    }
+
+    /// A load balancer is one service, unless its servers are of several deployments.
+    fn services(&self, group: &Group, protocol: Protocol) -> Vec<(String, Value)> {
+        let key = if protocol == Protocol::Http { "url" } else { "address" };
+        let servers = self.claims.servers_of(group).into_iter();
+        let listed = servers.map(|(address, (fields, candidate))| {
             let mut server = fields.clone();
             server.insert(key.to_owned(), address.into());
             (server.into(), candidate)
         });
-        for (name, service) in weighted::services(&group.name, fields, listed.collect()) {
-            self.configuration.insert(kind, &name, service);
-        }
-        self.servers.insert(index, servers.into_keys().collect());
-    }
-
-    /// The ready servers of every revision of every member, each address once. Those that lack a
-    /// router or are held back are the last resort: another revision's router could lead past its guard.
-    fn servers_of(
-        &self,
-        group: &Group,
-    ) -> BTreeMap<&'a str, (&'a Map<String, Value>, &'a Candidate<'a>)> {
-        let mut servers = BTreeMap::new();
-        let all = || group.members.iter().flat_map(|it| &self.claims.claims[*it].candidates);
-        let is_whole = |it: &Candidate| {
-            let definition = &it.revision.definition;
-            !definition.lacks_a_router && !definition.is_held_back
-        };
-        let has_whole = all().any(|it| is_whole(it) && it.readiness() == Readiness::Ready);
-        for candidate in all().filter(|it| is_whole(it) || !has_whole) {
-            let revision = candidate.revision;
-            let declared = revision.definition.servers.iter().zip(revision.addresses);
-            for ((_, server), addresses) in declared.filter(|((at, _), _)| *at == candidate.index) {
-                for address in addresses {
-                    servers.entry(address.as_str()).or_insert((&server.fields, candidate));
-                }
-            }
-        }
-        servers
+        weighted::services(&group.name, self.fields(group), listed.collect())
     }
 
     /// Of routers with one name, rule and set of entry points, keeps the oldest. One that is closed
@@ -190,37 +184,17 @@ impl<'a> Assembly<'a> {
     }
 
     fn add_router(&mut self, router: &Router<'a>) {
-        let Router { group, served, .. } = *router;
-        let object = served.object;
-        let mut servers = None;
-        let fields = if router.is_open {
-            let mut references = self.claims.references(served);
-            let service = references.find(|(it, _)| it.kind.section == Section::Services);
-            servers = service.and_then(|(_, group)| self.servers.get(&group?));
-            self.fields(group)
-        } else {
-            let service = Kind { section: Section::Services, ..object.kind };
-            let no_servers = json!({"loadBalancer": {"servers": []}});
-            self.configuration.insert(service, UNAVAILABLE, no_servers);
-            let mut fields = object.fields.clone();
-            fields.retain(|name, _| MATCHING.contains(&name.as_str()));
-            fields.insert("service".to_owned(), UNAVAILABLE.into());
-            fields
-        };
-        let record = served.revision.record();
-        let route = Route {
-            protocol: object.kind.protocol,
-            router: group.name.clone(),
-            rule: object.text("rule").to_owned(),
-            entry_points: object.entry_points().map(str::to_owned).collect(),
-            service: fields.get("service").and_then(Value::as_str).unwrap_or_default().to_owned(),
-            fails_closed: !router.is_open || servers.is_some_and(Vec::is_empty),
-            servers: servers.into_iter().flatten().map(|it| (*it).to_owned()).collect(),
-            cluster: self.claims.trust.home.name_of(&record.cluster).to_owned(),
-            group: record.group.clone(),
-        };
-        self.configuration.insert_router(route, fields.into());
         self.routers.push(router.clone());
+        if router.is_open {
+            return self.add_object(router.group);
+        }
+        let object = router.served.object;
+        let service = Kind { section: Section::Services, ..object.kind };
+        self.configuration.insert(service, UNAVAILABLE, json!({"loadBalancer": {"servers": []}}));
+        let mut fields = object.fields.clone();
+        fields.retain(|name, _| MATCHING.contains(&name.as_str()));
+        fields.insert("service".to_owned(), UNAVAILABLE.into());
+        self.configuration.insert(object.kind, &router.group.name, Value::from(fields));
     }
 }
 

@@ -1,14 +1,16 @@
-//! The dynamic configuration, and where each of its routers leads.
+//! The dynamic configuration.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::ser::Serializer;
 use serde_json::value::RawValue;
 
-use crate::traefik::labels::{Kind, Section};
-use crate::traefik::syntax::{Protocol, YamlSafe};
+use super::route::Route;
+use crate::traefik::labels::Kind;
+use crate::traefik::syntax::YamlSafe;
 
 /// What Traefik's HTTP provider gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,9 +20,22 @@ pub struct Configuration {
     pub(crate) routes: Vec<Route>,
 }
 
-/// An object as the document has it, which takes a twentieth of the memory of its tree.
-#[derive(Clone, Debug, Serialize)]
-struct Json(Box<RawValue>);
+/// An object as the document has it.
+#[derive(Clone, Debug)]
+pub(crate) struct Json(Arc<RawValue>);
+
+impl From<Value> for Json {
+    fn from(object: Value) -> Self {
+        let raw: Box<RawValue> = serde_json::from_slice(&to_bytes(&object)).expect("it is JSON");
+        Self(raw.into())
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
 
 impl PartialEq for Json {
     fn eq(&self, other: &Self) -> bool {
@@ -30,40 +45,10 @@ impl PartialEq for Json {
 
 impl Eq for Json {}
 
-/// One router of the document, and where it leads.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Route {
-    /// HTTP, TCP or UDP.
-    pub protocol: Protocol,
-    /// The router's name in the document.
-    pub router: String,
-    /// Its rule. A UDP router has none.
-    pub rule: String,
-    /// Its entry points. None stands for Traefik's default ones.
-    pub entry_points: Vec<String>,
-    /// Its service's name in the document, or that of another provider's service.
-    pub service: String,
-    /// The URLs or addresses of the service's servers, if the service is ours.
-    pub servers: Vec<String>,
-    /// The name of its owner's cluster, or its ARN if it is a source's.
-    pub cluster: String,
-    /// Its owner's task group, such as `service:api`.
-    pub group: String,
-    /// Whether it answers 503, or for TCP closes the connection.
-    pub fails_closed: bool,
-}
-
 impl Configuration {
-    pub(crate) fn insert(&mut self, kind: Kind, name: &str, object: Value) {
-        let object = serde_json::from_slice(&to_bytes(&object)).map(Json).expect("it is JSON");
+    pub(crate) fn insert(&mut self, kind: Kind, name: &str, object: impl Into<Json>) {
         let sections = self.objects.entry(kind.protocol.into()).or_default();
-        sections.entry(kind.section.into()).or_default().insert(name.to_owned(), object);
-    }
-
-    pub(crate) fn insert_router(&mut self, route: Route, router: Value) {
-        let kind = Kind { protocol: route.protocol, section: Section::Routers };
-        self.insert(kind, &route.router, router);
-        self.routes.push(route);
+        sections.entry(kind.section.into()).or_default().insert(name.to_owned(), object.into());
     }
 
     /// The document. Equal records give equal bytes, which is how Traefik sees that nothing changed.

@@ -1,8 +1,11 @@
 //! A revision's exposed containers, with their servers. Labels are decoded once for all its tasks,
 //! and no other revision has a say in this.
 
+use std::sync::OnceLock;
+
 use model::{Container, Reason, TaskRecord};
 
+use super::document::Json;
 use crate::filter::Replicas;
 use crate::notices::{Grouped, Notices, Tasks};
 use crate::traefik::labels::{Definition, Exposure, Object, Server, Unreachable, exposure};
@@ -14,6 +17,8 @@ pub(crate) struct Exposed {
     pub definition: Definition,
     /// For each of the definition's servers, the addresses of the ready tasks.
     pub addresses: Vec<Vec<String>>,
+    /// For each of the definition's objects, its JSON when it stands alone.
+    pub kept: Vec<OnceLock<Json>>,
 }
 
 impl Exposed {
@@ -46,7 +51,8 @@ impl Exposed {
         }
         let definition = Definition::of(record, container, options, problems);
         let unless_held_back = notices.as_deref_mut().filter(|_| !definition.is_held_back);
-        let mut exposed = Self { index, definition, addresses: Vec::new() };
+        let kept = vec![OnceLock::new(); definition.objects.len()];
+        let mut exposed = Self { index, definition, addresses: Vec::new(), kept };
         exposed.find_addresses(replicas, unless_held_back.map(|it| &mut it.problems));
         if let Some(notices) = notices {
             let Definition { problems, warnings, .. } = &exposed.definition;

@@ -1,11 +1,12 @@
 //! From claims to the objects of the document: the newest ready revision supplies each claim, equal
 //! claims merge into a group, and one group keeps the name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
 use foldhash::HashMap;
 use model::{ClusterArn, Home, Owner};
+use serde_json::{Map, Value};
 
 use super::claim::{self, Candidate, Claim, least_fixed_point};
 use super::revision::{Readiness, Revision};
@@ -75,6 +76,31 @@ impl<'a> Claims<'a> {
 
     pub fn served(&self, group: &Group) -> &Candidate<'a> {
         self.claims[group.served].best()
+    }
+
+    /// The ready servers of every revision of every member, each address once. Those that lack a
+    /// router or are held back are the last resort: another revision's router could lead past its guard.
+    pub fn servers_of(
+        &self,
+        group: &Group,
+    ) -> BTreeMap<&'a str, (&'a Map<String, Value>, &Candidate<'a>)> {
+        let mut servers = BTreeMap::new();
+        let all = || group.members.iter().flat_map(|it| &self.claims[*it].candidates);
+        let is_whole = |it: &Candidate| {
+            let definition = &it.revision.definition;
+            !definition.lacks_a_router && !definition.is_held_back
+        };
+        let has_whole = all().any(|it| is_whole(it) && it.readiness() == Readiness::Ready);
+        for candidate in all().filter(|it| is_whole(it) || !has_whole) {
+            let revision = candidate.revision;
+            let declared = revision.definition.servers.iter().zip(revision.addresses);
+            for ((_, server), addresses) in declared.filter(|((at, _), _)| *at == candidate.index) {
+                for address in addresses {
+                    servers.entry(address.as_str()).or_insert((&server.fields, candidate));
+                }
+            }
+        }
+        servers
     }
 
     /// The candidate's references, each with the group that it means, if that can be served.
@@ -154,7 +180,7 @@ fn partition(claims: &[Claim], trust: Trust) -> Vec<usize> {
 
 /// Numbers keys from 0, in the order of their first appearance.
 fn number<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
-    let mut numbers = HashMap::default();
+    let mut numbers = HashMap::with_capacity_and_hasher(keys.size_hint().0, Default::default());
     let number = |key| {
         let next = numbers.len();
         *numbers.entry(key).or_insert(next)

@@ -7,6 +7,7 @@ mod exposed;
 mod groups;
 mod report;
 mod revision;
+mod route;
 mod scope;
 mod shares;
 mod weighted;
@@ -19,9 +20,17 @@ use super::options::Options;
 use crate::filter::Selection;
 use crate::notices::Notices;
 
-pub use document::{Configuration, Route};
+pub use document::Configuration;
 pub(crate) use exposed::Exposed;
 pub(crate) use revision::{Readiness, Revision};
+pub use route::Route;
+
+/// What a caller needs besides the document.
+pub(crate) enum Detail<'a> {
+    None,
+    /// Its routes, and if asked what they cost whom.
+    Routes(Option<&'a mut Notices>),
+}
 
 /// `exposed` has the containers of each of the selection's revisions.
 pub(crate) fn merge<'a>(
@@ -29,8 +38,12 @@ pub(crate) fn merge<'a>(
     exposed: impl Iterator<Item = &'a [Exposed]>,
     options: &Options,
     home: &Home,
-    mut notices: Option<&mut Notices>,
+    detail: Detail,
 ) -> Configuration {
+    let (lists_routes, mut notices) = match detail {
+        Detail::None => (false, None),
+        Detail::Routes(notices) => (true, notices),
+    };
     let mut revisions = Vec::new();
     for (replicas, containers) in selection.revisions.iter().zip(exposed) {
         revisions.extend(containers.iter().map(|it| Revision::new(replicas, it)));
@@ -38,9 +51,13 @@ pub(crate) fn merge<'a>(
     shares::apply(&mut revisions, selection, options.audience, home, notices.as_deref_mut());
     let (named_clusters, suppliers) = (&selection.named_clusters, &options.suppliers);
     let claims = Claims::settle(&revisions, Trust { named_clusters, suppliers, home });
-    let assembly = assemble::assemble(&claims);
+    let mut assembly = assemble::assemble(&claims);
     if let Some(notices) = notices {
         Reporter { claims: &claims, notices }.report(&revisions, &assembly, options.version);
+    }
+    if lists_routes {
+        let routes = assembly.routers.iter().map(|router| Route::of(&claims, router));
+        assembly.configuration.routes = routes.collect();
     }
     assembly.configuration
 }

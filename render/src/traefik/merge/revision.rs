@@ -1,8 +1,11 @@
 //! One container of one revision, with all its owner's tasks that run it.
 
+use std::sync::OnceLock;
+
 use jiff::Timestamp;
 use model::{Container, Notice, Owner, TaskRecord};
 
+use super::document::Json;
 use super::exposed::Exposed;
 use crate::filter::Replicas;
 use crate::notices::Grouped;
@@ -33,11 +36,12 @@ pub(crate) struct Revision<'a> {
     pub share: Option<u16>,
     pub definition: &'a Definition,
     pub addresses: &'a [Vec<String>],
+    pub kept: &'a [OnceLock<Json>],
 }
 
 impl<'a> Revision<'a> {
     pub fn new(replicas: &'a Replicas<'a>, exposed: &'a Exposed) -> Self {
-        let Exposed { index, definition, addresses } = exposed;
+        let Exposed { index, definition, addresses, kept } = exposed;
         let born = |it: &&TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));
         let readiness_of = |(task, container): (&TaskRecord, _)| {
             let readiness =
@@ -57,6 +61,7 @@ impl<'a> Revision<'a> {
             share: None,
             definition,
             addresses,
+            kept,
         }
     }
 

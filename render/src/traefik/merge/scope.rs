@@ -63,7 +63,8 @@ type Members<'a> = ByScope<'a, Vec<usize>>;
 impl<'a> Holders<'a> {
     /// With suppliers, nobody else's objects reach past their owner.
     pub fn of(claims: &[Claim<'a>], has_suppliers: bool) -> Self {
-        let mut members = Members { all: HashMap::default(), has_suppliers };
+        let all = HashMap::with_capacity_and_hasher(3 * claims.len(), Default::default());
+        let mut members = Members { all, has_suppliers };
         for (index, claim) in claims.iter().enumerate() {
             let reach = if has_suppliers && !claim.is_supplier { 2 } else { usize::MAX };
             // Nothing refers to a router.

@@ -1,5 +1,5 @@
 //! Where records are kept. Nothing outside this folder asks which placement is in use, or what a
-//! site is.
+//! site is, but for the reader of other stacks, which takes only catalogs.
 
 mod catalog;
 mod entry;

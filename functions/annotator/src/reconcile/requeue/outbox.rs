@@ -92,7 +92,9 @@ impl Outbox {
         if let Some(was_due) = earlier.first().map(|it| it.due_at).filter(|it| *it < due_at) {
             self.repeated.put((key.0.clone(), was_due), earlier);
         }
-        self.last.put(key, Sent { looks, since });
+        if !slack.is_zero() {
+            self.last.put(key, Sent { looks, since });
+        }
         Ok(())
     }
 }

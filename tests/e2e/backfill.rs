@@ -1,0 +1,117 @@
+//! A long first sweep, which writes with both workers.
+
+use std::time::Duration;
+
+use cloudmap_sd_tests::{SWEEP, Stack};
+use shared::settings::PlacementKind::{self, Catalog};
+use shared::settings::Variable;
+use simulator::{Aim, Conditions, Simulator};
+
+use crate::SECOND;
+use crate::failing::{DENIED, THROTTLED, cold, fail};
+use crate::start_unheard;
+
+for_both_placements!(paused: both_workers_write_and_leave_ecs_its_half);
+
+const TASKS: usize = 600;
+const REGISTER: &str = "servicediscovery:RegisterInstance";
+
+fn fleet(placement: PlacementKind) -> Stack {
+    let stack = Stack::deploy(Simulator::new(Conditions::default(), 1), placement, &[]);
+    start_unheard(&stack, "api", TASKS - 10);
+    start_unheard(&stack, "small", 10);
+    stack.aws.skip(3600 * SECOND);
+    stack.aws.send_message(SWEEP);
+    stack
+}
+
+/// Runs two workers until there is a first answer. Returns its servers, and how long it took.
+async fn first_answer(stack: &Stack) -> (usize, Duration) {
+    let started = stack.aws.elapsed();
+    let worker = async |worker: Stack| loop {
+        worker.work_on(stack.aws.receive().await).await;
+    };
+    let answer = async {
+        while !stack.has_swept().await {
+            assert!(stack.aws.elapsed() < started + 600 * SECOND, "no marker");
+            tokio::time::sleep(SECOND).await;
+        }
+        (stack.servers().await.len(), stack.aws.elapsed() - started)
+    };
+    tokio::select! {
+        answer = answer => answer,
+        never = worker(cold(stack)) => never,
+        never = worker(cold(stack)) => never,
+    }
+}
+
+fn sweeps(stack: &Stack) -> Vec<String> {
+    stack.aws.queued().into_iter().filter(|it| it.starts_with(r#"{"sweep""#)).collect()
+}
+
+async fn both_workers_write_and_leave_ecs_its_half(placement: PlacementKind) {
+    let stack = fleet(placement);
+    stack.aws.limit_cloud_map_rates();
+    stack.aws.add_ecs_registrations(24, 60 * SECOND);
+    let (servers, took) = first_answer(&stack).await;
+    // One worker's writes alone take 48 s.
+    assert!(servers == TASKS && took < 40 * SECOND, "{servers} servers after {took:?}");
+    assert_eq!(stack.aws.throttled_by_cloud_map("ecs"), 0);
+    let sweep = stack.get("/status").await.json()["last_sweep"].take();
+    assert_eq!([&sweep["listed"], &sweep["recorded"], &sweep["failed"]], [TASKS, TASKS, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_helper_that_is_lost_costs_no_task() {
+    let stack = fleet(Catalog);
+    stack.work_on(stack.aws.receive().await).await;
+    let mut sweeps = sweeps(&stack);
+    assert_eq!(sweeps.len(), 2);
+    sweeps.retain(|it| it.contains(r#""is_helper":false"#));
+    stack.aws.purge_queue();
+    stack.aws.send_message(&sweeps[0]);
+    assert_eq!(first_answer(&stack).await.0, TASKS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_fails_during_the_halves_costs_no_task() {
+    for action in [REGISTER, "ecs:ListTasks", "ecs:DescribeTasks", "ecs:ListClusters"] {
+        let stack = fleet(Catalog);
+        stack.work_on(stack.aws.receive().await).await;
+        let (aws, until) = (stack.aws.clone(), stack.aws.elapsed() + 15 * SECOND);
+        stack.aws.interfere(move |call| {
+            (call.action == action && aws.elapsed() < until).then_some(THROTTLED)
+        });
+        assert_eq!(first_answer(&stack).await.0, TASKS, "{action}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_teams_unreadable_definition_is_reported_once_and_slows_nobody() {
+    let stack = fleet(Catalog);
+    fail(&stack, "ecs:", Aim::Definition("small".to_owned()), DENIED);
+    let (servers, took) = first_answer(&stack).await;
+    assert!(servers == TASKS - 10 && took < 40 * SECOND, "{servers} servers after {took:?}");
+    assert_eq!(stack.get("/status").await.json()["last_sweep"]["failed"], 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn once_polls_are_answered_a_sweep_leaves_one_worker_to_the_stops() {
+    let stack = Stack::new(Catalog).await;
+    start_unheard(&stack, "api", 300);
+    stack.aws.send_message(SWEEP);
+    stack.work_on(stack.aws.receive().await).await;
+    assert_eq!(sweeps(&stack).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_helper_ends_when_the_layout_changes() {
+    let old = fleet(Catalog);
+    old.work_on(old.aws.receive().await).await;
+    let helper = sweeps(&old).into_iter().find(|it| it.contains(r#""is_helper":true"#));
+    old.aws.purge_queue();
+    old.aws.send_message(&helper.expect("a helper"));
+    let stack = Stack::deploy(old.aws.clone(), Catalog, &[(Variable::Shards, "16")]);
+    stack.work_on(stack.aws.receive().await).await;
+    assert_eq!(sweeps(&stack), [""; 0]);
+}
