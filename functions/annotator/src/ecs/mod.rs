@@ -103,6 +103,11 @@ impl Ecs {
         described.inspect(|it| self.definitions.put(arn.to_owned(), it.clone()))
     }
 
+    /// Whether [`Self::revision`] would make no call.
+    pub(crate) fn has_revision(&self, arn: &str) -> bool {
+        self.definitions.get(arn).is_some()
+    }
+
     /// The task's own deployment, if [`Self::load_deployments`] has found it.
     pub fn deployment(&self, task: &Task) -> Option<Arc<Deployment>> {
         self.deployments.get(task)

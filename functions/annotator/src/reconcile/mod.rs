@@ -228,7 +228,7 @@ impl Reconciler {
 
     async fn plan(&self, requests: &[Request], index: &Index) -> Vec<Planned> {
         let Self { ecs, store, full_sites, clock, .. } = self;
-        let observer = Observer { ecs, settings: store.settings(), index, now: clock.now() };
+        let observer = Observer { ecs, store, index, now: clock.now() };
         let observed = observer.observe(requests).await;
         Planner { store, index, full_sites, now: clock.now() }.plan_all(observed).await
     }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use jiff::Timestamp;
 use model::{ClusterArn, Health, TaskRecord};
-use shared::Settings;
+use shared::{Entry, Store};
 
 use super::compose::{is_complete, refresh};
 use super::index::Index;
-use super::request::{Origin, Request};
+use super::request::{Followed, Origin, Request};
 use super::traffic;
 use super::wanted::{Wanted, look_up};
 use crate::ecs::{Ecs, Lifecycle, Reading, Task};
@@ -46,7 +47,7 @@ pub(super) type Observed = Result<Observation, Failure>;
 
 pub(super) struct Observer<'a> {
     pub ecs: &'a Ecs,
-    pub settings: &'a Settings,
+    pub store: &'a Store,
     pub index: &'a Index,
     pub now: Timestamp,
 }
@@ -55,12 +56,12 @@ impl Observer<'_> {
     /// Observes the tasks of `requests`, which are of one cluster and fit one call. Each comes back
     /// with the age, group and version that ECS gave its task.
     pub async fn observe(&self, requests: &[Request]) -> Vec<(Request, Observed)> {
-        let needs_ecs = |it: &Request| !it.stopped && self.settings.watches(&it.cluster);
+        let needs_ecs = |it: &Request| !it.stopped && self.store.settings().watches(&it.cluster);
         let ids: Vec<_> = requests.iter().filter(|it| needs_ecs(it)).map(|it| &it.task).collect();
         let Some(cluster) = requests.first().map(|request| &request.cluster) else {
             return Vec::new();
         };
-        let with_tags = !self.settings.allow_list.tag_prefixes.is_empty();
+        let with_tags = !self.store.settings().allow_list.tag_prefixes.is_empty();
         let tasks = match &ids[..] {
             [] => Ok(Vec::new()),
             ids => self.ecs.describe_tasks(cluster.as_str(), ids, with_tags).await,
@@ -84,8 +85,17 @@ impl Observer<'_> {
                 None => to_compose.extend(task.map(|task| (request, task))),
             }
         }
-        let (requests, tasks): (Vec<_>, Vec<_>) = to_compose.into_iter().unzip();
-        let wanted = look_up(self.ecs, &self.settings.allow_list, cluster, &tasks).await;
+        let written = join_all(to_compose.iter().map(|(it, task)| self.as_written(it, task))).await;
+        let (mut requests, mut tasks) = (Vec::new(), Vec::new());
+        for ((request, task), written) in to_compose.into_iter().zip(written) {
+            if let Some(observation) = written {
+                observed.push((request, Ok(observation)));
+            } else {
+                requests.push(request);
+                tasks.push(task);
+            }
+        }
+        let wanted = look_up(self.ecs, &self.store.settings().allow_list, cluster, &tasks).await;
         let composed = tasks.into_iter().zip(wanted).map(|(task, wanted)| {
             let Wanted { definition, record, deployment_error } =
                 wanted.map_err(|it| Failure::from(&it))?;
@@ -125,17 +135,34 @@ impl Observer<'_> {
             Lifecycle::Stopping => Some(Observation::Stopping),
             _ if task.version < request.version => Some(Observation::Stale),
             Lifecycle::Starting => Some(Observation::Starting),
-            // A look that checks a write needs the definition, to know if the task is in service.
+            // A look that checks a write must not go by a bulk read.
             Lifecycle::Running if !request.follows.is_empty() => None,
             Lifecycle::Running => self.index.entries(&task.id).iter().find_map(|stored| {
                 // A stop may be waiting for a sibling, which therefore makes no further call.
                 let will_do =
                     |it: &&Arc<TaskRecord>| is_complete(it) || request.origin == Origin::Sibling;
                 let record = stored.record.as_ref().filter(will_do)?;
-                let record = refresh(record, task, &self.settings.allow_list)?;
-                stored.entry.is_current().then(|| running(record, task, true, None))
+                self.standing_in(record, &stored.entry, task)
             }),
         }
+    }
+
+    /// Spares a worker the definition when it checks another's write to the catalog. For ECS's own
+    /// instance it takes the definition to know if the task is in service.
+    async fn as_written(&self, request: &Request, task: &Task) -> Option<Observation> {
+        let [Followed { site, digest: Some(digest) }] = &request.follows[..] else { return None };
+        if !site.is_own() || self.ecs.has_revision(&task.definition_arn) {
+            return None;
+        }
+        let entry = self.store.entry(site, task.id.as_str()).await.ok()??;
+        let record =
+            entry.record()?.ok().filter(|it| entry.digest() == *digest && is_complete(it))?;
+        self.standing_in(&record, &entry, task)
+    }
+
+    fn standing_in(&self, record: &TaskRecord, entry: &Entry, task: &Task) -> Option<Observation> {
+        let record = refresh(record, task, &self.store.settings().allow_list)?;
+        entry.is_current().then(|| running(record, task, true, None))
     }
 }
 

@@ -5,14 +5,22 @@
 //! Then the sweep starts again, and finds little left to do. So a half that fails or is lost costs
 //! only time.
 
-use model::TaskId;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use model::{ClusterArn, TaskId};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::pass::Pass;
 use super::state::{Phase, Sweep};
-use crate::ecs::TASKS_PER_CALL;
+use crate::ecs::{Ecs, TASKS_PER_CALL, Task};
 use crate::reconcile::Batch;
+
+/// Two halves that are queued at the same moment reach one worker, in one batch.
+pub(super) const APART: Duration = Duration::from_secs(1);
+/// A service is large if it has this many tasks on one page.
+const LARGE: usize = 6;
 
 /// One worker's tasks, and the page of the listing that it has come to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,8 +56,9 @@ pub(super) async fn advance(pass: &mut Pass<'_>, half: Half, deadline: Instant) 
     let page = pass.reconciler.ecs.list_tasks(&cluster, None, token).await;
     let page = page.ok().flatten().unwrap_or_default();
 
+    let own = own_tasks(&pass.reconciler.ecs, &cluster, &page.tasks, half.is_helper).await;
     let mut requests = pass.unrecorded(&page.tasks);
-    requests.retain(|it| is_the_helpers(&it.task) == half.is_helper);
+    requests.retain(|it| own.contains(&it.task));
     let batch = Batch { index: &pass.index, writes: true, deadline };
     let outcomes = pass.reconciler.reconcile(requests, batch).await;
     let failed = outcomes.iter().filter(|it| it.failure.is_some()).count();
@@ -60,7 +69,23 @@ pub(super) async fn advance(pass: &mut Pass<'_>, half: Half, deadline: Instant) 
     }
 }
 
-/// By the id, since the two may see different pages.
-fn is_the_helpers(task: &TaskId) -> bool {
-    task.as_str().bytes().fold(0, u8::wrapping_add) % 2 == 1
+/// One worker's tasks of a page. Reading a definition takes longer than writing a record, so a small
+/// service goes to one worker, whole. A large one is shared out, to keep the halves even.
+async fn own_tasks(
+    ecs: &Ecs,
+    cluster: &str,
+    page: &[(ClusterArn, TaskId)],
+    is_helper: bool,
+) -> BTreeSet<TaskId> {
+    let ids = Vec::from_iter(page.iter().map(|(_, id)| id));
+    if ids.is_empty() {
+        return BTreeSet::new();
+    }
+    let tasks = ecs.describe_tasks(cluster, &ids, false).await.unwrap_or_default();
+    let is_own = |task: &&Task| {
+        let is_large = tasks.iter().filter(|it| it.group == task.group).count() >= LARGE;
+        let key = if is_large { task.id.as_str() } else { &task.group };
+        (key.bytes().fold(0, u8::wrapping_add) % 2 == 1) == is_helper
+    };
+    tasks.iter().filter(is_own).map(|task| task.id.clone()).collect()
 }

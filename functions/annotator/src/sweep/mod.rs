@@ -101,7 +101,8 @@ impl Sweeper {
             return Ok(());
         }
         if Instant::now() > turn.end {
-            return Ok(reconciler.queue.send_sweep(&sweep, Duration::ZERO).await?);
+            let pause = if sweep.half.is_some() { halves::APART } else { Duration::ZERO };
+            return Ok(reconciler.queue.send_sweep(&sweep, pause).await?);
         }
         let (report, obstacle) = match self.take_turn(reconciler, sweep, turn).await {
             Ok(None) => return Ok(()),
@@ -175,7 +176,7 @@ impl Sweeper {
         queue.send_sweep(&pass.state, pause).await?;
         *self.handed_on.lock().await = is_long.then(Instant::now);
         if let Some(helper) = helper
-            && let Err(error) = queue.send_sweep(&helper, pause).await
+            && let Err(error) = queue.send_sweep(&helper, pause + halves::APART).await
         {
             tracing::warn!(error = causes(&error), "the first sweep goes on with one worker");
         }
