@@ -5,8 +5,8 @@ use aws_sdk_servicediscovery::config::interceptors::BeforeTransmitInterceptorCon
 use aws_sdk_servicediscovery::config::{Builder, ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_servicediscovery::error::BoxError;
 use aws_sdk_servicediscovery::types::{
-    HealthStatus, HealthStatusFilter, HttpInstanceSummary, HttpProperties, NamespaceProperties,
-    ServiceFilter, ServiceFilterName,
+    HealthStatus, HealthStatusFilter, HttpProperties, NamespaceProperties, ServiceFilter,
+    ServiceFilterName,
 };
 use aws_smithy_runtime_api::client::endpoint::EndpointPrefix;
 use aws_types::SdkConfig;
@@ -15,7 +15,10 @@ use model::codec::Attributes;
 use model::{Health, ServiceArn};
 
 use super::config::{bounded, own_retry_budget};
+use super::discovered::KeptReply;
 use super::error::{AwsError, Cause, optional};
+
+pub use super::discovered::Discovered;
 
 /// Also the most that `DiscoverInstances` returns, so one call reads a whole service.
 pub const MAX_INSTANCES_PER_SERVICE: u32 = 1000;
@@ -81,29 +84,6 @@ pub struct Instance {
     pub attributes: Attributes,
     /// Its health in Cloud Map, which decides whether DNS returns it.
     pub health: Health,
-}
-
-/// An instance as `DiscoverInstances` lists it, not yet sorted into our own types.
-#[derive(Clone, Debug)]
-pub struct Discovered(HttpInstanceSummary);
-
-impl Discovered {
-    /// Its id.
-    pub fn id(&self) -> &str {
-        self.0.instance_id().unwrap_or_default()
-    }
-
-    /// Its attributes, in no order.
-    pub fn attributes(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.0.attributes().into_iter().flatten()
-    }
-}
-
-impl From<Discovered> for Instance {
-    fn from(Discovered(found): Discovered) -> Self {
-        let attributes = found.attributes.unwrap_or_default().into_iter().collect();
-        Self { attributes, health: health(found.health_status.as_ref()) }
-    }
 }
 
 /// A Cloud Map client. Services and namespaces are named by id, or by ARN when another account
@@ -202,11 +182,12 @@ impl CloudMap {
         for (key, value) in matching {
             request = request.query_parameters(*key, *value);
         }
-        let sent = request.send().await;
-        let instances = sent.map_err(AwsError::from_sdk(DISCOVER))?.instances;
-        // A body that is cut short, or not Cloud Map's, must not read as an empty service.
-        let lacks_list = || AwsError::other(DISCOVER, "the reply has no list of instances");
-        Ok(instances.ok_or_else(lacks_list)?.into_iter().map(Discovered).collect())
+        let reply = KeptReply::default();
+        let sent = request.customize().interceptor(reply.clone()).send().await;
+        sent.map_err(AwsError::from_sdk(DISCOVER))?;
+        reply
+            .instances()
+            .ok_or_else(|| AwsError::other(DISCOVER, "the reply has no list of instances"))
     }
 
     /// The ids of every instance of a service; none if the service is gone.

@@ -2,6 +2,7 @@
 
 pub mod cloud_map;
 mod config;
+mod discovered;
 mod error;
 mod pacer;
 mod plain_http;

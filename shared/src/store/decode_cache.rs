@@ -64,9 +64,7 @@ pub(crate) struct DecodeCache {
 
 impl DecodeCache {
     pub fn decode(&self, site: &Site, found: Discovered) -> Arc<DecodedInstance> {
-        // A sum, because the attributes come in no order.
-        let attributes = found.attributes().map(|it| self.quick_key.hash_one(it));
-        let hash = self.key.hash_one((site, found.id(), attributes.fold(0, u64::wrapping_add)));
+        let hash = self.key.hash_one((site, found.id(), self.quick_key.hash_one(found.content())));
         let decode =
             || Arc::new(DecodedInstance::of(&Entry::new(site, found), |it| self.share(it)));
         self.by_content.lock().entry(hash).or_insert_with(decode).clone()
