@@ -75,7 +75,7 @@ fuzz:
 # `make bench SECTIONS="polls starts"` runs some of it.
 bench: dist
 	@scripts/install-tools traefik-3.7.1
-	cargo lambda build --release --locked --x86-64 --bin bare-read --bin empty-function
+	cargo lambda build --release --locked --x86-64 --output-format zip --bin bare-read --bin empty-function
 	cargo bench --workspace --locked --profile measure --bench bench -- $(SECTIONS)
 
 # `make simulate SEEDS=1234` replays one schedule.

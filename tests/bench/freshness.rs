@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cloudmap_sd_tests::{Lambda, Stack, Traefik};
-use futures::future::join;
 use shared::settings::PlacementKind::Catalog;
 use simulator::{Simulator, TaskSpec};
 use tokio::time::sleep;
@@ -14,13 +13,13 @@ use tokio::time::sleep;
 use crate::fleet::{Fleet, real_time, service_name};
 use crate::function::release;
 use crate::table::{Table, median};
-use crate::traefiks::{TASKS, cold_url, polling, servers, with_ecs_provider};
+use crate::traefiks::{TASKS, cold_url, polling, rawdata, servers, with_ecs_provider};
 
 /// A whole number of both providers' intervals, so that every phase of each is sampled alike.
 const SAMPLING: Duration = Duration::from_secs(60);
 const SAMPLES: usize = 97;
 const FAST: [&str; 2] =
-    ["--providers.http.pollinterval=250ms", "--providers.providersthrottleduration=100ms"];
+    ["--providers.http.pollinterval=100ms", "--providers.providersthrottleduration=50ms"];
 
 pub fn measure(table: &mut Table) {
     let stack = Fleet::on_the_real_clock(TASKS, Catalog).stack;
@@ -85,27 +84,28 @@ async fn time_to_show(
             tasks.borrow_mut().push(change(index));
         }
     };
-    let watch = async {
-        let mut delays = traefiks.map(|_| BTreeMap::new());
-        while delays.iter().any(|it| it.len() < SAMPLES) {
-            for (traefik, delays) in traefiks.iter().zip(&mut delays) {
-                let (now, servers) = (aws.elapsed(), servers(traefik).await);
-                for task in tasks.borrow().iter().map(|id| aws.task(id)) {
-                    let url = format!("http://{}:8080", task.address.expect("an address"));
-                    let since = if servers.contains(&url) == task.ready {
-                        task.stopping_at.or(task.ready_at)
-                    } else {
-                        None
-                    };
-                    if let Some(since) = since {
-                        delays.entry(task.id).or_insert(now.saturating_sub(since));
-                    }
+    let watch = async |traefik| {
+        let (mut delays, mut last) = (BTreeMap::new(), None);
+        while delays.len() < SAMPLES {
+            sleep(Duration::from_millis(30)).await;
+            let (now, table) = (aws.elapsed(), rawdata(traefik).await);
+            // Parsing every table would take a core from what is measured.
+            if last.replace(table.body.clone()).is_some_and(|last| last == table.body) {
+                continue;
+            }
+            let servers = servers(&table);
+            for task in tasks.borrow().iter().map(|id| aws.task(id)) {
+                let url = format!("http://{}:8080", task.address.expect("an address"));
+                let since = task.stopping_at.or(task.ready_at);
+                if let Some(since) = since.filter(|_| servers.contains(&url) == task.ready) {
+                    delays.entry(task.id).or_insert(now.saturating_sub(since));
                 }
             }
-            sleep(Duration::from_millis(50)).await;
         }
-        delays.map(|it| median(it.into_values().collect()))
+        median(delays.into_values().collect())
     };
-    let ((), delays) = join(changes, watch).await;
+    let [peer, default, fast] = traefiks.map(watch);
+    let ((), peer, default, fast) = tokio::join!(changes, peer, default, fast);
+    let delays = [peer, default, fast];
     (tasks.take(), delays)
 }

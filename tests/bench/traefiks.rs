@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cloudmap_sd_tests::{Lambda, Server, Traefik};
+use cloudmap_sd_tests::{Answer, Lambda, Server, Traefik, http_get};
 use simulator::Endpoint;
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
@@ -51,15 +51,19 @@ async fn start(arguments: &[String], variables: &[(String, String)]) -> Started 
     let traefik = Traefik::start(VERSION, arguments, variables).await;
     loop {
         let first_table = started.elapsed();
-        if servers(&traefik).await.len() == TASKS {
+        if servers(&rawdata(&traefik).await).len() == TASKS {
             return Started { traefik, first_table };
         }
         sleep(Duration::from_millis(10)).await;
     }
 }
 
-pub async fn servers(traefik: &Traefik) -> BTreeSet<String> {
-    let rawdata = traefik.rawdata().await;
+pub async fn rawdata(traefik: &Traefik) -> Answer {
+    http_get(&format!("{}/api/rawdata", traefik.api_url()), &[]).await.expect("an answer")
+}
+
+pub fn servers(rawdata: &Answer) -> BTreeSet<String> {
+    let rawdata = rawdata.json();
     let services =
         rawdata["services"].as_object().into_iter().flat_map(|services| services.values());
     let servers =

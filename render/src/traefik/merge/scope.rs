@@ -1,6 +1,8 @@
 //! Whose object a name means. Of the claims in a scope the oldest has it, unless that would put
 //! something harmless in the place of a guard.
 
+use std::collections::hash_map::Entry;
+
 use foldhash::HashMap;
 use model::{ClusterArn, Owner};
 use serde_json::Value;
@@ -33,13 +35,18 @@ fn scopes(party: Party<'_>, has_suppliers: bool) -> impl Iterator<Item = Scope<'
 
 /// Something for each name in each scope that has a claim to it.
 struct ByScope<'a, T> {
-    all: HashMap<(Name<'a>, Scope<'a>), T>,
+    indexes: HashMap<(Name<'a>, Scope<'a>), usize>,
+    all: Vec<T>,
     has_suppliers: bool,
 }
 
 impl<'a, T> ByScope<'a, T> {
+    fn get(&self, name: Name<'a>, scope: Scope<'a>) -> Option<&T> {
+        self.indexes.get(&(name, scope)).map(|index| &self.all[*index])
+    }
+
     fn nearest(&self, party: Party<'a>, name: Name<'a>) -> Option<&T> {
-        scopes(party, self.has_suppliers).find_map(|scope| self.all.get(&(name, scope)))
+        scopes(party, self.has_suppliers).find_map(|scope| self.get(name, scope))
     }
 }
 
@@ -63,20 +70,26 @@ type Members<'a> = ByScope<'a, Vec<usize>>;
 impl<'a> Holders<'a> {
     /// With suppliers, nobody else's objects reach past their owner.
     pub fn of(claims: &[Claim<'a>], has_suppliers: bool) -> Self {
-        let all = HashMap::with_capacity_and_hasher(3 * claims.len(), Default::default());
-        let mut members = Members { all, has_suppliers };
+        let indexes = HashMap::with_capacity_and_hasher(3 * claims.len(), Default::default());
+        let mut members = Members { indexes, all: Vec::new(), has_suppliers };
         for (index, claim) in claims.iter().enumerate() {
             let reach = if has_suppliers && !claim.is_supplier { 2 } else { usize::MAX };
             // Nothing refers to a router.
             let is_router = claim.name().0.section == Section::Routers;
             let reached = scopes(claim.party, has_suppliers).take(reach);
             for scope in reached.filter(|it| !is_router || *it == Scope::Everywhere) {
-                members.all.entry((claim.name(), scope)).or_default().push(index);
+                match members.indexes.entry((claim.name(), scope)) {
+                    Entry::Occupied(at) => members.all[*at.get()].push(index),
+                    Entry::Vacant(at) => {
+                        at.insert(members.all.len());
+                        members.all.push(vec![index]);
+                    }
+                }
             }
         }
         let guards = Guards::of(claims, &members);
-        let all = members.all.iter().map(|(key, rivals)| (*key, guards.holder(claims, rivals)));
-        Self(ByScope { all: all.collect(), has_suppliers })
+        let all = members.all.iter().map(|rivals| guards.holder(claims, rivals)).collect();
+        Self(ByScope { indexes: members.indexes, all, has_suppliers })
     }
 
     /// What `name` means to `party`. An owner's own object comes first even when it is held back:
@@ -87,7 +100,7 @@ impl<'a> Holders<'a> {
 
     /// Who has `name` in the document, where other providers can refer to it.
     pub fn everywhere(&self, name: Name<'a>) -> Holder {
-        self.0.all.get(&(name, Scope::Everywhere)).copied().unwrap_or(Holder::Nobody)
+        self.0.get(name, Scope::Everywhere).copied().unwrap_or(Holder::Nobody)
     }
 }
 
@@ -119,6 +132,9 @@ impl Guards {
     /// Traefik's provider drops a container that it cannot decode, so that its claims cost nobody
     /// anything. They give way here too, but never to another cluster, and a guard only to a guard.
     fn holder(&self, claims: &[Claim], rivals: &[usize]) -> Holder {
+        if let [only] = rivals {
+            return Holder::Claim(*only);
+        }
         let is_sound = |index: usize| {
             claims[index].candidates.iter().any(|it| {
                 it.readiness() > Readiness::Absent && !it.revision.definition.has_unreadable_label
