@@ -1,15 +1,15 @@
-//! A long first sweep, which writes with both workers.
+//! Sweeps of several turns: a first one that writes with both workers, and those that meet.
 
 use std::time::Duration;
 
 use cloudmap_sd_tests::{SWEEP, Stack};
 use shared::settings::PlacementKind::{self, Catalog};
 use shared::settings::Variable;
-use simulator::{Aim, Conditions, Simulator};
+use simulator::{Aim, Conditions, Fault, Simulator, TaskSpec};
 
 use crate::SECOND;
 use crate::failing::{DENIED, THROTTLED, cold, fail};
-use crate::start_unheard;
+use crate::{CATALOG, start_unheard, web};
 
 for_both_placements!(paused: both_workers_write_and_leave_ecs_its_half);
 
@@ -114,4 +114,64 @@ async fn a_helper_ends_when_the_layout_changes() {
     let stack = Stack::deploy(old.aws.clone(), Catalog, &[(Variable::Shards, "16")]);
     stack.work_on(stack.aws.receive().await).await;
     assert_eq!(sweeps(&stack), [""; 0]);
+}
+
+/// The definitions that a cold worker reads to check another's write, and the servers after that.
+async fn check_cold(stack: &Stack) -> (u64, usize) {
+    stack.aws.take_calls();
+    cold(stack).drain().await;
+    let definitions = stack.aws.calls().count("annotator", "ecs:DescribeTaskDefinition");
+    (definitions, stack.servers().await.len())
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_workers_write_is_checked_without_the_definition_only_if_it_is_whole() {
+    for (change, expected) in
+        [("none", (0, 1)), ("stopped", (0, 0)), ("lost", (1, 1)), ("altered", (1, 1))]
+    {
+        let stack = Stack::new(Catalog).await;
+        let task = stack.run(web("api"), TaskSpec::default()).await;
+        let mut instances = stack.aws.instances(CATALOG).into_iter();
+        let ((shard, _), mut instance) = instances.find(|((_, id), _)| *id == task).unwrap();
+        let written = instance.attributes.clone();
+        instance.attributes.insert("REGION".to_owned(), "elsewhere".to_owned());
+        stack.aws.set_conditions(|it| it.faults.chances = [(Fault::LostEvent, 1.0)].into());
+        match change {
+            "stopped" => stack.aws.stop_task(&task),
+            "lost" => stack.aws.put_instance(CATALOG, &shard, &task, None),
+            "altered" => stack.aws.put_instance(CATALOG, &shard, &task, Some(instance.attributes)),
+            _ => {}
+        }
+        assert_eq!(check_cold(&stack).await, expected, "{change}");
+        let now = stack.aws.instances(CATALOG).remove(&(shard, task)).map(|it| it.attributes);
+        assert!(now.is_none_or(|it| it == written), "{change}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn copies_of_a_sweep_do_not_multiply() {
+    for turns in 1..=3 {
+        let stack = fleet(Catalog);
+        for _ in 0..turns {
+            stack.work_on(stack.aws.receive().await).await;
+        }
+        let before = sweeps(&stack);
+        stack.aws.purge_queue();
+        before.iter().cycle().take(10).for_each(|it| stack.aws.send_message(it));
+        stack.work_on(stack.aws.receive().await).await;
+        assert!(sweeps(&stack).len() <= 2, "after {turns} turns: {:?}", sweeps(&stack));
+        assert_eq!(first_answer(&stack).await.0, TASKS);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_leaves_the_marker_of_one_that_started_later() {
+    let stack = Stack::new(Catalog).await;
+    start_unheard(&stack, "api", 300);
+    stack.aws.send_message(SWEEP);
+    stack.work_on(stack.aws.receive().await).await;
+    stack.sweep().await;
+    let later = stack.get("/status").await.json()["last_sweep"].take();
+    stack.drain().await;
+    assert_eq!(stack.get("/status").await.json()["last_sweep"], later);
 }

@@ -7,6 +7,7 @@ mod first_marker;
 mod full_catalog;
 mod load;
 mod reader;
+mod replies;
 
 use cloudmap_sd_tests::{SWEEP, Stack};
 use shared::settings::SOURCES;

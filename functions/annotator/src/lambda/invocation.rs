@@ -15,7 +15,7 @@ use crate::error::{Error, MessageError};
 use crate::failure::{Failure, Kind};
 use crate::queue::backoff;
 use crate::reconcile::{Batch, Index, Reconciler, Request, RequestKey};
-use crate::sweep::{Sweeper, TURN, Turn};
+use crate::sweep::{Sweep, Sweeper, TURN, Turn};
 
 /// Kept back from the function's time-out, to hand failed messages back.
 const RESERVE: Duration = Duration::from_secs(6);
@@ -120,12 +120,17 @@ impl Invocation<'_> {
             .collect();
         let to_retry = self.reconcile(requests.concat()).await;
 
-        let mut results = Vec::new();
+        let (mut results, mut sweeps) = (Vec::new(), Vec::new());
         let turn = Turn { end: Instant::now() + TURN, deadline: self.deadline };
         for (message, requests) in messages.into_iter().zip(requests) {
             let finish = async {
                 match message? {
-                    Message::Sweep(sweep) => self.sweeper.run(self.reconciler, *sweep, turn).await,
+                    // Queued again, each copy could be delivered twice in its turn, without end.
+                    Message::Sweep(sweep) if sweeps.iter().any(|it| sweep.is_copy_of(it)) => Ok(()),
+                    Message::Sweep(sweep) => {
+                        sweeps.push(Sweep::clone(&sweep));
+                        self.sweeper.run(self.reconciler, *sweep, turn).await
+                    }
                     Message::Event(_) | Message::Looks(_) => self.retry(requests, &to_retry).await,
                 }
             };

@@ -77,6 +77,12 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
         return Ok(Ending::Withheld(report, obstacle));
     }
 
+    // Two sweeps would otherwise keep overwriting each other's marker while they wait to see their own.
+    let latest = serving.as_ref().and_then(|(it, _)| Some(it.sweep.as_ref()?.started_at));
+    if latest.is_some_and(|it| state.summary.started_at < it && it <= state.summary.finished_at) {
+        return Ok(Ending::Finished(report));
+    }
+
     let mut coverage = Coverage::default();
     coverage.unswept.clone_from(&state.failed_clusters);
     if let Some((_, before)) = serving {

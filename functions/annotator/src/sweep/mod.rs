@@ -135,7 +135,7 @@ impl Sweeper {
         sweep: Sweep,
         turn: Turn,
     ) -> Result<Option<(SweepReport, Option<Failure>)>, Error> {
-        let is_helper = sweep.half.as_ref().is_some_and(|it| it.is_helper);
+        let is_helper = sweep.is_helper();
         let mut pass = Pass::resume(reconciler, sweep, SweepMode::Repair).await?;
         let deadline = turn.deadline - Duration::from_secs(2);
         loop {

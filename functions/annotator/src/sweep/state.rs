@@ -75,6 +75,16 @@ impl Sweep {
         anew
     }
 
+    /// Whether both continue one sweep, as they do after a message has come twice.
+    pub(crate) fn is_copy_of(&self, other: &Self) -> bool {
+        let identity = |it: &Self| (it.summary.started_at, it.restarts, it.is_helper());
+        self.layout.is_some() && self.layout == other.layout && identity(self) == identity(other)
+    }
+
+    pub(super) fn is_helper(&self) -> bool {
+        self.half.as_ref().is_some_and(|it| it.is_helper)
+    }
+
     /// Adds a problem to the marker. Clusters come first, and then one problem of each owner, so
     /// that one large service cannot crowd out the others.
     pub(super) fn report(&mut self, problem: Problem) {
