@@ -110,7 +110,7 @@ async fn a_helper_ends_when_the_layout_changes() {
     old.work_on(old.aws.receive().await).await;
     let helper = sweeps(&old).into_iter().find(|it| it.contains(r#""is_helper":true"#));
     old.aws.purge_queue();
-    old.aws.send_message(&helper.expect("a helper"));
+    old.aws.send_message(helper.expect("a helper"));
     let stack = Stack::deploy(old.aws.clone(), Catalog, &[(Variable::Shards, "16")]);
     stack.work_on(stack.aws.receive().await).await;
     assert_eq!(sweeps(&stack), [""; 0]);

@@ -19,17 +19,17 @@ fn broken_off() -> String {
 
 /// The count of instances from one call, whose attempts get these replies.
 async fn discover(replies: Vec<String>) -> Result<usize, AwsError> {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.expect("a port");
     let config = shared::aws::loader()
-        .endpoint_url(format!("http://{}", listener.local_addr().unwrap()))
+        .endpoint_url(format!("http://{}", listener.local_addr().expect("its address")))
         .region(Region::new("us-east-1"))
         .credentials_provider(Credentials::new("id", "secret", None, None, "test"));
     tokio::spawn(async move {
         for reply in replies {
-            let (mut stream, _) = listener.accept().await.unwrap();
+            let (mut stream, _) = listener.accept().await.expect("an attempt");
             // The request's body is a flat object.
-            while stream.read_u8().await.unwrap() != b'}' {}
-            stream.write_all(reply.as_bytes()).await.unwrap();
+            while stream.read_u8().await.expect("a request") != b'}' {}
+            stream.write_all(reply.as_bytes()).await.expect("a reader");
         }
     });
     let cloud_map = CloudMap::new(&config.load().await);

@@ -1,6 +1,5 @@
 //! From what the user typed to the tasks that it names, and all that ECS says about them.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
