@@ -12,6 +12,8 @@ use super::task::timestamp;
 const LONGEST_DEPLOYMENT: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// Task sets may stand side by side for ever. After this, only sweeps look at them.
 const LONGEST_WATCH_OF_TASK_SETS: SignedDuration = SignedDuration::from_hours(1);
+/// A deploy makes its deployment and its service deployment within this time.
+const SAME_DEPLOY: SignedDuration = SignedDuration::from_secs(20);
 
 const BEFORE_THE_SHIFT: [&str; 6] = [
     "RECONCILE_SERVICE",
@@ -174,7 +176,8 @@ impl Shifting {
 
     /// The target and the sources, each as the id of a deployment and its weight. AWS does not
     /// promise that a revision's number is its deployment's, so without a match their order decides.
-    /// `None` if that cannot, as while the loser of the last deploy still drains.
+    /// `None` if that cannot, as while the loser of the last deploy still drains, or if the list of
+    /// deployments is from before this deploy.
     fn revisions(&self, deployment: &sdk::ServiceDeployment) -> Option<(Weighted, Vec<Weighted>)> {
         let all = || {
             deployment
@@ -183,7 +186,9 @@ impl Shifting {
                 .chain(deployment.source_service_revisions())
         };
         let do_match = all().filter_map(id_of).any(|id| self.ids.contains(&id));
-        if !do_match && self.ids.len() > all().count().max(2) {
+        let is_later =
+            timestamp(deployment.created_at()) > Some(after(self.newest_at, SAME_DEPLOY));
+        if !do_match && (is_later || self.ids.len() > all().count().max(2)) {
             return None;
         }
         let mut revisions = all().enumerate().filter_map(|(index, revision)| {
@@ -228,4 +233,31 @@ fn cut(name: &str) -> String {
 
 fn after(time: Timestamp, span: SignedDuration) -> Timestamp {
     time.checked_add(span).unwrap_or(Timestamp::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_ecs::primitives::DateTime;
+
+    use super::*;
+
+    #[test]
+    fn a_list_from_before_a_deploy_is_not_matched_to_it_by_order() {
+        let ids = vec!["ecs-svc/2".to_owned(), "ecs-svc/1".to_owned()];
+        let stale = Shifting { current: None, ids, newest_at: Timestamp::UNIX_EPOCH };
+        let revision = |arn| sdk::ServiceRevisionSummary::builder().arn(arn).build();
+        let stages = BEFORE_THE_SHIFT.into_iter().chain([THE_SHIFT]).chain(AFTER_THE_SHIFT);
+        for stage in stages {
+            let is_guess = |created_at| {
+                let deployment = sdk::ServiceDeployment::builder()
+                    .created_at(DateTime::from_secs(created_at))
+                    .status("IN_PROGRESS".into())
+                    .lifecycle_stage(stage.into())
+                    .target_service_revision(revision("shop/api/8"))
+                    .source_service_revisions(revision("shop/api/7"));
+                stale.read(&deployment.build(), Timestamp::UNIX_EPOCH).is_guess
+            };
+            assert_eq!([-5, 0, 5, 30, 600].map(is_guess), [false, false, false, true, true]);
+        }
+    }
 }
