@@ -10,7 +10,7 @@ use simulator::{Conditions, Simulator};
 use tokio::time::sleep;
 
 use crate::fleet::{Fleet, Workers, virtual_time, with_workers};
-use crate::table::Table;
+use crate::table::{Table, median};
 
 const POLLED_FOR: Duration = Duration::from_secs(240);
 /// Both workers together, as `docs/convergence.md` has it.
@@ -29,7 +29,8 @@ pub fn measure(table: &mut Table) {
         table.note(&measure, &format!("{first}; then {refused} of {polls} polls refused"));
     }
     for stopped in [100, 1000] {
-        let time = virtual_time().block_on(stop_at_once(stopped));
+        let runs = (0..5).map(|_| virtual_time().block_on(stop_at_once(stopped)));
+        let time = median(runs.collect());
         let measure = format!("{stopped} tasks stop at once, until the last is out of the answer");
         let result = format!("{:.1} s", time.as_secs_f64());
         let allowed = 1.2 * stopped as f64 / REMOVALS_PER_SECOND;
@@ -85,7 +86,7 @@ async fn stop_at_once(stopped: usize) -> Duration {
         while stack.discovery.snapshot().await.expect("a read").records.len()
             > tasks.len() - stopped
         {
-            sleep(Duration::from_millis(500)).await;
+            sleep(Duration::from_millis(100)).await;
         }
         aws.elapsed() - started
     };

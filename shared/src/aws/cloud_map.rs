@@ -86,6 +86,12 @@ pub struct Instance {
     pub health: Health,
 }
 
+impl From<Discovered> for Instance {
+    fn from(found: Discovered) -> Self {
+        Self { attributes: found.unpack(), health: found.health }
+    }
+}
+
 /// A Cloud Map client. Services and namespaces are named by id, or by ARN when another account
 /// shares them.
 #[derive(Clone, Debug)]

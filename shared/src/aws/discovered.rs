@@ -21,13 +21,11 @@ use model::codec::Attributes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer};
 
-use super::cloud_map::Instance;
-
 /// An instance as `DiscoverInstances` lists it, not yet sorted into our own types.
 #[derive(Clone, Debug)]
 pub struct Discovered {
     id: String,
-    health: Health,
+    pub(super) health: Health,
     /// Each key and its value, in the order of the keys.
     packed: String,
     /// The length of each.
@@ -51,7 +49,7 @@ impl Discovered {
         (&self.packed, &self.lengths)
     }
 
-    fn unpack(&self) -> Attributes {
+    pub(super) fn unpack(&self) -> Attributes {
         let mut rest = self.packed.as_str();
         let mut take = |length| {
             let taken;
@@ -59,12 +57,6 @@ impl Discovered {
             taken.to_owned()
         };
         self.lengths.iter().map(|&[key, value]| (take(key), take(value))).collect()
-    }
-}
-
-impl From<Discovered> for Instance {
-    fn from(found: Discovered) -> Self {
-        Self { attributes: found.unpack(), health: found.health }
     }
 }
 
@@ -174,7 +166,7 @@ mod tests {
             let instance = json!({ "InstanceId": "a", "Attributes": attributes, "New": [1] });
             let found = parse(&json!({ "Instances": [instance] }).to_string()).unwrap().remove(0);
             prop_assert!(found.attributes().eq(&attributes));
-            prop_assert_eq!(Instance::from(found).attributes, attributes);
+            prop_assert_eq!(found.unpack(), attributes);
         }
     }
 

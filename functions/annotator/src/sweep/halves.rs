@@ -9,11 +9,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use model::{ClusterArn, TaskId};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::pass::Pass;
-use super::state::{Phase, Sweep};
+use super::state::{Half, Phase, Sweep};
 use crate::ecs::{Ecs, TASKS_PER_CALL, Task};
 use crate::reconcile::Batch;
 
@@ -21,15 +20,6 @@ use crate::reconcile::Batch;
 pub(super) const APART: Duration = Duration::from_secs(1);
 /// A service is large if it has this many tasks on one page.
 const LARGE: usize = 6;
-
-/// One worker's tasks, and the page of the listing that it has come to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Half {
-    /// A helper ends with its half.
-    pub is_helper: bool,
-    cluster: String,
-    token: Option<String>,
-}
 
 /// Gives a first sweep that has spent its turn on writing one half. Returns the helper, with the other.
 pub(super) fn split(pass: &mut Pass) -> Option<Sweep> {

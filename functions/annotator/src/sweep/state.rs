@@ -7,7 +7,6 @@ use model::{ClusterArn, Problem, Reason, TaskId};
 use serde::{Deserialize, Serialize};
 use shared::{Layout, PreviousLayout, SweepSummary};
 
-use super::halves::Half;
 use crate::failure::{Failure, Kind, Source};
 use crate::reconcile::Request;
 
@@ -59,6 +58,15 @@ pub(super) enum Phase {
     Listed { cluster: String, token: Option<String> },
     /// Writing the marker.
     Marking,
+}
+
+/// One worker's tasks, and the page of the listing that it has come to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Half {
+    /// A helper ends with its half.
+    pub is_helper: bool,
+    pub cluster: String,
+    pub token: Option<String>,
 }
 
 impl Default for Phase {

@@ -8,9 +8,8 @@ use serde_json::Value;
 use serde_json::ser::Serializer;
 use serde_json::value::RawValue;
 
-use super::route::Route;
 use crate::traefik::labels::Kind;
-use crate::traefik::syntax::YamlSafe;
+use crate::traefik::syntax::{Protocol, YamlSafe};
 
 /// What Traefik's HTTP provider gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,6 +43,29 @@ impl PartialEq for Json {
 }
 
 impl Eq for Json {}
+
+/// One router of the document, and where it leads.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Route {
+    /// HTTP, TCP or UDP.
+    pub protocol: Protocol,
+    /// The router's name in the document.
+    pub router: String,
+    /// Its rule. A UDP router has none.
+    pub rule: String,
+    /// Its entry points. None stands for Traefik's default ones.
+    pub entry_points: Vec<String>,
+    /// Its service's name in the document, or that of another provider's service.
+    pub service: String,
+    /// The URLs or addresses of the service's servers, if the service is ours.
+    pub servers: Vec<String>,
+    /// The name of its owner's cluster, or its ARN if it is a source's.
+    pub cluster: String,
+    /// Its owner's task group, such as `service:api`.
+    pub group: String,
+    /// Whether it answers 503, or for TCP closes the connection.
+    pub fails_closed: bool,
+}
 
 impl Configuration {
     pub(crate) fn insert(&mut self, kind: Kind, name: &str, object: impl Into<Json>) {

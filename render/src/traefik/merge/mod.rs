@@ -20,10 +20,9 @@ use super::options::Options;
 use crate::filter::Selection;
 use crate::notices::Notices;
 
-pub use document::Configuration;
+pub use document::{Configuration, Route};
 pub(crate) use exposed::Exposed;
 pub(crate) use revision::{Readiness, Revision};
-pub use route::Route;
 
 /// What a caller needs besides the document.
 pub(crate) enum Detail<'a> {

@@ -1,34 +1,9 @@
 //! Where each router of the document leads, for `/status`, the page and the command.
 
-use serde::Serialize;
-
 use super::assemble::{Router, UNAVAILABLE};
+use super::document::Route;
 use super::groups::Claims;
 use crate::traefik::labels::Section;
-use crate::traefik::syntax::Protocol;
-
-/// One router of the document, and where it leads.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Route {
-    /// HTTP, TCP or UDP.
-    pub protocol: Protocol,
-    /// The router's name in the document.
-    pub router: String,
-    /// Its rule. A UDP router has none.
-    pub rule: String,
-    /// Its entry points. None stands for Traefik's default ones.
-    pub entry_points: Vec<String>,
-    /// Its service's name in the document, or that of another provider's service.
-    pub service: String,
-    /// The URLs or addresses of the service's servers, if the service is ours.
-    pub servers: Vec<String>,
-    /// The name of its owner's cluster, or its ARN if it is a source's.
-    pub cluster: String,
-    /// Its owner's task group, such as `service:api`.
-    pub group: String,
-    /// Whether it answers 503, or for TCP closes the connection.
-    pub fails_closed: bool,
-}
 
 impl Route {
     pub(super) fn of(claims: &Claims, router: &Router) -> Self {

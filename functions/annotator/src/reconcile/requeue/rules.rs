@@ -125,7 +125,7 @@ fn while_waiting(plan: &Plan, now: Timestamp) -> Option<Requeue> {
         || (!is_complete(record) && request.is_young(now));
     if lacks_instance || (record.awaits_health() && plan.full_site.is_none()) {
         // Two chains are at most half an interval apart, so they can always become one.
-        let (delay, slack) = (WHILE_WAITING, WHILE_WAITING / 2);
+        let (delay, slack) = (WHILE_WAITING, WHILE_WAITING * 2 / 3);
         wait(request, wait_until?, now).map(|it| Requeue { delay, slack, ..it })
     } else {
         wait(request, wait_until.filter(|_| is_hindered)?, now)
