@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cloudmap_sd_tests::{Server, Stack, http_get};
 use shared::settings::PlacementKind::Catalog;
-use simulator::{Conditions, Endpoint};
+use simulator::Endpoint;
 use tokio::time::sleep;
 
 use crate::fleet::{Fleet, TASKS_PER_SERVICE, real_time};
@@ -37,7 +37,6 @@ async fn first_tables(table: &mut Table, stack: &Stack) -> usize {
     table.note("A new Traefik's first table from a server that answers at once", &ms(least));
 
     aws.repeat_definitions_for_free("best");
-    let call = Duration::from_millis(*Conditions::assumed().latency.end());
     let mut last = None;
     for (caller, name, times) in [("best", "at its best", 30.0), ("peer", "as it is", 200.0)] {
         drop(last.take());
@@ -46,16 +45,12 @@ async fn first_tables(table: &mut Table, stack: &Stack) -> usize {
         let peer = with_ecs_provider(&endpoint, caller).await;
         let (took, calls) = (peer.first_table, aws.take_calls().count(caller, "ecs:"));
         let ratio = took.div_duration_f64(ours);
-        let measure = format!("The same from a cold discovery function, against the peer {name}");
-        let result =
-            format!("{} against {took:.1?} and {calls} calls: {ratio:.0} times sooner", ms(ours));
-        let (target, most) = (format!("{times} times sooner"), took.div_duration_f64(least + call));
-        if most < times {
-            let why = format!("Traefik's own start and one call allow {most:.0}");
-            table.out_of_reach(&measure, &result, &target, &why);
-        } else {
-            table.target(&measure, &result, &target, ratio >= times);
-        }
+        table.target(
+            &format!("The same from a cold discovery function, against the peer {name}"),
+            &format!("{} against {took:.1?} and {calls} calls: {ratio:.0} times sooner", ms(ours)),
+            &format!("{times} times sooner"),
+            ratio >= times,
+        );
         last = Some(peer);
     }
     // Its first table took several intervals, and the next refresh follows at once.

@@ -17,11 +17,6 @@ impl Table {
         println!("| {measure} | {result} | {target} | {} |", if holds { "yes" } else { "**no**" });
     }
 
-    /// A target that this machine would miss even if we took no time.
-    pub fn out_of_reach(&self, measure: &str, result: &str, target: &str, why: &str) {
-        println!("| {measure} | {result} | {target} | **no**, and out of reach: {why} |");
-    }
-
     /// A figure that has no target.
     pub fn note(&self, measure: &str, result: &str) {
         println!("| {measure} | {result} | | |");
