@@ -65,7 +65,6 @@ fn web(family: &str) -> Value {
     definition(family, "awsvpc", &labels)
 }
 
-/// `definition` with one field of its first container set.
 /// A service that wants the router name `web` for a host of its own.
 fn claiming(family: &str) -> Value {
     let rule = format!("Host(`{family}`)");
@@ -73,6 +72,7 @@ fn claiming(family: &str) -> Value {
     definition(family, "awsvpc", &labels)
 }
 
+/// `definition` with one field of its first container set.
 fn with(mut definition: Value, field: &str, value: Value) -> Value {
     definition["containerDefinitions"][0][field] = value;
     definition

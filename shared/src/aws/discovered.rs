@@ -1,6 +1,6 @@
 //! The reply of `DiscoverInstances`, which we parse ourselves.
 //!
-//! The SDK makes two strings of every attribute. That was two thirds of a poll's CPU, and most
+//! The SDK makes two strings of every attribute. That would be most of a poll's CPU, and most
 //! instances are then dropped unread, because they have not changed.
 
 use std::borrow::Cow;

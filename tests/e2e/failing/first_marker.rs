@@ -73,7 +73,9 @@ async fn a_change_of_shards_whose_writes_are_throttled_serves_all_or_nothing() {
     });
     // One batch at a time: the retries of the writes can keep the queue from ever being empty.
     stack.aws.send_message(cloudmap_sd_tests::SWEEP);
+    let deadline = stack.aws.elapsed() + 600 * SECOND;
     while !stack.get("/traefik").await.refusal(503).contains("RegisterInstance") {
+        assert!(stack.aws.elapsed() < deadline, "the 503 never names the call");
         stack.work_on(stack.aws.receive().await).await;
         old.get("/traefik").await.refusal(503);
     }

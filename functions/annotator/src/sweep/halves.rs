@@ -21,7 +21,7 @@ pub(super) const APART: Duration = Duration::from_secs(1);
 /// A service is large if it has this many tasks on one page.
 const LARGE: usize = 6;
 
-/// Gives a first sweep that has spent its turn on writing one half. Returns the helper, with the other.
+/// Splits a first sweep that has spent its turn on writing. Returns the helper, with the other half.
 pub(super) fn split(pass: &mut Pass) -> Option<Sweep> {
     let state = &pass.state;
     let Phase::Listed { cluster, token } = &state.phase else { return None };
