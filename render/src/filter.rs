@@ -73,22 +73,23 @@ impl Filter {
         records: impl IntoIterator<Item = impl Into<RecordRef<'a>>>,
     ) -> Selection<'a> {
         // Records that share their labels need no comparing.
-        let (mut sharing, mut clusters) = (HashMap::<_, (_, Vec<_>)>::default(), BTreeSet::new());
+        let (mut sharing, mut clusters) =
+            (HashMap::<_, (_, Vec<&TaskRecord>)>::default(), BTreeSet::new());
         let records: Vec<RecordRef> = records.into_iter().map(Into::into).collect();
         for &RecordRef { task, labelled, .. } in &records {
             clusters.extend((!self.clusters.is_empty()).then_some(&task.cluster));
             if self.keeps_task(task) {
-                let key = (std::ptr::from_ref(labelled), task.deployment_id());
+                let key = (std::ptr::from_ref(labelled), task.started_by.as_deref());
                 sharing.entry(key).or_insert((labelled, Vec::new())).1.push(task);
             }
         }
         let mut revisions = BTreeMap::<_, (_, Vec<_>)>::new();
-        for ((_, deployment), (labelled, tasks)) in sharing {
+        for (labelled, mut tasks) in sharing.into_values() {
+            let key = (labelled.label_key(), tasks[0].deployment_id());
             revisions
-                .entry((labelled.label_key(), deployment))
-                .or_insert((labelled, Vec::new()))
-                .1
-                .extend(tasks);
+                .entry(key)
+                .and_modify(|it| it.1.append(&mut tasks))
+                .or_insert((labelled, tasks));
         }
         let revisions = revisions.into_values().filter_map(|(labelled, mut tasks)| {
             tasks.sort_by_key(|task| &task.id);

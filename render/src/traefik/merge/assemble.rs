@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::claim::Candidate;
 use super::document::{Configuration, Json};
+use super::exposed::Readiness;
 use super::groups::{Claims, Group};
-use super::revision::Readiness;
 use super::weighted;
-use crate::traefik::labels::{Kind, Object, Section};
+use crate::traefik::labels::{Kind, Section};
 use crate::traefik::syntax::Protocol;
 
 /// The service of every router that fails closed. No label can give a name with a dot.
@@ -38,7 +38,7 @@ pub(crate) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
         duplicates: Vec::new(),
     };
     let (routers, others): (Vec<_>, Vec<_>) = (claims.groups.iter().enumerate())
-        .partition(|(_, group)| claims.served(group).object.kind.section == Section::Routers);
+        .partition(|(_, group)| claims.claims[group.served].name().0.section == Section::Routers);
     let usable = claims.groups.iter().filter(|group| group.is_usable);
     let references = usable.flat_map(|group| claims.references(claims.served(group)));
     let needed: HashSet<_> = references.filter_map(|(_, group)| group).collect();
@@ -59,6 +59,8 @@ pub(crate) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
 pub(crate) struct Router<'a> {
     pub group: &'a Group,
     pub served: &'a Candidate<'a>,
+    /// Routers that agree on this, and share an entry point, tie: Traefik picks one by chance.
+    pub contest: (Kind, &'a str, i64, bool),
     entry_points: BTreeSet<&'a str>,
     pub is_open: bool,
 }
@@ -67,13 +69,9 @@ impl<'a> Router<'a> {
     fn of(claims: &'a Claims<'a>, group: &'a Group) -> Self {
         let served = claims.served(group);
         let is_open = group.is_usable && served.readiness() == Readiness::Ready;
-        Self { group, served, entry_points: served.object.entry_points().collect(), is_open }
-    }
-
-    /// Routers that agree on this, and share an entry point, tie: Traefik picks one by chance.
-    pub fn contest(&self) -> (Kind, &'a str, i64, bool) {
-        let object = self.served.object;
-        (object.kind, object.text("rule"), object.priority(), object.has_tls())
+        let object = served.object;
+        let contest = (object.kind, object.text("rule"), object.priority(), object.has_tls());
+        Self { group, served, contest, entry_points: object.entry_points().collect(), is_open }
     }
 
     pub fn shares_an_entry_point(&self, other: &Self) -> bool {
@@ -89,7 +87,7 @@ impl<'a> Router<'a> {
             // A deploy that renames a router.
             self.entry_points == other.entry_points
                 && self.group.members.len() == 1
-                && (&mine.owner, &mine.record().family) == (&theirs.owner, &theirs.record().family)
+                && (mine.owner, &mine.record().family) == (theirs.owner, &theirs.record().family)
                 && mine.record().revision != theirs.record().revision
                 && mine.precedence() < theirs.precedence()
         } else {
@@ -102,10 +100,11 @@ impl<'a> Router<'a> {
 fn without_shadows<'r, 'a>(routers: &'r [Router<'a>]) -> impl Iterator<Item = &'r Router<'a>> {
     let mut open = HashMap::<_, Vec<&Router>>::default();
     for router in routers.iter().filter(|router| router.is_open) {
-        open.entry(router.contest()).or_default().push(router);
+        open.entry(router.contest).or_default().push(router);
     }
     routers.iter().filter(move |router| {
-        !open.get(&router.contest()).into_iter().flatten().any(|other| router.yields_to(other))
+        let mut ties = open.get(&router.contest).into_iter().flatten();
+        !ties.any(|other| !std::ptr::eq(*router, *other) && router.yields_to(other))
     })
 }
 
@@ -166,14 +165,19 @@ impl<'a> Assembly<'a> {
         let mut kept = Vec::<Router>::new();
         let mut places = HashMap::default();
         for router in routers {
-            let Object { kind, name, .. } = router.served.object;
-            let key = (kind, name, router.served.object.text("rule"), router.entry_points.clone());
+            let claim = &self.claims.claims[router.group.served];
+            if !claim.has_rivals {
+                kept.push(router);
+                continue;
+            }
+            let key =
+                (claim.name(), router.served.object.text("rule"), router.entry_points.clone());
             let place = *places.entry(key).or_insert(kept.len());
             let Some(older) = kept.get_mut(place) else {
                 kept.push(router);
                 continue;
             };
-            let owners = [&*older, &router].map(|it| &it.served.revision.owner);
+            let owners = [&*older, &router].map(|it| it.served.revision.owner);
             if router.is_open && !older.is_open && self.claims.trust.joins(owners[0], owners[1]) {
                 *older = router;
             } else {

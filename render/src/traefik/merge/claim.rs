@@ -1,10 +1,12 @@
 //! Each owner claims the names that its revisions declare.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use model::{Home, Owner};
+use smallvec::SmallVec;
 
-use super::revision::{Readiness, Revision};
+use super::exposed::Readiness;
+use super::revision::Revision;
 use crate::traefik::labels::{Kind, Object};
 use crate::traefik::syntax::normalize;
 
@@ -18,6 +20,8 @@ pub(crate) struct Party<'a> {
 }
 
 pub(crate) type Name<'a> = (Kind, &'a str);
+/// The indexes of some claims, and nearly always of one.
+pub(crate) type Members = SmallVec<[usize; 2]>;
 
 /// One revision's version of an object.
 pub(crate) struct Candidate<'a> {
@@ -26,14 +30,17 @@ pub(crate) struct Candidate<'a> {
     /// The object's index in the revision's definition.
     pub index: usize,
     /// For each of the object's references, the claim that it means.
-    pub targets: Vec<Option<usize>>,
+    pub targets: SmallVec<[Option<usize>; 2]>,
 }
 
 /// One party's claim to one name.
 pub(crate) struct Claim<'a> {
+    name: Name<'a>,
     pub party: Party<'a>,
     /// Whether the URL names its owner with `supplier=`.
     pub is_supplier: bool,
+    /// Whether another party claims the name too.
+    pub has_rivals: bool,
     /// Never empty. The first is the one that is served.
     pub candidates: Vec<Candidate<'a>>,
 }
@@ -56,7 +63,7 @@ impl<'a> Claim<'a> {
     }
 
     pub fn name(&self) -> Name<'a> {
-        (self.best().object.kind, &self.best().object.name)
+        self.name
     }
 
     /// No label can hold a dot in a name, so this one is free. The checksum tells apart owners
@@ -78,26 +85,31 @@ pub(crate) fn collect<'a>(
     is_supplier: impl Fn(&Owner) -> bool,
 ) -> Vec<Claim<'a>> {
     let conflicting = conflicting(revisions);
-    let mut by_name = BTreeMap::<_, Vec<Candidate>>::new();
+    let mut claims = Vec::new();
     for revision in revisions {
-        let (owner, container) = (&revision.owner, revision.container.name.as_str());
+        let (owner, container) = (revision.owner, revision.container.name.as_str());
         let container = conflicting.contains(&(owner, container)).then_some(container);
         let party = Party { owner, container, source: home.source_of(&owner.cluster) };
+        let is_supplier = is_supplier(owner);
         for (index, object) in revision.definition.objects.iter().enumerate() {
-            let candidate = Candidate { revision, object, index, targets: Vec::new() };
-            by_name.entry((object.kind, &object.name, party)).or_default().push(candidate);
+            let candidates = vec![Candidate { revision, object, index, targets: SmallVec::new() }];
+            let name = (object.kind, object.name.as_str());
+            claims.push(Claim { name, party, is_supplier, has_rivals: false, candidates });
         }
     }
-    let claims = by_name.into_iter().map(|((.., party), candidates)| Claim {
-        party,
-        is_supplier: is_supplier(party.owner),
-        candidates,
+    claims.sort_by_key(|claim| (claim.name, claim.party));
+    claims.dedup_by(|later, first| {
+        let is_same = (later.name, later.party) == (first.name, first.party);
+        if is_same {
+            first.candidates.append(&mut later.candidates);
+        }
+        is_same
     });
-    let mut claims: Vec<_> = claims.collect();
     let age = |claim: &Claim| claim.candidates.iter().map(|it| it.revision.oldest).min();
-    claims.sort_by_key(|claim| {
-        (claim.name(), !claim.is_supplier, claim.party.source.is_some(), age(claim))
-    });
+    for rivals in claims.chunk_by_mut(|a, b| a.name == b.name).filter(|it| it.len() > 1) {
+        rivals.iter_mut().for_each(|claim| claim.has_rivals = true);
+        rivals.sort_by_key(|claim| (!claim.is_supplier, claim.party.source.is_some(), age(claim)));
+    }
     claims
 }
 
@@ -113,7 +125,7 @@ fn conflicting<'a>(revisions: &'a [Revision<'a>]) -> HashSet<(&'a Owner, &'a str
                 let (by, earlier) =
                     *first.entry((object.kind, &object.name)).or_insert((container, object));
                 if by != container && earlier.without_defaults() != object.without_defaults() {
-                    conflicting.insert((&revision.owner, container));
+                    conflicting.insert((revision.owner, container));
                 }
             }
         }

@@ -3,7 +3,8 @@
 
 use std::sync::OnceLock;
 
-use model::{Container, Reason, TaskRecord};
+use jiff::Timestamp;
+use model::{Container, Owner, Reason, TaskRecord};
 
 use super::document::Json;
 use crate::filter::Replicas;
@@ -11,9 +12,26 @@ use crate::notices::{Grouped, Notices, Tasks};
 use crate::traefik::labels::{Definition, Exposure, Object, Server, Unreachable, exposure};
 use crate::traefik::options::Options;
 
+/// What a revision can supply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Readiness {
+    /// Held back, or not running. It keeps its names, and its routers fail closed.
+    Absent,
+    /// Running but not ready. It supplies middlewares too.
+    Live,
+    /// It supplies routers and servers too.
+    Ready,
+}
+
 pub(crate) struct Exposed {
     /// The container's index in the records.
     pub index: usize,
+    pub owner: Owner,
+    /// When its owner was created. A redeploy does not make a service younger.
+    pub oldest: Timestamp,
+    /// When the newest deployment among its readiest tasks was created. A rollback is a new deployment.
+    pub newest: Timestamp,
+    pub readiness: Readiness,
     pub definition: Definition,
     /// For each of the definition's servers, the addresses of the ready tasks.
     pub addresses: Vec<Vec<String>>,
@@ -51,8 +69,18 @@ impl Exposed {
         }
         let definition = Definition::of(record, container, options, problems);
         let unless_held_back = notices.as_deref_mut().filter(|_| !definition.is_held_back);
-        let kept = vec![OnceLock::new(); definition.objects.len()];
-        let mut exposed = Self { index, definition, addresses: Vec::new(), kept };
+        let (readiness, newest) = readiest(replicas, index);
+        let born = |it: &&TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));
+        let mut exposed = Self {
+            index,
+            owner: record.owner(),
+            oldest: replicas.tasks.iter().map(born).min().unwrap_or_default(),
+            newest,
+            readiness,
+            addresses: Vec::new(),
+            kept: vec![OnceLock::new(); definition.objects.len()],
+            definition,
+        };
         exposed.find_addresses(replicas, unless_held_back.map(|it| &mut it.problems));
         if let Some(notices) = notices {
             let Definition { problems, warnings, .. } = &exposed.definition;
@@ -82,6 +110,22 @@ impl Exposed {
             }
         }
     }
+}
+
+/// The best readiness of the container at `index`, and the newest deployment that has it.
+fn readiest(replicas: &Replicas, index: usize) -> (Readiness, Timestamp) {
+    let readiness_of = |(task, container): (&TaskRecord, _)| {
+        let readiness = if task.is_ready(container) { Readiness::Ready } else { Readiness::Live };
+        (readiness, deployed_at(task))
+    };
+    let stopped = replicas.tasks.iter().map(|task| (Readiness::Absent, deployed_at(task)));
+    let all = replicas.live(index).map(readiness_of).chain(stopped);
+    all.max().unwrap_or((Readiness::Absent, Timestamp::MIN))
+}
+
+/// A task outside a service has no deployment, and counts as its own.
+fn deployed_at(record: &TaskRecord) -> Timestamp {
+    record.deployed_at.unwrap_or(record.created_at)
 }
 
 /// What a service makes of the live tasks.

@@ -7,9 +7,11 @@ use std::hash::Hash;
 use foldhash::HashMap;
 use model::{ClusterArn, Home, Owner};
 use serde_json::{Map, Value};
+use smallvec::smallvec;
 
-use super::claim::{self, Candidate, Claim, least_fixed_point};
-use super::revision::{Readiness, Revision};
+use super::claim::{self, Candidate, Claim, Members, least_fixed_point};
+use super::exposed::Readiness;
+use super::revision::Revision;
 use super::scope::{Holder, Holders};
 use crate::traefik::labels::{Reference, Section};
 use crate::traefik::options::Supplier;
@@ -35,7 +37,7 @@ pub(crate) struct Group {
     /// Its name in the document.
     pub name: String,
     /// The oldest claim first.
-    pub members: Vec<usize>,
+    pub members: Members,
     /// The member whose object is served.
     pub served: usize,
     /// Who has the name that its labels give it, unless it has that itself.
@@ -146,31 +148,25 @@ fn rank(claims: &mut [Claim]) {
 /// Numbers the claims so that equal ones share a number. Two chains that read the same are still
 /// unequal if their members are, so the classes are split until their references agree.
 fn partition(claims: &[Claim], trust: Trust) -> Vec<usize> {
-    let by_name = claims.chunk_by(|a, b| a.name() == b.name());
-    let mut classes = number(by_name.flat_map(|rivals| {
-        rivals.iter().map(move |claim| {
-            let (section, cluster, best) =
-                (claim.name().0.section, &claim.party.owner.cluster, claim.best());
-            // There is only one default store, whatever the cluster.
-            let is_global = section == Section::Stores || trust.named_clusters.contains(cluster);
-            // What is held back only seems equal. Nobody stands in for a supplier, or adds servers.
-            let apart = match section {
-                Section::Middlewares | Section::Stores => {
-                    (best.readiness() == Readiness::Absent, false)
-                }
-                Section::Routers | Section::Services => {
-                    (best.object.is_held_back, claim.is_supplier)
-                }
-            };
-            let fields = (rivals.len() > 1).then(|| best.object.without_defaults());
-            (claim.name(), (!is_global).then_some(cluster), apart, fields)
-        })
-    }));
+    let mut classes = number(claims, |_, claim| {
+        let (section, cluster, best) =
+            (claim.name().0.section, &claim.party.owner.cluster, claim.best());
+        // There is only one default store, whatever the cluster.
+        let is_global = section == Section::Stores || trust.named_clusters.contains(cluster);
+        // What is held back only seems equal. Nobody stands in for a supplier, or adds servers.
+        let apart = match section {
+            Section::Middlewares | Section::Stores => {
+                (best.readiness() == Readiness::Absent, false)
+            }
+            Section::Routers | Section::Services => (best.object.is_held_back, claim.is_supplier),
+        };
+        (claim.name(), (!is_global).then_some(cluster), apart, best.object.without_defaults())
+    });
     loop {
-        let split = number(claims.iter().zip(&classes).map(|(claim, class)| {
+        let split = number(claims, |index, claim| {
             let targets = claim.best().targets.iter().map(|it| it.map(|target| classes[target]));
-            (class, targets.collect::<Vec<_>>())
-        }));
+            (classes[index], targets.collect::<Vec<_>>())
+        });
         if split == classes {
             return classes;
         }
@@ -178,14 +174,19 @@ fn partition(claims: &[Claim], trust: Trust) -> Vec<usize> {
     }
 }
 
-/// Numbers keys from 0, in the order of their first appearance.
-fn number<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
-    let mut numbers = HashMap::with_capacity_and_hasher(keys.size_hint().0, Default::default());
-    let number = |key| {
-        let next = numbers.len();
-        *numbers.entry(key).or_insert(next)
+/// Numbers the claims from 0, in their order. Rivals with one `key` share a number.
+fn number<'c, 'a, K: Eq + Hash>(
+    claims: &'c [Claim<'a>],
+    key: impl Fn(usize, &'c Claim<'a>) -> K,
+) -> Vec<usize> {
+    let (mut numbers, mut next) = (HashMap::default(), 0);
+    let number = |(index, claim): (usize, &'c Claim<'a>)| {
+        let number =
+            if claim.has_rivals { *numbers.entry(key(index, claim)).or_insert(next) } else { next };
+        next = next.max(number + 1);
+        number
     };
-    keys.map(number).collect()
+    claims.iter().enumerate().map(number).collect()
 }
 
 fn groups<'a>(claims: &[Claim<'a>], group_of: &[usize], holders: &Holders<'a>) -> Vec<Group> {
@@ -207,11 +208,11 @@ fn groups<'a>(claims: &[Claim<'a>], group_of: &[usize], holders: &Holders<'a>) -
             holder => holder,
         };
         let has_name = matches!(holder, Holder::Claim(it) if group_of[it] == number);
-        let name = if has_name { claim.name().1.to_owned() } else { claim.suffixed_name() };
+        let name = if has_name { claim.name().1 } else { &claim.suffixed_name() };
         groups.push(Group {
             // Traefik would look for the object's references in the provider after the `@`.
             name: name.replace('@', "."),
-            members: vec![index],
+            members: smallvec![index],
             served: index,
             rival: (!has_name).then_some(holder),
             is_usable: false,

@@ -21,8 +21,8 @@ use crate::filter::Selection;
 use crate::notices::Notices;
 
 pub use document::{Configuration, Route};
-pub(crate) use exposed::Exposed;
-pub(crate) use revision::{Readiness, Revision};
+pub(crate) use exposed::{Exposed, Readiness};
+pub(crate) use revision::Revision;
 
 /// What a caller needs besides the document.
 pub(crate) enum Detail<'a> {

@@ -7,8 +7,9 @@ use model::{Notice, Reason, Warning, WarningReason};
 
 use super::assemble::{Assembly, Router};
 use super::claim::{Candidate, Claim};
+use super::exposed::Readiness;
 use super::groups::{Claims, Group};
-use super::revision::{Readiness, Revision};
+use super::revision::Revision;
 use super::scope::Holder;
 use crate::notices::{Grouped, Notices};
 use crate::traefik::labels::{Object, Reference, Section};
@@ -153,7 +154,7 @@ impl<'a> Reporter<'a> {
     fn ties(&mut self, routers: &[Router]) {
         let mut contests = HashMap::<_, Vec<&Router>>::new();
         for router in routers.iter().filter(|it| it.is_open) {
-            contests.entry(router.contest()).or_default().push(router);
+            contests.entry(router.contest).or_default().push(router);
         }
         for (router, rivals) in
             contests.values().flat_map(|all| all.iter().map(move |it| (it, all)))
@@ -200,7 +201,7 @@ impl<'a> Reporter<'a> {
     fn absent_suppliers(&mut self, revisions: &[Revision]) {
         let trust = self.claims.trust;
         let absent = (trust.suppliers.iter())
-            .filter(|supplier| !revisions.iter().any(|it| supplier.is(&it.owner, trust.home)));
+            .filter(|supplier| !revisions.iter().any(|it| supplier.is(it.owner, trust.home)));
         self.notices.warnings.extend(absent.map(|supplier| {
             let message = format!(
                 "The URL's \"supplier={}/{}\" matches no task that is enabled for Traefik and passes \

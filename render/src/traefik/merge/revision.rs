@@ -6,30 +6,18 @@ use jiff::Timestamp;
 use model::{Container, Notice, Owner, TaskRecord};
 
 use super::document::Json;
-use super::exposed::Exposed;
+use super::exposed::{Exposed, Readiness};
 use crate::filter::Replicas;
 use crate::notices::Grouped;
 use crate::traefik::labels::{Definition, Object};
 
-/// What a revision can supply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Readiness {
-    /// Held back, or not running. It keeps its names, and its routers fail closed.
-    Absent,
-    /// Running but not ready. It supplies middlewares too.
-    Live,
-    /// It supplies routers and servers too.
-    Ready,
-}
-
+/// An [`Exposed`] container in one answer.
 pub(crate) struct Revision<'a> {
     pub replicas: &'a Replicas<'a>,
     /// The container, with its labels.
     pub container: &'a Container,
-    pub owner: Owner,
-    /// When its owner was created. A redeploy does not make a service younger.
+    pub owner: &'a Owner,
     pub oldest: Timestamp,
-    /// When the newest deployment among its readiest tasks was created. A rollback is a new deployment.
     pub newest: Timestamp,
     pub readiness: Readiness,
     /// Its deployment's thousandths of the traffic, if its service has shares.
@@ -41,23 +29,15 @@ pub(crate) struct Revision<'a> {
 
 impl<'a> Revision<'a> {
     pub fn new(replicas: &'a Replicas<'a>, exposed: &'a Exposed) -> Self {
-        let Exposed { index, definition, addresses, kept } = exposed;
-        let born = |it: &&TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));
-        let readiness_of = |(task, container): (&TaskRecord, _)| {
-            let readiness =
-                if task.is_ready(container) { Readiness::Ready } else { Readiness::Live };
-            (readiness, deployed_at(task))
-        };
-        let stopped = replicas.tasks.iter().map(|task| (Readiness::Absent, deployed_at(task)));
-        let (readiness, newest) = (replicas.live(*index).map(readiness_of).chain(stopped).max())
-            .unwrap_or((Readiness::Absent, Timestamp::MIN));
+        let Exposed { index, owner, oldest, newest, readiness, definition, addresses, kept } =
+            exposed;
         Self {
             replicas,
             container: &replicas.labelled.containers[*index],
-            owner: replicas.labelled.owner(),
-            oldest: replicas.tasks.iter().map(born).min().unwrap_or_default(),
-            newest,
-            readiness,
+            owner,
+            oldest: *oldest,
+            newest: *newest,
+            readiness: *readiness,
             share: None,
             definition,
             addresses,
@@ -96,9 +76,4 @@ impl<'a> Revision<'a> {
     pub fn report<R: Copy + Ord>(&self, notice: Notice<R>, notices: &mut Grouped<R>) {
         notices.add_all(&[notice], self.record(), self.container, self.replicas.ids());
     }
-}
-
-/// A task outside a service has no deployment, and counts as its own.
-fn deployed_at(record: &TaskRecord) -> Timestamp {
-    record.deployed_at.unwrap_or(record.created_at)
 }

@@ -1,14 +1,13 @@
 //! Whose object a name means. Of the claims in a scope the oldest has it, unless that would put
 //! something harmless in the place of a guard.
 
-use std::collections::hash_map::Entry;
-
 use foldhash::HashMap;
 use model::{ClusterArn, Owner};
 use serde_json::Value;
+use smallvec::smallvec;
 
-use super::claim::{Candidate, Claim, Name, Party, least_fixed_point};
-use super::revision::Readiness;
+use super::claim::{Candidate, Claim, Members, Name, Party, least_fixed_point};
+use super::exposed::Readiness;
 use crate::traefik::labels::Section;
 
 /// The types of middleware that decide who gets in.
@@ -33,20 +32,65 @@ fn scopes(party: Party<'_>, has_suppliers: bool) -> impl Iterator<Item = Scope<'
     near.into_iter().chain(source.map(Scope::Source)).chain(everywhere)
 }
 
-/// Something for each name in each scope that has a claim to it.
-struct ByScope<'a, T> {
-    indexes: HashMap<(Name<'a>, Scope<'a>), usize>,
-    all: Vec<T>,
+/// How far a claim's object can be seen.
+#[derive(Clone, Copy)]
+struct Reach<'a> {
+    party: Party<'a>,
+    is_supplier: bool,
+}
+
+impl<'a> Reach<'a> {
+    /// With suppliers, nobody else's objects reach past their owner.
+    fn scopes(self, has_suppliers: bool) -> impl Iterator<Item = Scope<'a>> {
+        let count = if has_suppliers && !self.is_supplier { 2 } else { usize::MAX };
+        scopes(self.party, has_suppliers).take(count)
+    }
+}
+
+/// The *contests*: for each name in each scope, the claims that reach it.
+struct Contests<'a> {
+    /// Most names have one claim. Its scopes share one contest, and need no entry each.
+    lone: HashMap<Name<'a>, (Reach<'a>, usize)>,
+    by_scope: HashMap<(Name<'a>, Scope<'a>), usize>,
+    /// The claims of each contest, in their order.
+    members: Vec<Members>,
     has_suppliers: bool,
 }
 
-impl<'a, T> ByScope<'a, T> {
-    fn get(&self, name: Name<'a>, scope: Scope<'a>) -> Option<&T> {
-        self.indexes.get(&(name, scope)).map(|index| &self.all[*index])
+impl<'a> Contests<'a> {
+    fn of(claims: &[Claim<'a>], has_suppliers: bool) -> Self {
+        let mut lone = HashMap::with_capacity_and_hasher(claims.len(), Default::default());
+        let (mut by_scope, mut members) = (HashMap::default(), Vec::<Members>::new());
+        for (index, claim) in claims.iter().enumerate() {
+            let reach = Reach { party: claim.party, is_supplier: claim.is_supplier };
+            if !claim.has_rivals {
+                lone.insert(claim.name(), (reach, members.len()));
+                members.push(smallvec![index]);
+                continue;
+            }
+            for scope in reach.scopes(has_suppliers) {
+                let contest = *by_scope.entry((claim.name(), scope)).or_insert(members.len());
+                match members.get_mut(contest) {
+                    Some(rivals) => rivals.push(index),
+                    None => members.push(smallvec![index]),
+                }
+            }
+        }
+        Self { lone, by_scope, members, has_suppliers }
     }
 
-    fn nearest(&self, party: Party<'a>, name: Name<'a>) -> Option<&T> {
-        scopes(party, self.has_suppliers).find_map(|scope| self.get(name, scope))
+    /// The contest for `name` in the first of `scopes` that has one.
+    fn first(&self, name: Name<'a>, mut scopes: impl Iterator<Item = Scope<'a>>) -> Option<usize> {
+        match self.lone.get(&name) {
+            Some(&(reach, contest)) => scopes
+                .any(|scope| reach.scopes(self.has_suppliers).any(|it| it == scope))
+                .then_some(contest),
+            None => scopes.find_map(|scope| self.by_scope.get(&(name, scope)).copied()),
+        }
+    }
+
+    fn nearest(&self, party: Party<'a>, name: Name<'a>) -> Option<usize> {
+        self.first(name, scopes(party, self.has_suppliers))
     }
 }
 
@@ -62,45 +106,29 @@ pub(crate) enum Holder {
 }
 
 /// The holder of each name in each scope that has a claim to it.
-pub(crate) struct Holders<'a>(ByScope<'a, Holder>);
-
-/// The claims to each name in each scope, in their order.
-type Members<'a> = ByScope<'a, Vec<usize>>;
+pub(crate) struct Holders<'a> {
+    contests: Contests<'a>,
+    by_contest: Vec<Holder>,
+}
 
 impl<'a> Holders<'a> {
-    /// With suppliers, nobody else's objects reach past their owner.
     pub fn of(claims: &[Claim<'a>], has_suppliers: bool) -> Self {
-        let indexes = HashMap::with_capacity_and_hasher(3 * claims.len(), Default::default());
-        let mut members = Members { indexes, all: Vec::new(), has_suppliers };
-        for (index, claim) in claims.iter().enumerate() {
-            let reach = if has_suppliers && !claim.is_supplier { 2 } else { usize::MAX };
-            // Nothing refers to a router.
-            let is_router = claim.name().0.section == Section::Routers;
-            let reached = scopes(claim.party, has_suppliers).take(reach);
-            for scope in reached.filter(|it| !is_router || *it == Scope::Everywhere) {
-                match members.indexes.entry((claim.name(), scope)) {
-                    Entry::Occupied(at) => members.all[*at.get()].push(index),
-                    Entry::Vacant(at) => {
-                        at.insert(members.all.len());
-                        members.all.push(vec![index]);
-                    }
-                }
-            }
-        }
-        let guards = Guards::of(claims, &members);
-        let all = members.all.iter().map(|rivals| guards.holder(claims, rivals)).collect();
-        Self(ByScope { indexes: members.indexes, all, has_suppliers })
+        let contests = Contests::of(claims, has_suppliers);
+        let guards = Guards::of(claims, &contests);
+        let by_contest = contests.members.iter().map(|it| guards.holder(claims, it)).collect();
+        Self { contests, by_contest }
     }
 
     /// What `name` means to `party`. An owner's own object comes first even when it is held back:
     /// another team's middleware of that name is no stand-in.
     pub fn seen_by(&self, party: Party<'a>, name: Name<'a>) -> Holder {
-        self.0.nearest(party, name).copied().unwrap_or(Holder::Nobody)
+        self.contests.nearest(party, name).map_or(Holder::Nobody, |it| self.by_contest[it])
     }
 
     /// Who has `name` in the document, where other providers can refer to it.
     pub fn everywhere(&self, name: Name<'a>) -> Holder {
-        self.0.get(name, Scope::Everywhere).copied().unwrap_or(Holder::Nobody)
+        let contest = self.contests.first(name, [Scope::Everywhere].into_iter());
+        contest.map_or(Holder::Nobody, |it| self.by_contest[it])
     }
 }
 
@@ -111,13 +139,17 @@ struct Guards {
 }
 
 impl Guards {
-    fn of<'a>(claims: &[Claim<'a>], members: &Members<'a>) -> Self {
+    fn of<'a>(claims: &[Claim<'a>], contests: &Contests<'a>) -> Self {
         let find = |in_all: bool| {
             least_fixed_point(claims.len(), |index, guards| {
-                let Claim { party, candidates, .. } = &claims[index];
+                let claim @ Claim { party, candidates, .. } = &claims[index];
+                if claim.name().0.section != Section::Middlewares {
+                    return false;
+                }
                 // A chain's member that nobody supplies may be anything.
                 let names_a_guard = |name| {
-                    members.nearest(*party, name).is_none_or(|all| all.iter().any(|it| guards[*it]))
+                    let contest = contests.nearest(*party, name);
+                    contest.is_none_or(|at| contests.members[at].iter().any(|it| guards[*it]))
                 };
                 let stands = |it: &&Candidate| it.readiness() > Readiness::Absent;
                 let any_stands = candidates.iter().any(|it| stands(&it));
@@ -161,8 +193,7 @@ fn is_guard<'a>(candidate: &Candidate<'a>, names_a_guard: impl Fn(Name<'a>) -> b
     let object = candidate.object;
     let chain = object.fields.get("chain").and_then(|it| it["middlewares"].as_array());
     let mut chained = chain.into_iter().flatten().filter_map(Value::as_str);
-    object.kind.section == Section::Middlewares
-        && (object.fields.is_empty()
-            || GUARDS.iter().any(|ty| object.fields.contains_key(*ty))
-            || chained.any(|name| name.contains('@') || names_a_guard((object.kind, name))))
+    object.fields.is_empty()
+        || GUARDS.iter().any(|ty| object.fields.contains_key(*ty))
+        || chained.any(|name| name.contains('@') || names_a_guard((object.kind, name)))
 }

@@ -2,7 +2,8 @@
 
 use model::{Home, Traffic, Warning, WarningReason};
 
-use super::revision::{Readiness, Revision};
+use super::exposed::Readiness;
+use super::revision::Revision;
 use crate::filter::Selection;
 use crate::notices::Notices;
 use crate::shares::Shares;
@@ -17,8 +18,8 @@ pub(crate) fn apply(
     mut notices: Option<&mut Notices>,
 ) {
     for of_owner in revisions.chunk_by_mut(|a, b| a.owner == b.owner) {
-        let owner = of_owner[0].owner.clone();
-        match (audience, selection.shares.get(&owner)) {
+        let owner = of_owner[0].owner;
+        match (audience, selection.shares.get(owner)) {
             (Audience::Production, Some(shares)) => {
                 let warnings =
                     follow_ecs(of_owner, shares).into_iter().chain(doubt(shares.traffic));

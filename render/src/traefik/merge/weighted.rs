@@ -67,7 +67,7 @@ fn parts<'a>(name: &str, servers: &[Server<'a>]) -> BTreeMap<String, Part<'a>> {
     for server in servers {
         let revision = server.1.revision;
         let deployment = revision.share.zip(revision.replicas.deployment());
-        owners.entry(&revision.owner).or_default().entry(deployment).or_default().push(server);
+        owners.entry(revision.owner).or_default().entry(deployment).or_default().push(server);
     }
     if owners.values().all(|deployments| deployments.len() == 1) {
         return BTreeMap::new();
