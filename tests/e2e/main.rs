@@ -36,6 +36,7 @@ mod lifecycle;
 mod other_tools;
 mod prometheus_labels;
 mod queue;
+mod side_by_side;
 mod simulator_limits;
 mod sources;
 mod sweep;

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use shared::placement::Scope;
 use shared::{Entry, Store};
 
+use super::request::{Origin, Request};
 use crate::failure::Failure;
 
 /// A whole batch of the queue, and enough to reach the pace of writes at 100 ms a call.
@@ -61,6 +62,13 @@ impl Index {
     pub fn has_read(&self, service: &Owner) -> bool {
         let all = self.0.lock();
         all.is_whole || all.services_read.contains(service)
+    }
+
+    /// Whether `request` is only the event of a running task, and its service's records lack it.
+    pub fn lacks_started(&self, request: &Request) -> bool {
+        (request.origin == Origin::Event && !request.stopped && request.follows.is_empty())
+            && request.service().is_some_and(|it| self.has_read(&it))
+            && !self.entries(&request.task).iter().any(|it| it.is_ours)
     }
 
     /// Reads those of `services` that it has not, and returns the ones that failed.

@@ -1,17 +1,19 @@
 //! Asks ECS what is true of some tasks, in as few calls as it allows (the *ask ECS* rule).
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::join_all;
 use jiff::Timestamp;
-use model::{ClusterArn, Health, TaskRecord};
+use model::{ClusterArn, Health, Owner, TaskRecord};
 use shared::{Entry, Store};
 
 use super::compose::{is_complete, refresh};
 use super::index::Index;
 use super::request::{Followed, Origin, Request};
 use super::traffic;
-use super::wanted::{Wanted, look_up};
+use super::wanted::{Failures, Wanted, load_services, look_up_beside};
 use crate::ecs::{Ecs, Lifecycle, Reading, Task};
 use crate::failure::Failure;
 
@@ -56,11 +58,35 @@ impl Observer<'_> {
     /// Observes the tasks of `requests`, which are of one cluster and fit one call. Each comes back
     /// with the age, group and version that ECS gave its task.
     pub async fn observe(&self, requests: &[Request]) -> Vec<(Request, Observed)> {
-        let needs_ecs = |it: &Request| !it.stopped && self.store.settings().watches(&it.cluster);
-        let ids: Vec<_> = requests.iter().filter(|it| needs_ecs(it)).map(|it| &it.task).collect();
         let Some(cluster) = requests.first().map(|request| &request.cluster) else {
             return Vec::new();
         };
+        let expected = self.expected_services(requests);
+        let unread = || {
+            expected.iter().filter(|it| self.ecs.traffic(it).is_none()).map(Owner::name).collect()
+        };
+        let ahead = load_services(self.ecs, cluster, unread).shared();
+        let (mut observed, _) =
+            futures::join!(self.describe(cluster, requests, ahead.clone()), ahead);
+        self.add_readings(cluster, &mut observed).await;
+        observed
+    }
+
+    /// The services that have records and a new task. It will need its deployment, so a worker that
+    /// has never read the service does so beside the task and its definition, and not after them.
+    fn expected_services(&self, requests: &[Request]) -> BTreeSet<Owner> {
+        let new = requests.iter().filter(|it| self.index.lacks_started(it));
+        new.map(Request::owner).filter(|it| !self.index.records_of(it).is_empty()).collect()
+    }
+
+    async fn describe<'a>(
+        &self,
+        cluster: &ClusterArn,
+        requests: &[Request],
+        ahead: impl Future<Output = Failures<'a>>,
+    ) -> Vec<(Request, Observed)> {
+        let needs_ecs = |it: &Request| !it.stopped && self.store.settings().watches(&it.cluster);
+        let ids: Vec<_> = requests.iter().filter(|it| needs_ecs(it)).map(|it| &it.task).collect();
         let with_tags = !self.store.settings().allow_list.tag_prefixes.is_empty();
         let tasks = match &ids[..] {
             [] => Ok(Vec::new()),
@@ -95,7 +121,8 @@ impl Observer<'_> {
                 tasks.push(task);
             }
         }
-        let wanted = look_up(self.ecs, &self.store.settings().allow_list, cluster, &tasks).await;
+        let allow_list = &self.store.settings().allow_list;
+        let wanted = look_up_beside(ahead, self.ecs, allow_list, cluster, &tasks).await;
         let composed = tasks.into_iter().zip(wanted).map(|(task, wanted)| {
             let Wanted { definition, record, deployment_error } =
                 wanted.map_err(|it| Failure::from(&it))?;
@@ -105,7 +132,6 @@ impl Observer<'_> {
                 .map_or(Observation::NothingToCopy, |it| running(it, task, has_checks, failure)))
         });
         observed.extend(requests.into_iter().zip(composed));
-        self.add_readings(cluster, &mut observed).await;
         observed
     }
 

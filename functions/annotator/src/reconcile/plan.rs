@@ -154,9 +154,11 @@ impl Planner<'_> {
             full_site: None,
         };
         let indexed = self.index.entries(&plan.request.task);
+        let is_new = self.is_new(&plan);
         for site in self.sites(&plan) {
             let entry = match indexed.iter().find(|it| it.is_ours && it.entry.site == site) {
                 Some(indexed) => Some(indexed.entry.clone()),
+                None if is_new => None,
                 None => self.store.entry(&site, plan.request.task.as_str()).await?,
             };
             let seen = entry.as_ref().map(Entry::digest);
@@ -169,6 +171,12 @@ impl Planner<'_> {
         }
         self.order_moves(&mut plan);
         Ok(plan)
+    }
+
+    /// Whether the task has just started, and its service's records in the catalog lack it. If that
+    /// read was stale, the writer's own read finds out.
+    fn is_new(&self, plan @ Plan { request, .. }: &Plan) -> bool {
+        self.store.finds_by_id() && plan.running().is_some() && self.index.lacks_started(request)
     }
 
     /// Where the task's record belongs, was written, or was found.

@@ -23,8 +23,22 @@ pub struct Wanted {
     pub deployment_error: Option<AwsError>,
 }
 
+/// The keys that could not be loaded.
+pub(super) type Failures<'a> = BTreeMap<&'a str, AwsError>;
+
 /// One answer for each of `tasks`, which run in `cluster`, in as few calls as ECS allows.
 pub async fn look_up(
+    ecs: &Ecs,
+    allow_list: &AllowList,
+    cluster: &ClusterArn,
+    tasks: &[&Task],
+) -> Vec<Result<Wanted, AwsError>> {
+    look_up_beside(async { Failures::new() }, ecs, allow_list, cluster, tasks).await
+}
+
+/// The same, while some services are being read `ahead`. Those that fail there are not asked for again.
+pub(super) async fn look_up_beside<'a>(
+    ahead: impl Future<Output = Failures<'a>>,
     ecs: &Ecs,
     allow_list: &AllowList,
     cluster: &ClusterArn,
@@ -41,9 +55,11 @@ pub async fn look_up(
         keys.any(|key| allow_list.allows_label(key)).then_some(definition.network_mode)
     };
     let copied = || tasks.iter().filter_map(|task| Some((*task, mode_if_copied(task)?)));
+    let failed_ahead = ahead.await;
     let services = || {
         let unknown = copied().filter(|(task, _)| ecs.deployment(task).is_none());
-        unknown.filter_map(|(task, _)| task.service()).collect()
+        let names = unknown.filter_map(|(task, _)| task.service());
+        names.filter(|name| !failed_ahead.contains_key(name)).collect()
     };
     let hosts = || {
         let on_host = copied().filter(|it| matches!(it.1, NetworkMode::Bridge | NetworkMode::Host));
@@ -51,15 +67,13 @@ pub async fn look_up(
         unknown.filter_map(|(task, _)| task.container_instance_arn.as_deref()).collect()
     };
     let (failed_services, failed_hosts) = futures::join!(
-        load(services, SERVICES_PER_CALL, |names| async move {
-            ecs.load_deployments(cluster, &names).await
-        }),
+        load_services(ecs, cluster, services),
         load(hosts, TASKS_PER_CALL, |arns| async move { ecs.load_hosts(cluster, &arns).await }),
     );
 
     let wanted = |task: &&Task| {
         let revision = definitions[task.definition_arn.as_str()].clone()?;
-        let error = task.service().and_then(|it| failed_services.get(it));
+        let error = task.service().and_then(|it| failed_services.get(it).or(failed_ahead.get(it)));
         let error = error.filter(|_| ecs.deployment(task).is_none()).cloned();
         let unknown = || error.is_none().then(|| Deployment::unknown(task).into());
         let deployment = ecs.deployment(task).or_else(unknown);
@@ -74,13 +88,22 @@ pub async fn look_up(
     tasks.iter().map(wanted).collect()
 }
 
+pub(super) async fn load_services<'a>(
+    ecs: &Ecs,
+    cluster: &ClusterArn,
+    missing: impl Fn() -> BTreeSet<&'a str>,
+) -> Failures<'a> {
+    let call = |names: Vec<_>| async move { ecs.load_deployments(cluster, &names).await };
+    load(missing, SERVICES_PER_CALL, call).await
+}
+
 /// Loads what is `missing` in shared calls, and returns the keys that failed. One key can fail a
 /// call for all, so what a failed call leaves missing is asked for singly, unless it was throttled.
 pub(super) async fn load<'a, Loaded: Future<Output = Result<(), AwsError>>>(
     missing: impl Fn() -> BTreeSet<&'a str>,
     per_call: usize,
     call: impl Fn(Vec<&'a str>) -> Loaded,
-) -> BTreeMap<&'a str, AwsError> {
+) -> Failures<'a> {
     let mut calls: Vec<_> = Vec::from_iter(missing()).chunks(per_call).map(<[_]>::to_vec).collect();
     let mut failures = BTreeMap::new();
     while !calls.is_empty() {

@@ -8,7 +8,8 @@ use model::TaskId;
 use shared::aws::{Clock, Pacer};
 use shared::placement::{Site, Step};
 use shared::{Entry, Store};
-use tokio::time::{Instant, sleep};
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::full_sites::FullSites;
 use super::index::CONCURRENT_CALLS;
@@ -24,6 +25,10 @@ use crate::queue::Queue;
 const WRITES_PER_SECOND: u32 = 12;
 /// The account's buckets hold 100. It makes up for the time between two batches of writes.
 const BURST: u32 = 24;
+/// A read that has waited longer than this for the queue is made again before the write.
+const READ_LASTS: Duration = Duration::from_millis(100);
+
+type Failed = BTreeMap<TaskId, Failure>;
 
 /// One worker's pace of each kind of write.
 pub(super) struct Pacers {
@@ -51,26 +56,24 @@ pub(crate) struct Writer<'a> {
 
 impl Writer<'_> {
     /// Returns the tasks for which it failed.
-    pub async fn write(&self, plans: &[&Plan]) -> BTreeMap<TaskId, Failure> {
-        let (now, mut failed) = (self.clock.now(), BTreeMap::new());
+    pub async fn write(&self, plans: &[&Plan]) -> Failed {
+        let (now, unqueued) = (self.clock.now(), SetOnce::new());
         let looks = plans.iter().flat_map(|it| requeue::before_writing(it, now)).collect();
-        self.requeue(looks, &mut failed).await;
+        let queue = async { drop(unqueued.set(self.requeue(looks).await)) };
 
-        // A write without its later look could outlive its task. A removal is safe without one.
         let mut changes: Vec<_> =
             plans.iter().flat_map(|plan| plan.changes().map(move |it| (*plan, it))).collect();
-        changes.retain(|(plan, it)| {
-            it.step == Step::Deregister || !failed.contains_key(&plan.request.task)
-        });
         changes.sort_by_key(|(_, it)| it.step != Step::Deregister);
         let mut writes = Vec::new();
         for (plan, SitePlan { site, step, .. }) in changes {
-            writes.push(async move { (plan, site, self.change(plan, site, step).await) });
+            let change = self.change(plan, site, step, &unqueued);
+            writes.push(async move { (plan, site, change.await) });
         }
-        let results: Vec<_> =
-            futures::stream::iter(writes).buffer_unordered(CONCURRENT_CALLS).collect().await;
+        let writes = futures::stream::iter(writes).buffer_unordered(CONCURRENT_CALLS);
+        let ((), results): (_, Vec<_>) = futures::join!(queue, async { writes.collect().await });
 
-        let mut retries = BTreeMap::new();
+        let (mut failed, mut retries) =
+            (unqueued.into_inner().unwrap_or_default(), BTreeMap::new());
         for (plan, site, result) in results {
             let task = &plan.request.task;
             match result {
@@ -93,27 +96,45 @@ impl Writer<'_> {
                 }
             }
         }
-        self.requeue(retries.into_values().flatten().collect(), &mut failed).await;
+        failed.extend(self.requeue(retries.into_values().flatten().collect()).await);
         failed
     }
 
-    async fn requeue(&self, requeues: Vec<Requeue>, failed: &mut BTreeMap<TaskId, Failure>) {
+    async fn requeue(&self, requeues: Vec<Requeue>) -> Failed {
         let unsent = self.outbox.send(self.queue, requeues, self.clock.now()).await;
         let failure = |error| Failure::from(shared::Error::from(error));
-        failed.extend(unsent.into_iter().map(|(task, error)| (task, failure(error))));
+        unsent.into_iter().map(|(task, error)| (task, failure(error))).collect()
     }
 
     /// Reads the instance again and plans afresh: the wait for a turn can be seconds, in which
-    /// another worker may write it or ECS remove it.
-    async fn change(&self, plan: &Plan, site: &Site, planned: &Step) -> Result<(), Refusal> {
+    /// another worker may write it or ECS remove it. Meanwhile the looks are being queued, and the
+    /// write waits to hear which are `unqueued`.
+    async fn change(
+        &self,
+        plan: &Plan,
+        site: &Site,
+        planned: &Step,
+        unqueued: &SetOnce<Failed>,
+    ) -> Result<(), Refusal> {
         let (task, version) = (&plan.request.task, plan.request.version);
+        // A write without its later look could outlive its task. A removal is safe without one.
+        let is_barred = |step: &Step| {
+            *step != Step::Deregister && unqueued.get().is_some_and(|it| it.contains_key(task))
+        };
+        if is_barred(planned) {
+            return Ok(());
+        }
         if plan.running().is_some() {
             self.marker.claim_once().await.map_err(Refusal::Failed)?;
         }
         let removes = *planned == Step::Deregister;
         if removes { &self.pacers.removals } else { &self.pacers.registrations }.turn().await;
-        let step = self.step_now(plan, site).await?;
-        if !step.is_change() {
+        let mut step = self.step_now(plan, site).await?;
+        if timeout(READ_LASTS, unqueued.wait()).await.is_err() {
+            unqueued.wait().await;
+            step = self.step_now(plan, site).await?;
+        }
+        if !step.is_change() || is_barred(&step) {
             return Ok(());
         }
         self.store.apply(site, task, step).await?;
