@@ -11,6 +11,14 @@ use super::document::source::MAX_BYTES;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Reads a URL, or a host with or without a port. The host comes without brackets or a final dot.
+pub fn with_host(text: &str) -> Option<(Url, String)> {
+    let url = if text.contains("://") { text.into() } else { format!("tcp://{text}") };
+    let url = Url::parse(&url).ok()?;
+    let host = url.host_str()?.trim_matches(['[', ']']).trim_end_matches('.').to_owned();
+    Some((url, host))
+}
+
 /// It follows no redirect, which would most often lead to a sign-in page.
 pub fn builder() -> ClientBuilder {
     // It fails only if this has been done before.

@@ -10,13 +10,13 @@ use jiff::SignedDuration;
 use model::{Container, Problem, TaskId, TaskRecord};
 use render::fleet::Fleet;
 use render::traefik::{self, Exposure};
-use reqwest::Url;
 use shared::{Contents, Settings, Snapshot};
 
 use super::consumer::{Consumer, Reading};
 use super::findings::{Cause, Kind};
 use super::source::Tasks;
 use crate::input::running::{Running, RunningTask};
+use crate::input::web;
 use crate::report::{unserved, within_service};
 
 /// How long a task may run before both sides have it: two of Prometheus's default refreshes.
@@ -203,9 +203,6 @@ pub fn is_settled(reading: &Reading, task: &RunningTask) -> bool {
 }
 
 fn socket(server: &str) -> Option<SocketAddr> {
-    let url =
-        Url::parse(&if server.contains("://") { server.into() } else { format!("tcp://{server}") });
-    let url = url.ok()?;
-    let address = url.host_str()?.trim_matches(['[', ']']).parse().ok()?;
-    Some(SocketAddr::new(address, url.port_or_known_default()?))
+    let (url, host) = web::with_host(server)?;
+    Some(SocketAddr::new(host.parse().ok()?, url.port_or_known_default()?))
 }

@@ -9,9 +9,9 @@ use annotator::survey;
 use anyhow::bail;
 use model::{AllowList, TaskId, TaskRecord};
 use render::fleet::Fleet;
-use reqwest::Url;
 
 use crate::input::running::{Running, RunningTask};
+use crate::input::web;
 use crate::report::progress;
 
 /// By their cluster's name or ARN.
@@ -29,15 +29,12 @@ impl Place {
         if let Ok(address) = text.parse() {
             return Some(Self::Address(address, None));
         }
-        let has_scheme = text.contains("://");
-        let url =
-            Url::parse(&if has_scheme { text.into() } else { format!("tcp://{text}") }).ok()?;
-        let host = url.host_str()?.trim_matches(['[', ']']).trim_end_matches('.');
+        let (url, host) = web::with_host(text)?;
         let is_name = host.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
         match host.parse() {
             Ok(address) => Some(Self::Address(address, url.port())),
-            Err(_) if is_name && (has_scheme || host.contains('.')) => {
-                Some(Self::Host(host.into()))
+            Err(_) if is_name && (text.contains("://") || host.contains('.')) => {
+                Some(Self::Host(host))
             }
             Err(_) => None,
         }
