@@ -47,6 +47,22 @@ async fn one_throttled_definition_makes_the_first_marker_wait(placement: Placeme
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_first_sweep_starts_again_for_four_minutes_and_is_then_left_to_the_schedule() {
+    for is_brief in [true, false] {
+        let stack = Stack::deploy(Simulator::default(), Catalog, &[]);
+        start_unheard(&stack, "api", 1);
+        fail(&stack, "ecs:DescribeTaskDefinition", Aim::Operation, THROTTLED);
+        stack.aws.send_message(cloudmap_sd_tests::SWEEP);
+        stack.run_for(240 * SECOND).await;
+        if is_brief {
+            stack.aws.end_outages();
+        }
+        stack.drain().await;
+        assert_eq!(stack.get("/traefik").await.status, if is_brief { 200 } else { 503 });
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_catalog_that_has_no_room_for_most_tasks_starts_no_answers() {
     let aws = Simulator::new(Conditions { namespace_quota: 5, ..Conditions::default() }, 0);
     let stack = Stack::deploy(aws, Catalog, &[]);
