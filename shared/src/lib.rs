@@ -9,7 +9,7 @@ pub mod telemetry;
 pub use settings::{SettingError, Settings, Variables};
 pub use source::Source;
 pub use store::error::Error;
-pub use store::marker::{Coverage, Layout, Marker, PreviousLayout, SweepSummary};
+pub use store::marker::{Coverage, Layout, Marker, PreviousLayout, ServiceShares, SweepSummary};
 pub use store::placement::Entry;
 pub use store::remote::{Remote, SourceError};
 pub use store::snapshot::{Contents, Snapshot};

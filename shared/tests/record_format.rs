@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cloudmap_sd_shared::record::codec::{self, DecodeError};
 use cloudmap_sd_shared::record::{Attributes, Container, Labels, TaskRecord};
-use cloudmap_sd_shared::{Marker, Problem, Reason};
+use cloudmap_sd_shared::{Coverage, Layout, Marker, Problem, Reason, ServiceShares, SweepSummary};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -124,6 +124,25 @@ fn a_reading_of_the_shares_opens_beside_its_record() {
     let traffic = codec::decode_traffic(&stored).expect("a reading");
     assert_eq!(traffic.share_of(record.deployment_id()), Some(100));
     assert_eq!(serde_json::to_string(&traffic).expect("JSON"), stored["CLOUDMAP_SD_TRAFFIC"]);
+}
+
+#[test]
+fn the_shares_beside_a_marker_open_and_give_way_to_its_failures() {
+    let stored = r#"{"unswept":[],"obstacles":[],"previous":null,"shares":[{"cluster":"arn:aws:ecs:us-east-1:123456789012:cluster/shop","service":"api","traffic":{"read_at":"2026-01-01T00:00:00Z","shares":{"ecs-svc/1":1000},"is_open":false}}]}"#;
+    let mut coverage = Coverage::decode(&[("CLOUDMAP_SD_COVERAGE".into(), stored.into())].into());
+    let one = coverage.shares[0].clone();
+    assert_eq!((&*one.service, one.traffic.share_of(Some("ecs-svc/1"))), ("api", Some(1000)));
+
+    let unlike = |n: u128| format!("{:x}", n.wrapping_mul(0x9e3779b97f4a7c15_f39cc0605cedc835));
+    coverage.shares.extend((1..300).map(|n| ServiceShares { service: unlike(n), ..one.clone() }));
+    let failures = vec![Problem::new(Reason::RecordFailed, "a message"); 20];
+    let layout = Layout { placement: "catalog".into(), shards: 4 };
+    let marker = Marker { layout, sweep: Some(SweepSummary { failures, ..Default::default() }) };
+    let attributes = marker.encode_with(&coverage);
+    assert_storable(&attributes);
+    assert_eq!(Marker::decode(&attributes), Ok(marker));
+    let kept = Coverage::decode(&attributes).shares;
+    assert!((1..300).contains(&kept.len()) && coverage.shares.starts_with(&kept));
 }
 
 #[test]

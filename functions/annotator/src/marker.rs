@@ -52,6 +52,7 @@ impl MarkerWriter<'_> {
     /// updated together, and the old discovery function would answer 200 without them.
     pub async fn replace(&self, old: &Marker, old_coverage: Coverage) -> Result<Coverage, Failure> {
         let mut coverage = Coverage::default();
+        coverage.shares = old_coverage.shares;
         coverage.previous = old.sweep.as_ref().map_or(old_coverage.previous, |sweep| {
             let unrecorded = sweep.failures.iter().filter(|it| it.task.is_some());
             let owners = unrecorded.filter_map(|it| {

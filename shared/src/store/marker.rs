@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use model::Problem;
 use model::codec::{self, Attributes, DecodeError, get_json, put_json};
+use model::{ClusterArn, Problem, Traffic};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Settings;
@@ -70,6 +70,20 @@ pub struct Coverage {
     /// The label prefixes that the stack adds, for those who read it as a source.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub label_prefixes: Vec<String>,
+    /// The shares that the last sweep left, for a layout that cannot read this one's records.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<ServiceShares>,
+}
+
+/// The latest reading of a service whose traffic ECS shifts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceShares {
+    /// The service's cluster.
+    pub cluster: ClusterArn,
+    /// Its name.
+    pub service: String,
+    /// The reading.
+    pub traffic: Traffic,
 }
 
 /// What a layout was not serving when it was replaced. Its successor must serve all the rest.
@@ -101,7 +115,7 @@ impl Marker {
         self.encode_with(&Coverage::default())
     }
 
-    /// The same with `coverage`, whose lists are cut last.
+    /// The same with `coverage`, whose shares are cut first and whose other lists last.
     pub fn encode_with(&self, coverage: &Coverage) -> Attributes {
         let (mut marker, mut coverage) = (self.clone(), coverage.clone());
         loop {
@@ -112,7 +126,8 @@ impl Marker {
                 put_json(&mut attributes, COVERAGE, &coverage);
             }
             let mut shorten = || {
-                marker.sweep.as_mut().and_then(|it| it.failures.pop()).is_some()
+                coverage.shares.pop().is_some()
+                    || marker.sweep.as_mut().and_then(|it| it.failures.pop()).is_some()
                     || (coverage.obstacles.len() > 1 && coverage.obstacles.pop().is_some())
                     || !std::mem::take(&mut coverage.label_prefixes).is_empty()
                     || coverage.previous.as_mut().and_then(|it| it.unserved.pop_last()).is_some()

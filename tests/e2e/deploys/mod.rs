@@ -2,6 +2,7 @@
 
 mod doubts;
 mod health;
+mod layouts;
 mod looks;
 mod shares;
 

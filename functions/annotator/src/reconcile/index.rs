@@ -8,7 +8,7 @@ use futures::StreamExt;
 use model::{Owner, TaskId, TaskRecord, Traffic};
 use parking_lot::Mutex;
 use shared::placement::Scope;
-use shared::{Entry, Store};
+use shared::{Entry, ServiceShares, Store};
 
 use super::request::{Origin, Request};
 use crate::failure::Failure;
@@ -57,6 +57,14 @@ impl Index {
         let mut all = Entries { is_whole: true, ..Entries::default() };
         entries.into_iter().for_each(|entry| all.add(entry));
         Self(all.into())
+    }
+
+    /// Adds the readings that another layout had.
+    pub fn with_shares(self, inherited: &[ServiceShares]) -> Self {
+        for ServiceShares { cluster, service, traffic } in inherited {
+            self.0.lock().add_traffic(Owner::of_service(cluster, service), traffic);
+        }
+        self
     }
 
     pub fn has_read(&self, service: &Owner) -> bool {
@@ -117,12 +125,15 @@ impl Entries {
         if let Some(record) = &indexed.record {
             let records = self.by_owner.entry(record.owner()).or_default();
             records.entry(record.id.clone()).or_insert_with(|| record.clone());
-            if let Some(new) = &indexed.traffic {
-                let latest =
-                    Traffic::latest(self.traffic.get(&record.owner()).into_iter().chain([new]));
-                self.traffic.extend(latest.cloned().map(|it| (record.owner(), it)));
+            if let Some(traffic) = &indexed.traffic {
+                self.add_traffic(record.owner(), traffic);
             }
         }
         self.by_task.entry(indexed.entry.id.clone()).or_default().push(indexed.into());
+    }
+
+    fn add_traffic(&mut self, owner: Owner, new: &Traffic) {
+        let latest = Traffic::latest(self.traffic.get(&owner).into_iter().chain([new]));
+        self.traffic.extend(latest.cloned().map(|it| (owner, it)));
     }
 }

@@ -1,11 +1,12 @@
 //! The end of a sweep: unreadable instances go, and the marker is written, or withheld with a reason.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use model::{Problem, Reason};
+use model::{Owner, Problem, Reason, Traffic};
 use shared::placement::Scope;
-use shared::{Coverage, Entry, Marker};
+use shared::{Coverage, Entry, Marker, ServiceShares};
 
 use super::pass::{MAX_ATTEMPTS, Pass};
 use super::report::{SweepMode, SweepReport};
@@ -14,6 +15,9 @@ use crate::error::Error;
 use crate::failure::{Failure, Kind};
 use crate::marker::not_shown;
 use crate::queue::backoff;
+
+/// The marker has room for the shares of about this many services.
+const MAX_SHARES: usize = 100;
 
 pub(super) enum Ending {
     /// There is more to do, after this pause.
@@ -27,11 +31,12 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
     let (reconciler, repairs) = (pass.reconciler, pass.mode == SweepMode::Repair);
     let (store, writer) = (&reconciler.store, reconciler.marker());
     let entries = store.read(Scope::Everything).await?;
-    let (mut recorded, mut clusters) = (BTreeSet::new(), BTreeSet::new());
+    let (mut recorded, mut clusters, mut readings) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
     for entry in &entries {
         match entry.record() {
             Some(Ok(record)) if store.settings().watches(&record.cluster) => {
                 clusters.insert(record.cluster.name().to_owned());
+                readings.extend(entry.traffic().map(|it| (record.owner(), it)));
                 recorded.insert(record.id);
             }
             // Had its task been running, the listing would have led us to rewrite it.
@@ -84,6 +89,7 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
     }
 
     let mut coverage = Coverage::default();
+    coverage.shares = shares_to_hand_on(readings);
     coverage.unswept.clone_from(&state.failed_clusters);
     if let Some((_, before)) = serving {
         // A cluster that fails for the first time has been swept before, unless it is new.
@@ -98,6 +104,20 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
         return Err(not_shown().into());
     }
     Ok(Ending::NotYet(backoff(state.attempts)))
+}
+
+/// Each service's latest reading, unless it rolls. Those of open deployments come first.
+fn shares_to_hand_on(mut readings: Vec<(Owner, Traffic)>) -> Vec<ServiceShares> {
+    readings.sort_by(|a, b| a.0.cmp(&b.0));
+    let latest = readings.chunk_by(|a, b| a.0 == b.0).filter_map(|all| {
+        let traffic = Traffic::latest(all.iter().map(|it| &it.1)).filter(|it| !it.is_rolling())?;
+        let (cluster, service) = (all[0].0.cluster.clone(), all[0].0.service()?.to_owned());
+        Some(ServiceShares { cluster, service, traffic: traffic.clone() })
+    });
+    let mut shares = Vec::from_iter(latest);
+    shares.sort_by_key(|it| Reverse((it.traffic.is_open, it.traffic.read_at)));
+    shares.truncate(MAX_SHARES);
+    shares
 }
 
 /// A sweep that could see no cluster must not renew the marker, whose age raises the alarm.

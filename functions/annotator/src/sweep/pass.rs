@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use model::{ClusterArn, Owner, Problem, Reason, TaskId, TaskRecord};
 use shared::placement::{Scope, Step};
-use shared::{Coverage, Entry, PreviousLayout};
+use shared::{Coverage, Entry, PreviousLayout, ServiceShares};
 use tokio::time::Instant;
 
 use super::report::{Change, SweepMode, SweepProgress};
@@ -45,6 +45,8 @@ pub(super) struct Pass<'a> {
     recorded: BTreeMap<(ClusterArn, TaskId), Request>,
     clusters: Option<BTreeSet<String>>,
     previous: Option<PreviousLayout>,
+    /// What the previous layout knew. A service that cannot be read now would be taken to roll.
+    inherited: Vec<ServiceShares>,
 }
 
 impl<'a> Pass<'a> {
@@ -77,6 +79,8 @@ impl<'a> Pass<'a> {
             it.entry.site.is_own() || !it.record.as_ref().is_some_and(|it| is_foreign(&it.cluster))
         };
         let index = Index::whole(entries.into_iter().map(Indexed::from).filter(is_ours));
+        let inherited = if is_first { coverage.shares } else { Vec::new() };
+        let index = index.with_shares(&inherited);
         let now = reconciler.clock.now();
         let requests = index.records().into_iter().map(|it| to_look_at(&it, &index, now));
         let recorded: BTreeMap<_, _> = requests.map(|request| (key(&request), request)).collect();
@@ -93,6 +97,7 @@ impl<'a> Pass<'a> {
             recorded,
             clusters: None,
             previous: coverage.previous,
+            inherited,
         })
     }
 
@@ -251,7 +256,8 @@ impl<'a> Pass<'a> {
         let requests =
             requests.into_iter().map(|it| Request { origin: Origin::Sweep, ..it }).collect();
         self.reconciler.ecs.end_cooldowns();
-        let batch = Batch { index: &Index::default(), writes: true, deadline };
+        let index = Index::default().with_shares(&self.inherited);
+        let batch = Batch { index: &index, writes: true, deadline };
         let outcomes = self.reconciler.reconcile(requests, batch).await;
         self.state.attempts += 1;
         // Once a minute of tries has not helped, the remaining pages do not get a minute each.
