@@ -24,6 +24,9 @@ pub struct Traffic {
     /// Why the shares may not be ECS's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
+    /// The deployment that ECS is rolling out, while it has no share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
 }
 
 impl Traffic {
@@ -43,8 +46,8 @@ impl Traffic {
 
     /// Whether both say the same, whenever they were read.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        (&self.shares, self.is_open, &self.stage, &self.doubt)
-            == (&other.shares, other.is_open, &other.stage, &other.doubt)
+        (&self.shares, self.is_open, &self.stage, &self.doubt, &self.waiting)
+            == (&other.shares, other.is_open, &other.stage, &other.doubt, &other.waiting)
     }
 
     /// The latest of `readings`. The shares break a tie, so that their order does not matter.

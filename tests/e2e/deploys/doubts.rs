@@ -106,6 +106,39 @@ async fn the_ready_tasks_serve_when_those_with_the_share_are_gone(placement: Pla
     deploy.assert_warning(NoReadyShare, "ready task").await;
 }
 
+/// Blue, a second revision that was rolled back and still runs, and a third that is ready.
+async fn with_a_loser() -> Deploy {
+    let mut deploy = Deploy::open(Catalog).await;
+    deploy.advance(Stage::ROLLED_BACK).await;
+    deploy.stack.run_for(60 * SECOND).await;
+    deploy.start_green().await;
+    assert_eq!((deploy.shares().await, deploy.stack.targets().await.len()), ([100, 0], 5));
+    deploy
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_loser_of_an_earlier_deploy_stays_out_when_green_stands_in() {
+    let deploy = with_a_loser().await;
+    deploy.stop(&deploy.blue);
+    deploy.stack.run_for(10 * SECOND).await;
+    assert_eq!((deploy.shares().await, deploy.stack.servers().await.len()), ([0, 100], 1));
+    deploy.assert_warning(NoReadyShare, "ready task").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_loser_of_an_earlier_deploy_never_keeps_blue_out_and_is_the_last_resort() {
+    let deploy = with_a_loser().await;
+    deploy.advance(Stage::BAKE).await;
+    deploy.stop(&deploy.green);
+    deploy.stack.run_for(10 * SECOND).await;
+    assert_eq!(deploy.stack.servers().await.len(), 4);
+
+    let deploy = with_a_loser().await;
+    deploy.stop(&[&deploy.blue[..], &deploy.green].concat());
+    deploy.stack.run_for(10 * SECOND).await;
+    assert_eq!(deploy.stack.servers().await.len(), 1);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_deployment_that_still_drains_is_not_taken_for_blue() {
     for (end, shares) in [(Stage::ROLLED_BACK, [100, 0]), (Stage::SUCCESSFUL, [0, 100])] {

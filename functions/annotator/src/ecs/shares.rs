@@ -169,6 +169,9 @@ impl Shifting {
         (traffic.is_open, traffic.stage, traffic.doubt) =
             (is_open, is_open.then(|| cut(shown)), doubt);
         if let Some(shares) = shares {
+            let is_rolling_out = ["PENDING", "IN_PROGRESS"].contains(&status);
+            traffic.waiting =
+                Some(target.0).filter(|id| is_rolling_out && !shares.contains_key(id));
             traffic.shares = shares;
         }
         reading
