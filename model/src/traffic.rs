@@ -24,7 +24,7 @@ pub struct Traffic {
     /// Why the shares may not be ECS's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
-    /// The deployment that ECS is rolling out, while it has no share.
+    /// The last deployment that was seen to wait for its first share, while the shares were these.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
 }

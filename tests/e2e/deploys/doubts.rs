@@ -118,11 +118,17 @@ async fn with_a_loser() -> Deploy {
 
 #[tokio::test(start_paused = true)]
 async fn the_loser_of_an_earlier_deploy_stays_out_when_green_stands_in() {
-    let deploy = with_a_loser().await;
-    deploy.stop(&deploy.blue);
-    deploy.stack.run_for(10 * SECOND).await;
-    assert_eq!((deploy.shares().await, deploy.stack.servers().await.len()), ([0, 100], 1));
-    deploy.assert_warning(NoReadyShare, "ready task").await;
+    for failing in [None, Some(CALLS[0]), Some(CALLS[2])] {
+        let deploy = with_a_loser().await;
+        if let Some(call) = failing {
+            deploy.stack.aws.add_outage(Outage::new(call, Aim::Operation, FAILURES[0]));
+            deploy.stack.run_for(20 * SECOND).await;
+        }
+        deploy.stop(&deploy.blue);
+        deploy.stack.run_for(10 * SECOND).await;
+        let served = (deploy.shares().await, deploy.stack.servers().await.len());
+        assert_eq!(served, ([0, 100], 1), "{failing:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -59,6 +59,11 @@ pub(super) fn settle(reading: &Reading, service: &Owner, index: &Index) -> Optio
     if let Some(known) = known.filter(|it| reading.is_guess && !it.shares.is_empty()) {
         traffic.shares.clone_from(&known.shares);
     }
+    // A guess or a stale reply does not know who waits. Until the shares move, that has not changed.
+    if let Some(known) = known.filter(|it| traffic.waiting.is_none() && it.shares == traffic.shares)
+    {
+        traffic.waiting.clone_from(&known.waiting);
+    }
     (!reading.is_guess || index.has_read(service)).then_some(traffic)
 }
 
