@@ -132,6 +132,23 @@ async fn the_loser_of_an_earlier_deploy_stays_out_when_green_stands_in() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_later_deploy_stays_out_while_a_green_that_won_unseen_stands_in() {
+    for call in [CALLS[0], CALLS[2]] {
+        let mut deploy = Deploy::open(Catalog).await;
+        deploy.stack.aws.add_outage(Outage::new(call, Aim::Operation, FAILURES[0]));
+        deploy.stack.aws.advance("shop", "api", Stage::SUCCESSFUL);
+        deploy.stop(&deploy.blue);
+        deploy.blue = deploy.green.clone();
+        deploy.start_green().await;
+        assert_eq!(deploy.shares().await, [100, 0], "{call}");
+
+        deploy.stop(&deploy.blue);
+        deploy.stack.run_for(10 * SECOND).await;
+        assert_eq!(deploy.shares().await, [0, 100], "{call}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_loser_of_an_earlier_deploy_never_keeps_blue_out_and_is_the_last_resort() {
     let deploy = with_a_loser().await;
     deploy.advance(Stage::BAKE).await;

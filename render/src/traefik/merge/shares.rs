@@ -50,7 +50,7 @@ fn follow_ecs(revisions: &mut [Revision], shares: &Shares) -> Option<Warning> {
     if !can_serve && without.iter().any(|it| is_serving(it)) {
         let message = "No revision with a share of its traffic has a ready task with valid labels, so \
                        the others get the requests: see the deployment in ECS.";
-        leave_out_the_losers(revisions, shares.traffic);
+        prefer_the_waiting(revisions, shares.traffic);
         return Some(Warning::new(WarningReason::NoReadyShare, message));
     }
     // With nothing else to serve, routers without a share must stay, to fail closed.
@@ -60,17 +60,14 @@ fn follow_ecs(revisions: &mut [Revision], shares: &Shares) -> Option<Warning> {
     None
 }
 
-/// If the deployment that was waiting for its share can stand in, those that had lost before it was
-/// made stay out. They are draining, or only their records are left.
-fn leave_out_the_losers(revisions: &mut [Revision], traffic: &Traffic) {
+/// If the deployment that was waiting for its share can stand in, it does so alone: an earlier one
+/// has lost, and a later one has yet to be given any.
+fn prefer_the_waiting(revisions: &mut [Revision], traffic: &Traffic) {
     let Some(waiting) = traffic.waiting.as_deref() else { return };
-    let heir =
-        revisions.iter().find(|it| it.replicas.deployment() == Some(waiting) && is_serving(it));
-    let Some(made_at) = heir.map(|it| it.newest) else { return };
-    for revision in revisions.iter_mut().filter(|it| it.newest < made_at) {
-        let deployment = revision.replicas.deployment();
-        if deployment != Some(waiting) && traffic.share_of(deployment) == Some(0) {
-            revision.share = Some(0);
+    let is_waiting = |it: &Revision| it.replicas.deployment() == Some(waiting);
+    if revisions.iter().any(|it| is_waiting(it) && is_serving(it)) {
+        for other in revisions.iter_mut().filter(|it| !is_waiting(it)) {
+            other.share = traffic.share_of(other.replicas.deployment()).filter(|it| *it == 0);
         }
     }
 }
