@@ -40,8 +40,8 @@ pub(super) fn split(pass: &mut Pass) -> Option<Sweep> {
 
 /// Records the half's tasks of one page, and returns what is left of the half.
 pub(super) async fn advance(pass: &mut Pass<'_>, half: Half, deadline: Instant) -> Option<Half> {
-    let mut rest = pass.clusters().await?.range(half.cluster.clone()..).cloned();
-    let (cluster, next_cluster) = (rest.next()?, rest.next());
+    let [cluster, next_cluster] = pass.clusters_from(&half.cluster).await?;
+    let cluster = cluster?;
     let token = half.token.filter(|_| cluster == half.cluster);
     let page = pass.reconciler.ecs.list_tasks(&cluster, None, token).await;
     let page = page.ok().flatten().unwrap_or_default();

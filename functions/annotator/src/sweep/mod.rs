@@ -138,14 +138,18 @@ impl Sweeper {
         let is_helper = sweep.is_helper();
         let mut pass = Pass::resume(reconciler, sweep, SweepMode::Repair).await?;
         let deadline = turn.deadline - Duration::from_secs(2);
-        loop {
-            let had_half = pass.state.half.is_some();
+        let pause = loop {
             let pause = match pass.state.half.take() {
                 Some(half) => {
                     pass.state.half = halves::advance(&mut pass, half, deadline).boxed().await;
-                    Duration::ZERO
+                    match pass.state.half {
+                        Some(_) => Duration::ZERO,
+                        None if is_helper => return Ok(None),
+                        // What follows needs a new read of Cloud Map, with what both have written.
+                        None => break Duration::ZERO,
+                    }
                 }
-                None if is_helper => Duration::ZERO,
+                None if is_helper => return Ok(None),
                 None => match advance(&mut pass, deadline).await? {
                     Ending::NotYet(pause) => pause,
                     Ending::Finished(report) => return Ok(Some((report, None))),
@@ -154,17 +158,13 @@ impl Sweeper {
                     }
                 },
             };
-            if is_helper && pass.state.half.is_none() {
-                return Ok(None);
-            }
-            // What follows a half needs a new read of Cloud Map, with what both have written.
-            let has_ended_half = had_half && pass.state.half.is_none();
             let resume_at = Instant::now() + pause;
-            if has_ended_half || resume_at > turn.end || resume_at + PAGE > turn.deadline {
-                return self.hand_on(&mut pass, pause).await.map(|()| None);
+            if resume_at > turn.end || resume_at + PAGE > turn.deadline {
+                break pause;
             }
             sleep(pause).await;
-        }
+        };
+        self.hand_on(&mut pass, pause).await.map(|()| None)
     }
 
     async fn hand_on(&self, pass: &mut Pass<'_>, pause: Duration) -> Result<(), Error> {

@@ -164,10 +164,10 @@ impl<'a> Pass<'a> {
         deadline: Instant,
     ) -> Option<Phase> {
         let Reconciler { ecs, store, .. } = self.reconciler;
-        let mut rest = self.clusters().await?.range(from.clone()..).cloned();
-        let Some(cluster) = rest.next() else { return Some(Phase::Marking) };
+        let [cluster, next_cluster] = self.clusters_from(&from).await?;
+        let Some(cluster) = cluster else { return Some(Phase::Marking) };
         let next_cluster =
-            rest.next().map_or(Phase::Marking, |cluster| Phase::Listed { cluster, token: None });
+            next_cluster.map_or(Phase::Marking, |cluster| Phase::Listed { cluster, token: None });
 
         let page = match ecs.list_tasks(&cluster, None, token.filter(|_| cluster == from)).await {
             Ok(page) => page,
@@ -206,8 +206,14 @@ impl<'a> Pass<'a> {
         unrecorded.map(|(cluster, task)| Request::new(cluster, task, now, Origin::Sweep)).collect()
     }
 
+    /// The cluster to list now, which is `from` unless that has gone, and the one after it.
+    pub async fn clusters_from(&mut self, from: &str) -> Option<[Option<String>; 2]> {
+        let mut rest = self.clusters().await?.range(from.to_owned()..).cloned();
+        Some([rest.next(), rest.next()])
+    }
+
     /// The clusters to list. If ECS does not name them, those that have a record are still repaired.
-    pub async fn clusters(&mut self) -> Option<&BTreeSet<String>> {
+    async fn clusters(&mut self) -> Option<&BTreeSet<String>> {
         let Reconciler { ecs, store, .. } = self.reconciler;
         if self.clusters.is_none() {
             let listed = match &store.settings().clusters[..] {
