@@ -3,7 +3,9 @@
 //! A router that is held back answers 503 under its rule. If its priority or entry points are in
 //! doubt, that could take other teams' requests, so it does so only on hosts that it names exactly.
 
-use model::{Problem, Reason, strip_prefix};
+use std::collections::{HashMap, HashSet};
+
+use model::{Problem, Reason};
 
 use super::object::{Kind, Object, Section};
 use crate::traefik::syntax::{Protocol, rule};
@@ -32,33 +34,38 @@ impl Doubt {
 /// Holds back the object of each label that could not be decoded. Returns the routers in doubt, and
 /// whether a label belongs to no object.
 pub(crate) fn place(problems: &[Problem], objects: &mut [Object]) -> (Vec<Doubt>, bool) {
+    if problems.is_empty() {
+        return (Vec::new(), false);
+    }
     let has_rule =
         |it: &Object| it.kind.section == Section::Routers && it.kind.protocol != Protocol::Udp;
-    let (mut doubts, mut is_unplaced, mut all_in_doubt) = (Vec::new(), false, false);
+    let keys = objects.iter().map(|it| it.key().to_ascii_lowercase());
+    let by_key: HashMap<_, _> = keys.enumerate().rev().map(|(at, key)| (key, at)).collect();
+    let (mut doubts, mut unplaced, mut all_in_doubt) = (Vec::new(), HashSet::new(), false);
     for (index, problem) in problems.iter().enumerate() {
-        let key = problem.label.as_deref().unwrap_or_default();
-        if let Some((field, object)) =
-            objects.iter_mut().find_map(|it| Some((it.field_in(key)?, it)))
+        let key = problem.label.as_deref().unwrap_or_default().to_ascii_lowercase();
+        if let Some((dot, _)) = key.match_indices('.').nth(3)
+            && let Some(&at) = by_key.get(&key[..dot])
         {
+            let (object, field) = (&mut objects[at], &key[dot + 1..]);
             object.is_held_back = true;
-            let is_matching =
-                ["priority", "entrypoints"].iter().any(|it| strip_prefix(field, it).is_some());
+            let is_matching = field.starts_with("priority") || field.starts_with("entrypoints");
             if has_rule(object) && (is_matching || problem.reason == Reason::UnknownLabel) {
                 doubts.push(Doubt::about(object, index));
             }
             continue;
         }
-        is_unplaced = true;
-        for object in objects.iter_mut() {
-            object.is_held_back |= key.split('.').any(|it| it.eq_ignore_ascii_case(&object.name));
-        }
+        unplaced.extend(key.split('.').map(str::to_owned));
         // It may be any router's priority.
         if problem.reason != Reason::ForbiddenLabel && !std::mem::replace(&mut all_in_doubt, true) {
             let routers = objects.iter().filter(|it| has_rule(it));
             doubts.extend(routers.map(|it| Doubt { has_rule: true, ..Doubt::about(it, index) }));
         }
     }
-    (doubts, is_unplaced)
+    for object in objects {
+        object.is_held_back |= unplaced.contains(&object.name.to_ascii_lowercase());
+    }
+    (doubts, !unplaced.is_empty())
 }
 
 /// Leaves out the routers in doubt that cannot safely fail closed, and says so in their problems.

@@ -117,12 +117,10 @@ impl Object {
         set.unwrap_or_else(|| self.text("rule").len().try_into().unwrap_or(i64::MAX))
     }
 
-    /// What follows this object's name in the key of one of its labels.
-    pub fn field_in<'a>(&self, key: &'a str) -> Option<&'a str> {
-        let (protocol, section): (&str, &str) =
-            (self.kind.protocol.into(), self.kind.section.into());
-        let mut path = ["traefik", protocol, section, &self.name].into_iter();
-        path.try_fold(key, |rest, segment| strip_prefix(rest, segment)?.strip_prefix('.'))
+    /// The four segments that its labels' keys start with.
+    pub fn key(&self) -> String {
+        let section: &str = self.kind.section.into();
+        format!("traefik.{}.{section}.{}", self.kind.protocol, self.name)
     }
 
     /// A router's entry points. None stands for Traefik's default ones.
@@ -134,8 +132,7 @@ impl Object {
     /// The key of the label that sets `field`, as its author spelt it, else the key that would.
     /// With no `field`, the object's first label.
     pub fn label(&self, labels: &Labels, field: &str) -> String {
-        let section: &str = self.kind.section.into();
-        let object = format!("traefik.{}.{section}.{}", self.kind.protocol, self.name);
+        let object = self.key();
         let wanted =
             if field.is_empty() { object } else { format!("{object}.{}", field.to_lowercase()) };
         let is_under = |rest: &str| rest.is_empty() || rest.starts_with('.');
