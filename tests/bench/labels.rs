@@ -17,35 +17,13 @@ const LABELS: usize = 600;
 const ROUNDS: usize = 15;
 const ROUTES: [&str; 3] = ["/traefik", "/prometheus", "/status"];
 
-struct Sample {
-    /// For each route, of a poll after a record has changed.
-    cpu: Vec<Duration>,
-    peak_mib: f64,
-}
-
 pub fn measure(table: &mut Table) {
-    let without = sample(None);
-    let [good, bad] = ["customrequestheaders", "customrequesthaeders"].map(|it| sample(Some(it)));
-    let added = bad.peak_mib - without.peak_mib;
-    table.target(
-        "Peak memory that a service of 1,000 tasks with 600 bad labels adds",
-        &format!("{added:.1} MiB; {:.1} MiB with good labels", good.peak_mib - without.peak_mib),
-        "at most 20 MiB",
-        added <= 20.0,
-    );
-    for (route, (good, bad)) in ROUTES.iter().zip(good.cpu.into_iter().zip(bad.cpu)) {
-        let ratio = bad.div_duration_f64(good);
-        table.target(
-            &format!("Its CPU in `{route}`, against good labels"),
-            &format!("{} against {}, {ratio:.2} times", ms(bad), ms(good)),
-            "at most 2 times",
-            ratio <= 2.0,
-        );
-    }
+    let stacks = [None, Some("customrequestheaders"), Some("customrequesthaeders")].map(fleet);
+    real_time().block_on(compare(table, &stacks));
 }
 
 /// A fleet of 500 tasks, and the service, each of whose labels sets `field` of a middleware.
-fn sample(field: Option<&str>) -> Sample {
+fn fleet(field: Option<&str>) -> Stack {
     let stack = virtual_time().block_on(async {
         let stack = Fleet::new(500, Catalog).await.stack;
         if let Some(field) = field {
@@ -54,20 +32,40 @@ fn sample(field: Option<&str>) -> Sample {
         stack
     });
     stack.aws.skip(stack.aws.elapsed());
-    real_time().block_on(async {
+    stack
+}
+
+async fn compare(table: &mut Table, stacks: &[Stack; 3]) {
+    let mut functions = Vec::new();
+    for stack in stacks {
         let endpoint = stack.aws.listen().await.expect("a port");
-        let (discovery, mut cpu) =
-            (start_uncached(&stack, &endpoint, "discovery").await, Vec::new());
-        for route in ROUTES {
-            let mut times = Vec::new();
-            for round in 0..ROUNDS {
-                disturb(&stack, round);
-                times.push(time(&discovery, &request(route)).await.cpu);
+        functions.push((start_uncached(stack, &endpoint, "discovery").await, endpoint));
+    }
+    for route in ROUTES {
+        let mut times = [(); 3].map(|()| Vec::new());
+        // Interleaved, so that a busy moment of the machine hits all three.
+        for round in 0..ROUNDS {
+            for ((stack, (discovery, _)), times) in stacks.iter().zip(&functions).zip(&mut times) {
+                disturb(stack, round);
+                times.push(time(discovery, &request(route)).await.cpu);
             }
-            cpu.push(median(times));
         }
-        Sample { cpu, peak_mib: peak_mib(&discovery) }
-    })
+        let [_, good, bad] = times.map(median);
+        let ratio = bad.div_duration_f64(good);
+        table.target(
+            &format!("The CPU of `{route}` with 600 bad labels on 1,000 tasks, against good ones"),
+            &format!("{} against {}, {ratio:.2} times", ms(bad), ms(good)),
+            "at most 2 times",
+            ratio <= 2.0,
+        );
+    }
+    let [without, good, bad] = std::array::from_fn(|index| peak_mib(&functions[index].0));
+    table.target(
+        "Peak memory that this service adds",
+        &format!("{:.1} MiB; {:.1} MiB with good labels", bad - without, good - without),
+        "at most 20 MiB",
+        bad - without <= 20.0,
+    );
 }
 
 async fn add_service(stack: &Stack, field: &str) {
