@@ -5,17 +5,24 @@
 
 #![no_main]
 
-use model::{ClusterArn, Container, NetworkMode, Port, PortMapping, Protocol, TaskRecord};
-use render::Filter;
+use std::sync::Arc;
+
+use model::{
+    ClusterArn, Container, Home, Labels, NetworkMode, Port, PortMapping, Protocol, Records,
+    TaskRecord,
+};
 use render::traefik::{self, Exposure, Options};
+use render::{Filter, Notices};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let (records, options) = read(input);
-    let rendered = traefik::render(&Vec::from_iter(&records), &Filter::default(), &options);
-    let document: Value = serde_json::from_slice(&rendered.document.to_bytes()).unwrap();
+    let all = Records::from_iter(records.clone());
+    let (selection, mut notices) = (Filter::default().apply(&all), Notices::default());
+    let configuration = traefik::build(&selection, &options, &Home::default(), Some(&mut notices));
+    let document: Value = serde_json::from_slice(&configuration.to_bytes()).unwrap();
 
-    let routes = rendered.document.routes();
+    let routes = configuration.routes();
     for route in &routes {
         let objects = &document[route.protocol.to_string()];
         let router = &objects["routers"][&route.router];
@@ -35,7 +42,7 @@ fn read(input: &str) -> (Vec<TaskRecord>, Options) {
     neighbour.group = "service:neighbour".to_owned();
     neighbour.deployed_at = Some(jiff::Timestamp::MIN);
     let rule = ("traefik.http.routers.neighbour.rule".to_owned(), "Host(`neighbour`)".to_owned());
-    neighbour.containers[0].labels.extend([rule]);
+    Arc::make_mut(&mut neighbour.containers[0].labels).extend([rule]);
 
     let (mut records, mut options) = (vec![neighbour, task(1, b"")], Options::default());
     for line in input.split('\n') {
@@ -47,7 +54,7 @@ fn read(input: &str) -> (Vec<TaskRecord>, Options) {
             let _ = options.set(name, value);
         } else {
             let labels = &mut records.last_mut().unwrap().containers[0].labels;
-            labels.insert(format!("traefik.{key}"), value.to_owned());
+            Arc::make_mut(labels).insert(format!("traefik.{key}"), value.to_owned());
         }
     }
     (records, options)
@@ -71,7 +78,7 @@ fn task(number: usize, traits: &[u8]) -> TaskRecord {
             mapping(81, Protocol::Tcp),
             mapping(53, Protocol::Udp),
         ],
-        labels: [("traefik.enable".to_owned(), "true".to_owned())].into(),
+        labels: Labels::from([("traefik.enable".to_owned(), "true".to_owned())]).into(),
         ..Container::default()
     };
     TaskRecord {

@@ -1,6 +1,7 @@
 //! One container of a task, and the one resolver of its port labels.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,8 +23,8 @@ pub struct Container {
     pub health: Health,
     /// Its port mappings, in the order of their definition.
     pub ports: Vec<PortMapping>,
-    /// Its allow-listed labels.
-    pub labels: Labels,
+    /// Its allow-listed labels. A reader keeps one copy for all the tasks of a revision.
+    pub labels: Arc<Labels>,
 }
 
 /// ECS's `healthStatus`.

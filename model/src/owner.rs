@@ -6,7 +6,6 @@ use crate::ids::ClusterArn;
 
 /// An ECS service, or the tasks of one family or group that have none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub struct Owner {
     /// Its cluster.
     pub cluster: ClusterArn,
@@ -55,12 +54,5 @@ impl Owner {
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.cluster.name(), self.name())
-    }
-}
-
-impl ClusterArn {
-    /// `<cluster>/<name>` for a task group, without its `service:` or `family:`.
-    pub fn owner_name(&self, group: &str) -> String {
-        Owner::new(self, group).to_string()
     }
 }

@@ -10,15 +10,15 @@ use crate::owner::Owner;
 use crate::reason::{Reason, WarningReason};
 use crate::record::TaskRecord;
 
+/// Something that was left out of an answer.
+pub type Problem = Notice<Reason>;
+
 /// Something that is served, and is probably not what its author meant.
 pub type Warning = Notice<WarningReason>;
 
-/// A [`Problem`] or a [`Warning`]. They have the same fields.
-pub type Notice<R> = Problem<R>;
-
-/// Something that was left out of an answer.
+/// A [`Problem`] or a [`Warning`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Problem<R = Reason> {
+pub struct Notice<R> {
     /// The ECS cluster's name, or its ARN if it is a source's.
     pub cluster: Option<String>,
     /// The ECS service, or the family or group of a task that has none.
@@ -91,13 +91,4 @@ impl<R> fmt::Display for Notice<R> {
         }
         f.write_str(&self.message)
     }
-}
-
-/// A document, and what had to be left out of it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Rendered<T> {
-    /// What a consumer gets.
-    pub document: T,
-    /// What it does not get, and why.
-    pub problems: Vec<Problem>,
 }

@@ -33,7 +33,7 @@ pub enum Reason {
     LabelCollision,
 
     // Addresses and ports.
-    /// The task has no address.
+    /// The task has no address, or that of its host is set to something else.
     NoAddress,
     /// No port label, and no port mapping to fall back on.
     NoPort,
@@ -46,6 +46,12 @@ pub enum Reason {
     /// Service Connect answers on the port with TLS, and the scrape is in the clear.
     ServiceConnectTls,
 
+    // The size of `/prometheus`.
+    /// A container's endpoints, each with all of its labels, are too large together.
+    TooManyEndpoints,
+    /// A service's targets would take the answer past Lambda's limit.
+    ResponseTooLarge,
+
     // Traefik.
     /// A label is one of Traefik 1.
     TraefikV1Label,
@@ -55,6 +61,8 @@ pub enum Reason {
     IncompleteRouter,
     /// A label names a middleware or service that no valid, running container supplies.
     MissingReference,
+    /// A label names a guard, and several owners have unequal middlewares of that name.
+    ContestedGuard,
     /// An older owner has the name of a router, service, middleware or TLS store.
     NameConflict,
     /// An older owner has a router with the same name, rule and entry points.
@@ -69,8 +77,12 @@ pub enum Reason {
     TagsTooLarge,
     /// A `cloudmap.<key>` label did not become an attribute.
     AttributeRefused,
-    /// An instance holds a record that cannot be read, or one of another account or Region.
+    /// An instance holds a record that cannot be read.
     CorruptRecord,
+    /// A catalog holds a record of another account or Region.
+    ForeignRecord,
+    /// Another stack's catalog cannot be read.
+    SourceUnavailable,
 
     // The sweep.
     /// A shard or the namespace holds as many instances as it may.
@@ -79,8 +91,11 @@ pub enum Reason {
     NotRegistered,
     /// A cluster in the settings does not exist.
     ClusterNotFound,
-    /// A call to AWS about the task kept failing, or a source cannot be read. It also stands for a
-    /// code from a later release.
+    /// A call to AWS about a whole cluster kept failing.
+    ClusterNotSwept,
+    /// The sweep did not finish.
+    SweepFailed,
+    /// A call to AWS about the task kept failing. It also stands for a code from a later release.
     #[serde(other)]
     RecordFailed,
 }
@@ -91,7 +106,6 @@ pub enum Reason {
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-#[non_exhaustive]
 pub enum WarningReason {
     /// A label has no effect, because another takes precedence or it is Traefik 1's.
     IgnoredLabel,

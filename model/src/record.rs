@@ -115,11 +115,6 @@ impl TaskRecord {
         Owner::new(&self.cluster, &self.group)
     }
 
-    /// What people call the task's owner: `<cluster>/<service>`, or its family or group.
-    pub fn owner_name(&self) -> String {
-        self.owner().to_string()
-    }
-
     /// The task's ARN, in the long format.
     pub fn task_arn(&self) -> String {
         self.cluster.task_arn(&self.id)

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 /// the latest holds for all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Traffic {
     /// When ECS was asked.
     pub read_at: Timestamp,

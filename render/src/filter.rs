@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use model::{ClusterArn, Container, Owner, Problem, RecordRef, TaskRecord, Warning, WarningReason};
+use model::{ClusterArn, Container, Owner, Problem, Records, TaskRecord, Warning, WarningReason};
 
 use crate::notices::Tasks;
+use crate::prometheus::Shard;
 use crate::shares::{self, Shares};
 
 /// Repeats of one parameter are alternatives; different parameters must all hold.
@@ -20,6 +21,8 @@ pub struct Filter {
     pub namespaces: Vec<String>,
     /// `label=key=value`: the container's own labels.
     pub labels: Vec<(String, String)>,
+    /// `shard=i/n`: one part of the tasks.
+    pub shard: Shard,
 }
 
 /// What passes a filter, by revision, so that labels are read once for all of its tasks.
@@ -28,13 +31,11 @@ pub struct Selection<'a> {
     pub(crate) revisions: Vec<Replicas<'a>>,
     /// The clusters that the URL names without doubt: by ARN, or by a name that only one has.
     pub(crate) named_clusters: BTreeSet<&'a ClusterArn>,
-    pub(crate) shares: BTreeMap<Owner, Shares<'a>>,
+    pub(crate) shares: BTreeMap<&'a Owner, Shares<'a>>,
 }
 
 /// The tasks of one owner, revision and deployment that have equal labels.
 pub(crate) struct Replicas<'a> {
-    /// The record to take labels from. Those of `tasks` may have none.
-    pub labelled: &'a TaskRecord,
     /// The indexes of the containers that pass.
     pub containers: Vec<usize>,
     /// Never empty.
@@ -45,14 +46,19 @@ pub(crate) struct Replicas<'a> {
 impl<'a> Selection<'a> {
     /// Each owner's revisions.
     pub(crate) fn by_owner(&self) -> impl Iterator<Item = &[Replicas<'a>]> {
-        let owner = |it: &Replicas<'a>| (&it.labelled.cluster, &it.labelled.group);
+        let owner = |it: &Replicas<'a>| (&it.first().cluster, &it.first().group);
         self.revisions.chunk_by(move |a, b| owner(a) == owner(b))
     }
 }
 
 impl<'a> Replicas<'a> {
+    /// One of the tasks, for what they all have in common: owner, revision and labels.
+    pub fn first(&self) -> &'a TaskRecord {
+        self.tasks[0]
+    }
+
     pub fn deployment(&self) -> Option<&'a str> {
-        self.tasks[0].deployment_id()
+        self.first().deployment_id()
     }
 
     pub fn ids(&self) -> &Tasks {
@@ -68,58 +74,37 @@ impl<'a> Replicas<'a> {
 
 impl Filter {
     /// Applies the filter.
-    pub fn apply<'a>(
-        &self,
-        records: impl IntoIterator<Item = impl Into<RecordRef<'a>>>,
-    ) -> Selection<'a> {
-        // Records that share their labels need no comparing.
-        let (mut sharing, mut clusters) =
-            (HashMap::<_, (_, Vec<&TaskRecord>)>::default(), BTreeSet::new());
-        let records: Vec<RecordRef> = records.into_iter().map(Into::into).collect();
-        for &RecordRef { task, labelled, .. } in &records {
-            clusters.extend((!self.clusters.is_empty()).then_some(&task.cluster));
-            if self.keeps_task(task) {
-                let key = (std::ptr::from_ref(labelled), task.started_by.as_deref());
-                sharing.entry(key).or_insert((labelled, Vec::new())).1.push(task);
-            }
-        }
-        let mut revisions = BTreeMap::<_, (_, Vec<_>)>::new();
-        for (labelled, mut tasks) in sharing.into_values() {
-            let key = (labelled.label_key(), tasks[0].deployment_id());
-            revisions
-                .entry(key)
-                .and_modify(|it| it.1.append(&mut tasks))
-                .or_insert((labelled, tasks));
-        }
-        let revisions = revisions.into_values().filter_map(|(labelled, mut tasks)| {
+    pub fn apply<'a>(&self, records: &'a Records) -> Selection<'a> {
+        let mut revisions = Vec::new();
+        for mut tasks in group_replicas(records.iter().filter(|task| self.keeps(task))) {
             tasks.sort_by_key(|task| &task.id);
-            let passes = |index: &usize| self.keeps_container(&labelled.containers[*index]);
-            let containers: Vec<_> = (0..labelled.containers.len()).filter(passes).collect();
-            let is_kept = self.labels.is_empty() || !containers.is_empty();
-            is_kept.then(|| Replicas { labelled, containers, tasks, ids: OnceCell::new() })
-        });
+            let all = tasks[0].containers.iter().enumerate();
+            let containers = all.filter(|(_, it)| self.keeps_container(it)).map(|(at, _)| at);
+            let containers = containers.collect();
+            revisions.push(Replicas { containers, tasks, ids: OnceCell::new() });
+        }
+        revisions.sort_by_key(|it| (revision_of(it.first()), &it.first().id));
+
+        let mut clusters = BTreeSet::new();
+        if !self.clusters.is_empty() {
+            clusters.extend(records.iter().map(|task| &task.cluster));
+        }
         let named_clusters = self.clusters.iter().filter_map(|name| {
             let mut matches = clusters.iter().filter(|cluster| cluster.is(name));
             matches.next().filter(|_| matches.next().is_none()).copied()
         });
-        Selection {
-            revisions: revisions.collect(),
-            named_clusters: named_clusters.collect(),
-            shares: shares::latest(&records),
-        }
+        let named_clusters = named_clusters.collect();
+        Selection { revisions, named_clusters, shares: shares::of(records) }
     }
 
     /// A warning for each value that matches none of `records`, or names two clusters.
-    pub(crate) fn unmatched<'a>(
-        &self,
-        records: impl Iterator<Item = RecordRef<'a>> + Clone,
-    ) -> Vec<Warning> {
+    pub(crate) fn unmatched(&self, records: &Records) -> Vec<Warning> {
         const NOTHING: &str =
             "matches no task with a record: correct it, unless it has yet to start";
         let none =
-            |holds: &dyn Fn(RecordRef) -> bool| (!records.clone().any(holds)).then_some(NOTHING);
+            |holds: &dyn Fn(&TaskRecord) -> bool| (!records.iter().any(holds)).then_some(NOTHING);
         let clusters = self.clusters.iter().map(|name| {
-            let all = records.clone().map(|it| &it.task.cluster);
+            let all = records.iter().map(|it| &it.cluster);
             let doubt = match BTreeSet::from_iter(all.filter(|it| it.is(name))).len() {
                 0 => Some(NOTHING),
                 1 => None,
@@ -130,14 +115,14 @@ impl Filter {
         let services = self
             .services
             .iter()
-            .map(|name| (format!("service={name}"), none(&|it| it.task.service() == Some(name))));
+            .map(|name| (format!("service={name}"), none(&|it| it.service() == Some(name))));
         let namespaces = self
             .namespaces
             .iter()
-            .map(|name| (format!("namespace={name}"), none(&|it| is_published_in(it.task, name))));
+            .map(|name| (format!("namespace={name}"), none(&|it| is_published_in(it, name))));
         let labels = self.labels.iter().map(|(key, value)| {
             let has_it = |it: &Container| it.labels.get(key) == Some(value);
-            (format!("label={key}={value}"), none(&|it| it.labelled.containers.iter().any(has_it)))
+            (format!("label={key}={value}"), none(&|it| it.containers.iter().any(has_it)))
         });
         let all = clusters.chain(services).chain(namespaces).chain(labels);
         let warnings = all.filter_map(|(parameter, doubt)| {
@@ -159,23 +144,19 @@ impl Filter {
             .filter(|(_, container)| self.keeps_container(container))
     }
 
-    /// Whether the task passes `cluster`, `service` and `namespace`.
+    /// Whether the task passes `cluster`, `service`, `namespace` and `shard`.
     pub fn keeps_task(&self, record: &TaskRecord) -> bool {
         any(&self.clusters, |cluster| record.cluster.is(cluster))
             && any(&self.services, |service| record.service() == Some(service))
             && any(&self.namespaces, |namespace| is_published_in(record, namespace))
+            && self.shard.holds(&record.id)
     }
 
     /// Whether the task passes, and, if there is a `label` filter, one of its containers too.
-    pub fn keeps_record(&self, record: &TaskRecord) -> bool {
-        self.keeps(record.into())
-    }
-
-    /// The same, for a record that shares its labels.
-    pub fn keeps(&self, RecordRef { task, labelled, .. }: RecordRef) -> bool {
-        self.keeps_task(task)
+    pub fn keeps(&self, record: &TaskRecord) -> bool {
+        self.keeps_task(record)
             && (self.labels.is_empty()
-                || labelled.containers.iter().any(|container| self.keeps_container(container)))
+                || record.containers.iter().any(|container| self.keeps_container(container)))
     }
 
     /// Whether a task that has no readable record may pass, as far as its problem tells.
@@ -191,6 +172,35 @@ impl Filter {
     fn keeps_container(&self, container: &Container) -> bool {
         any(&self.labels, |(key, value)| container.labels.get(key) == Some(value))
     }
+}
+
+/// A task's owner, revision and deployment.
+fn revision_of(task: &TaskRecord) -> (&ClusterArn, &str, &str, u32, Option<&str>) {
+    (&task.cluster, &task.group, &task.family, task.revision, task.deployment_id())
+}
+
+/// The tasks of each revision that have equal labels. Labels differ within a revision while a new
+/// allow-list reaches its records.
+fn group_replicas<'a>(
+    tasks: impl Iterator<Item = &'a TaskRecord>,
+) -> impl Iterator<Item = Vec<&'a TaskRecord>> {
+    let mut revisions = HashMap::<_, Vec<Vec<&TaskRecord>>>::default();
+    for task in tasks {
+        let groups = revisions.entry(revision_of(task)).or_default();
+        match groups.iter_mut().find(|group| have_equal_labels(group[0], task)) {
+            Some(group) => group.push(task),
+            None => groups.push(vec![task]),
+        }
+    }
+    revisions.into_values().flatten()
+}
+
+/// Quick as a rule: labels that are one allocation are not compared.
+fn have_equal_labels(a: &TaskRecord, b: &TaskRecord) -> bool {
+    let mut pairs = a.containers.iter().zip(&b.containers);
+    a.containers.len() == b.containers.len()
+        && a.left_out.labels == b.left_out.labels
+        && pairs.all(|(a, b)| a.name == b.name && a.labels == b.labels)
 }
 
 fn is_published_in(record: &TaskRecord, namespace: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use model::{Health, Home, Owner, Problem, RecordRef, TaskId, TaskRecord, Traffic, Warning};
+use model::{Health, Home, Owner, Problem, Records, TaskId, TaskRecord, Traffic, Warning};
 use serde::Serialize;
 
 use crate::filter::{Filter, Selection};
@@ -15,7 +15,6 @@ use crate::traefik::{self, Configuration, Options, Route};
 
 /// What is served of the tasks that pass a filter.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Fleet {
     /// The tasks that have a record.
     pub tasks: BTreeMap<TaskId, Task>,
@@ -35,7 +34,6 @@ pub struct Fleet {
 
 /// A task that has a record.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 #[expect(missing_docs, reason = "the fields without a comment are the record's")]
 pub struct Task {
     pub owner: Owner,
@@ -51,7 +49,6 @@ pub struct Task {
 
 /// A service between whose revisions ECS is shifting traffic.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Deployment {
     /// The cluster's name, or its ARN if it is a source's.
     pub cluster: String,
@@ -65,7 +62,6 @@ pub struct Deployment {
 
 /// One side of a [`Deployment`].
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct RevisionShare {
     /// `family:revision`.
     pub definition: String,
@@ -79,7 +75,6 @@ pub struct RevisionShare {
 
 /// One owner's part of the fleet. It has each problem and warning once, with the first task.
 #[derive(Debug, Default, Serialize)]
-#[non_exhaustive]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Service<'a> {
     #[serde(skip)]
@@ -94,18 +89,18 @@ pub struct Service<'a> {
 
 impl Fleet {
     /// `limit` is that of [`prometheus::build`].
-    pub fn of<'a>(
-        records: impl Iterator<Item = RecordRef<'a>> + Clone,
+    pub fn of(
+        records: &Records,
         filter: &Filter,
         options: &Options,
         home: &Home,
         limit: Option<usize>,
     ) -> Self {
-        let (selection, mut tasks) = (filter.apply(records.clone()), BTreeMap::new());
+        let (selection, mut tasks) = (filter.apply(records), BTreeMap::new());
         let [mut notices, mut of_prometheus, mut of_traefik] = <[Notices; 3]>::default();
         notices.warnings.extend(filter.unmatched(records));
         for replicas in &selection.revisions {
-            for problem in label_problems(replicas.labelled) {
+            for problem in label_problems(replicas.first()) {
                 notices.problems.add(problem, replicas.ids());
             }
             for record in &replicas.tasks {
@@ -190,12 +185,12 @@ impl Fleet {
 
 fn deployments(selection: &Selection, home: &Home) -> Vec<Deployment> {
     let open = selection.by_owner().filter_map(|revisions| {
-        let owner = revisions[0].labelled.owner();
+        let owner = revisions[0].first().owner();
         let traffic = selection.shares.get(&owner).filter(|it| it.traffic.is_open)?.traffic;
         let mut revisions = Vec::from_iter(revisions);
         revisions.sort_by_key(|it| it.tasks[0].deployed_at);
         let revisions = revisions.into_iter().map(|it| RevisionShare {
-            definition: definition(it.labelled),
+            definition: definition(it.first()),
             deployment: it.deployment().map(str::to_owned),
             tasks: it.tasks.len(),
             percent: percent(traffic, it.tasks[0]),

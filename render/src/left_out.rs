@@ -12,7 +12,7 @@ const LIMITS: &str = "a Cloud Map instance (30 attributes, 5,000 characters)";
 
 /// The part that is equal for the tasks of a revision.
 pub(crate) fn label_problems(record: &TaskRecord) -> Vec<Problem> {
-    let mut problems = label_attributes(record).problems;
+    let (_, mut problems) = label_attributes(record);
     for container in record.containers.iter().filter(|it| record.left_out.labels.contains(&it.name))
     {
         let message = format!(

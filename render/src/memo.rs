@@ -5,13 +5,14 @@
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
-use model::{SharedRecord, TaskRecord};
+use model::{Records, TaskRecord};
 
 use crate::filter::Replicas;
 
 pub(crate) struct Memo<T: ?Sized> {
     by_addresses: HashMap<Vec<usize>, Arc<T>>,
-    reserved: Vec<[Weak<TaskRecord>; 2]>,
+    /// While these last, no other record takes the addresses in the keys.
+    reserved: Vec<Weak<TaskRecord>>,
 }
 
 impl<T: ?Sized> Default for Memo<T> {
@@ -25,12 +26,12 @@ impl<T: ?Sized> Memo<T> {
     /// It forgets all else.
     pub fn renew<'a>(
         &mut self,
-        records: &[&SharedRecord],
+        records: &Records,
         parts: impl Iterator<Item = &'a [Replicas<'a>]>,
         make: impl Fn(&'a [Replicas<'a>]) -> Arc<T>,
     ) -> Vec<Arc<T>> {
         let last = std::mem::take(self);
-        self.reserved = records.iter().map(|it| it.reserve_addresses()).collect();
+        self.reserved = records.tasks.iter().map(Arc::downgrade).collect();
         self.by_addresses.reserve(last.by_addresses.len());
         let renewed = parts.map(|part| {
             let key = addresses(part);
@@ -49,6 +50,6 @@ impl<T: ?Sized> Memo<T> {
 }
 
 fn addresses(part: &[Replicas]) -> Vec<usize> {
-    let records = part.iter().flat_map(|it| [&it.labelled].into_iter().chain(&it.tasks));
+    let records = part.iter().flat_map(|it| &it.tasks);
     records.map(|it| std::ptr::from_ref(*it).addr()).collect()
 }

@@ -11,7 +11,6 @@ const ID_BYTES: usize = 66;
 
 /// What the answers leave out, and what they serve against their doubts.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Notices {
     /// What is left out.
     pub problems: Grouped<Reason>,

@@ -1,8 +1,8 @@
-//! The reading of each service's shares that holds: the latest beside any of its records.
+//! The weights of each service, and whether they can be followed.
 
 use std::collections::BTreeMap;
 
-use model::{Owner, RecordRef, Traffic};
+use model::{Owner, Records, Traffic};
 
 /// One service's shares.
 pub(crate) struct Shares<'a> {
@@ -11,14 +11,12 @@ pub(crate) struct Shares<'a> {
     pub has_ready_task: bool,
 }
 
-pub(crate) fn latest<'a>(records: &[RecordRef<'a>]) -> BTreeMap<Owner, Shares<'a>> {
-    let mut all = BTreeMap::<_, Shares>::new();
-    for (task, traffic) in records.iter().filter_map(|it| Some((it.task, it.traffic?))) {
-        let shares = all.entry(task.owner()).or_insert(Shares { traffic, has_ready_task: false });
-        shares.traffic = Traffic::latest([shares.traffic, traffic]).unwrap_or(traffic);
-    }
+pub(crate) fn of(records: &Records) -> BTreeMap<&Owner, Shares<'_>> {
+    let all = records.traffic.iter();
+    let mut all: BTreeMap<_, _> =
+        all.map(|(owner, traffic)| (owner, Shares { traffic, has_ready_task: false })).collect();
     if !all.is_empty() {
-        for RecordRef { task, .. } in records {
+        for task in records.iter() {
             let Some(shares) = all.get_mut(&task.owner()) else { continue };
             shares.has_ready_task |= shares.traffic.share_of(task.deployment_id()) != Some(0)
                 && task.containers.iter().any(|container| task.is_ready(container));

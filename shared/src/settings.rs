@@ -9,14 +9,9 @@ use std::time::Duration;
 use model::{AllowList, ClusterArn};
 
 use crate::aws::cloud_map::MAX_INSTANCES_PER_SERVICE;
+use crate::source::Source;
 
-/// `CLOUDMAP_SD_ALLOWED_CIDRS`. It is no [`Variable`], since programs may match on all of those.
-pub const ALLOWED_CIDRS: &str = "CLOUDMAP_SD_ALLOWED_CIDRS";
-
-/// `CLOUDMAP_SD_SOURCES`, likewise.
-pub const SOURCES: &str = "CLOUDMAP_SD_SOURCES";
-
-/// Every other variable. `docs/settings.md` says what each one means.
+/// Every variable. `docs/settings.md` says what each one means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(prefix = "CLOUDMAP_SD_", serialize_all = "SCREAMING_SNAKE_CASE")]
 #[expect(missing_docs, reason = "the manual has the table")]
@@ -29,18 +24,20 @@ pub enum Variable {
     Clusters,
     LabelPrefixes,
     TagPrefixes,
+    Sources,
     QueueUrl,
     PrometheusSecret,
     TraefikSecret,
     Token,
     Auth,
+    AllowedCidrs,
     CacheSeconds,
 }
 
 impl Variable {
     /// An error about this variable. `rest` continues a sentence that starts with its name.
     pub fn error(self, rest: impl Into<String>) -> SettingError {
-        SettingError::about(self, rest)
+        SettingError { variable: self, rest: rest.into() }
     }
 }
 
@@ -51,15 +48,8 @@ pub(crate) const MAX_SHARDS: u16 = 64;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{variable} {rest}")]
 pub struct SettingError {
-    variable: String,
+    variable: Variable,
     rest: String,
-}
-
-impl SettingError {
-    /// Like [`Variable::error`], for a variable of any name.
-    pub fn about(variable: impl Display, rest: impl Into<String>) -> Self {
-        Self { variable: variable.to_string(), rest: rest.into() }
-    }
 }
 
 /// Variables by name, from the environment or from a deployed stack.
@@ -81,12 +71,7 @@ impl Variables {
 
     /// Sets one variable.
     pub fn set(&mut self, variable: Variable, value: impl Into<String>) {
-        self.set_named(&variable.to_string(), value);
-    }
-
-    /// Sets a variable of any name.
-    pub fn set_named(&mut self, name: &str, value: impl Into<String>) {
-        self.0.insert(name.to_owned(), value.into());
+        self.0.insert(variable.to_string(), value.into());
     }
 
     /// Every name with its value.
@@ -113,9 +98,8 @@ impl Variables {
     }
 
     /// The items of a list, sorted and each once.
-    pub fn list(&self, variable: impl Display) -> Vec<String> {
-        let items = self.0.get(&variable.to_string()).map_or("", String::as_str);
-        let items = items.split(',').map(str::trim);
+    pub fn list(&self, variable: Variable) -> Vec<String> {
+        let items = self.get(variable).unwrap_or_default().split(',').map(str::trim);
         let mut list: Vec<_> = items.filter(|item| !item.is_empty()).map(str::to_owned).collect();
         list.sort();
         list.dedup();
@@ -166,6 +150,8 @@ pub struct Settings {
     pub clusters: Vec<String>,
     /// What is copied.
     pub allow_list: AllowList,
+    /// The other stacks' catalogs that are served too.
+    pub sources: Vec<Source>,
     /// How long a read of Cloud Map is reused.
     pub cache: Duration,
 }
@@ -204,6 +190,7 @@ impl Settings {
             namespaces,
             clusters: clusters(variables)?,
             allow_list: variables.allow_list(),
+            sources: Source::list(variables)?,
             cache: Duration::from_secs(cache_seconds),
         })
     }

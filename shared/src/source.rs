@@ -2,14 +2,13 @@
 
 use std::fmt;
 
-use crate::settings::{SOURCES, SettingError, Variable, Variables};
+use crate::settings::{SettingError, Variable, Variables};
 
 /// Each costs a poll as many calls as it has shards.
 const MAX_SOURCES: usize = 32;
 
 /// Another stack's catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Source {
     /// Its namespace's ARN.
     pub arn: String,
@@ -28,9 +27,9 @@ pub struct Source {
 impl Source {
     /// Reads and checks the variable. The stack's own catalog is skipped, so that several stacks can
     /// share one list.
-    pub fn list(variables: &Variables) -> Result<Vec<Self>, SettingError> {
-        let refuse = |rest: String| SettingError::about(SOURCES, rest);
-        let (entries, mut sources) = (variables.list(SOURCES), Vec::<Self>::new());
+    pub(crate) fn list(variables: &Variables) -> Result<Vec<Self>, SettingError> {
+        let refuse = |rest: String| Variable::Sources.error(rest);
+        let (entries, mut sources) = (variables.list(Variable::Sources), Vec::<Self>::new());
         if entries.len() > MAX_SOURCES {
             return Err(refuse(format!(
                 "has {} entries: use at most {MAX_SOURCES}",
@@ -98,6 +97,7 @@ mod tests {
     use super::*;
 
     const ARN: &str = "arn:aws:servicediscovery:eu-west-1:222222222222:namespace/ns-2";
+    const SOURCES: &str = "CLOUDMAP_SD_SOURCES";
     const ROLE: &str = "arn:aws:iam::222222222222:role/cloudmap-sd/reader";
 
     fn list(text: &str) -> Result<Vec<Source>, SettingError> {

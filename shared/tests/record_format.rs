@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cloudmap_sd_shared::record::codec::{self, DecodeError};
-use cloudmap_sd_shared::record::{Attributes, Container, Labels, TaskRecord};
-use cloudmap_sd_shared::{Coverage, Layout, Marker, Problem, Reason, ServiceShares, SweepSummary};
+use cloudmap_sd_shared::{Layout, Marker, ServiceShares, SweepSummary};
+use model::codec::{self, Attributes, DecodeError};
+use model::{Container, Labels, TaskRecord};
+use model::{Problem, Reason};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -19,7 +20,7 @@ fn record(containers: Vec<Labels>, tags: Labels) -> TaskRecord {
     let containers = containers.into_iter().enumerate();
     let containers = containers.map(|(n, labels)| Container {
         name: format!("c{n}"),
-        labels,
+        labels: labels.into(),
         ..Container::default()
     });
     TaskRecord {
@@ -63,7 +64,7 @@ proptest! {
         let read = codec::decode("abc", &attributes).expect("a record").expect("a sound one");
         expected.left_out = read.left_out.clone();
         let dropped = expected.containers.iter_mut().filter(|it| read.left_out.labels.contains(&it.name));
-        dropped.for_each(|container| container.labels.clear());
+        dropped.for_each(|container| container.labels = Default::default());
         expected.tags.retain(|_, _| !read.left_out.tags);
         prop_assert_eq!(read, expected);
     }
@@ -129,19 +130,23 @@ fn a_reading_of_the_shares_opens_beside_its_record() {
 #[test]
 fn the_shares_beside_a_marker_open_and_give_way_to_its_failures() {
     let stored = r#"{"unswept":[],"obstacles":[],"previous":null,"shares":[{"cluster":"arn:aws:ecs:us-east-1:123456789012:cluster/shop","service":"api","traffic":{"read_at":"2026-01-01T00:00:00Z","shares":{"ecs-svc/1":1000},"is_open":false}}]}"#;
-    let mut coverage = Coverage::decode(&[("CLOUDMAP_SD_COVERAGE".into(), stored.into())].into());
+    let layout = Layout { placement: "catalog".into(), shards: 4 };
+    let mut attributes = Marker::unfinished(layout.clone()).encode();
+    attributes.insert("CLOUDMAP_SD_COVERAGE".into(), stored.into());
+    let mut coverage = Marker::decode(&attributes).expect("a marker").coverage;
     let one = coverage.shares[0].clone();
     assert_eq!((&*one.service, one.traffic.share_of(Some("ecs-svc/1"))), ("api", Some(1000)));
 
     let unlike = |n: u128| format!("{:x}", n.wrapping_mul(0x9e3779b97f4a7c15_f39cc0605cedc835));
     coverage.shares.extend((1..300).map(|n| ServiceShares { service: unlike(n), ..one.clone() }));
     let failures = vec![Problem::new(Reason::RecordFailed, "a message"); 20];
-    let layout = Layout { placement: "catalog".into(), shards: 4 };
-    let marker = Marker { layout, sweep: Some(SweepSummary { failures, ..Default::default() }) };
-    let attributes = marker.encode_with(&coverage);
+    let sweep = Some(SweepSummary { failures, ..Default::default() });
+    let marker = Marker { layout, sweep, coverage: coverage.clone() };
+    let attributes = marker.encode();
     assert_storable(&attributes);
-    assert_eq!(Marker::decode(&attributes), Ok(marker));
-    let kept = Coverage::decode(&attributes).shares;
+    let read = Marker::decode(&attributes).expect("a marker");
+    assert_eq!((read.layout, read.sweep), (marker.layout, marker.sweep));
+    let kept = read.coverage.shares;
     assert!((1..300).contains(&kept.len()) && coverage.shares.starts_with(&kept));
 }
 

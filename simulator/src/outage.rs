@@ -10,7 +10,6 @@ use crate::{Call, Interference, Simulator};
 
 /// A fault that hits every call that it matches, for a time.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Outage {
     /// The start of the actions that it hits, such as `ecs:` or `ecs:DescribeTasks`.
     pub action: &'static str,
@@ -26,7 +25,6 @@ pub struct Outage {
 
 /// What an outage is aimed at. A call that also names something else fails as a whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Aim {
     /// Every call of the action.
     Operation,

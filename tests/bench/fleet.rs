@@ -128,7 +128,10 @@ impl Fleet {
             aws.elapsed() - started
         })
         .await;
-        assert_eq!(stack.discovery.snapshot().await.expect("a read").records.len(), tasks);
+        assert_eq!(
+            stack.annotator.store().snapshot().await.expect("a read").records.tasks.len(),
+            tasks
+        );
         Self { stack, backfill, backfill_work }
     }
 

@@ -77,7 +77,7 @@ async fn add_service(stack: &Stack, field: &str) {
     stack.aws.skip(Duration::from_secs(3600));
     stack.aws.purge_queue();
     stack.sweep().await;
-    let snapshot = stack.discovery.snapshot().await.expect("a read");
-    let whole = snapshot.tasks().filter(|it| it.containers[0].labels.len() > LABELS);
+    let snapshot = stack.annotator.store().snapshot().await.expect("a read");
+    let whole = snapshot.records.iter().filter(|it| it.containers[0].labels.len() > LABELS);
     assert_eq!(whole.count(), TASKS, "the labels must fit in the records");
 }

@@ -83,7 +83,7 @@ async fn stop_at_once(stopped: usize) -> Duration {
     let story = async {
         let started = aws.elapsed();
         tasks[..stopped].iter().for_each(|task| aws.stop_task(&task.id));
-        while stack.discovery.snapshot().await.expect("a read").records.len()
+        while stack.annotator.store().snapshot().await.expect("a read").records.tasks.len()
             > tasks.len() - stopped
         {
             sleep(Duration::from_millis(100)).await;

@@ -38,7 +38,10 @@ pub fn an_hour(
             roll(aws, &service_name(index as usize), health_check).await;
         });
         let (_, work) = with_workers(&stack, workers, join(sweeps, join_all(deploys))).await;
-        assert_eq!(stack.discovery.snapshot().await.expect("a read").records.len(), tasks);
+        assert_eq!(
+            stack.annotator.store().snapshot().await.expect("a read").records.tasks.len(),
+            tasks
+        );
         (aws.calls(), work)
     })
 }
@@ -114,7 +117,7 @@ fn burst(services: usize, health_check: bool) -> (Calls, usize, Duration) {
             }
             let ready = aws.elapsed();
             let served = async || {
-                let snapshot = stack.discovery.snapshot().await.expect("a read");
+                let snapshot = stack.annotator.store().snapshot().await.expect("a read");
                 snapshot.records.iter().filter(|it| it.is_ready(&it.containers[0])).count()
             };
             while served().await < 1500 {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cloudmap_sd_tests::{NAMESPACE, Server, Stack, definition, http_get, project_root};
 use serde_json::json;
 use serde_norway::Value as Yaml;
-use shared::settings::{PlacementKind, SOURCES, Variable};
+use shared::settings::{PlacementKind, Variable};
 use simulator::{Interference, QUEUE_URL, Simulator, TaskSpec};
 
 use crate::shell::{CALLER, Shell};
@@ -27,8 +27,8 @@ pub fn describe_as_deployed(stack: &Stack, more: &[(&str, &str)]) {
             parameters.insert(name.to_owned(), value.unwrap_or_default().1.to_owned());
         }
     }
-    let sources = stack.variables.iter().find(|(name, _)| *name == SOURCES);
-    parameters.extend(sources.map(|(_, entries)| ("Sources".to_owned(), entries.to_owned())));
+    let sources = stack.variables.get(Variable::Sources);
+    parameters.extend(sources.map(|entries| ("Sources".to_owned(), entries.to_owned())));
     let catalog = stack.settings().catalog.as_str();
     for (name, value) in [&[("Catalog", catalog), ("QueueUrl", QUEUE_URL)], more].concat() {
         assert!(template["Outputs"].get(name).is_some(), "the template has no output {name}");

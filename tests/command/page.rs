@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use cloudmap_sd_tests::{Process, Stack, TOKEN, definition, eventually, http_get, tool};
+use model::{Container, TaskRecord, codec};
 use serde_json::json;
-use shared::record::{Container, TaskRecord, codec};
 use shared::settings::PlacementKind;
 use simulator::TaskSpec;
 
@@ -86,7 +86,8 @@ async fn three_hundred_services_are_one_line_each_with_the_problems_first() {
     for number in 0..300 {
         let (id, port) = (format!("{number:032x}"), if number == 250 { "admn" } else { "80" });
         let mut record = TaskRecord::example(&format!("service-{number:03}"), id.parse().unwrap());
-        let labels = [("prometheus.io/port".to_owned(), port.to_owned())].into();
+        let labels =
+            model::Labels::from([("prometheus.io/port".to_owned(), port.to_owned())]).into();
         record.containers.push(Container {
             name: "app".into(),
             running: true,

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use annotator::SweepMode;
 use cloudmap_sd_tests::{NAMESPACE, Stack, definition, project_root};
+use model::{Reason, TaskRecord, WarningReason, codec};
 use serde_json::{Value, json};
 use shared::settings::{PlacementKind, Variable};
-use shared::{Reason, WarningReason};
 use simulator::{ConnectPort, Interference, ServiceSpec, Simulator, TaskSpec};
 use strum::IntoEnumIterator;
 
@@ -85,6 +86,12 @@ fn cause(reason: Reason) -> Cause {
         }
         Reason::IncompleteRouter => vec![routed("traefik.tcp.routers.a.entrypoints", "db")],
         Reason::MissingReference => vec![routed("traefik.http.routers.a.middlewares", "absent")],
+        Reason::ContestedGuard => vec![
+            routed("traefik.http.middlewares.m.compress", "true"),
+            routed("traefik.http.middlewares.m.basicauth.users", "ann:x"),
+            routed("traefik.http.routers.a.middlewares", "m"),
+        ],
+        Reason::TooManyEndpoints => vec![with_endpoints(200)],
         Reason::NameConflict => vec![rule("Host(`a`)"), rule("Host(`b`)")],
         Reason::DuplicateRouter => vec![rule("Host(`a`)"), rule("Host(`a`)")],
         Reason::HealthCheckPort => {
@@ -97,9 +104,17 @@ fn cause(reason: Reason) -> Cause {
     })
 }
 
+fn with_endpoints(count: u16) -> Value {
+    let port = |n| (format!("prometheus.endpoints.e{n}.port"), "8080");
+    definition("api", "awsvpc", &(0..count).map(port).collect())
+}
+
 async fn account_with(reason: Reason) -> Stack {
     let aws = Simulator::default();
-    let api = definition("api", "awsvpc", &json!({ "prometheus.io/port": "http" }));
+    let api = match reason {
+        Reason::ResponseTooLarge => with_endpoints(60),
+        _ => definition("api", "awsvpc", &json!({ "prometheus.io/port": "http" })),
+    };
     let mut service = ServiceSpec::new("shop", "api", &aws.register_definition(api));
     let (mut task, mut settings) = (TaskSpec::default(), Vec::new());
     let mut placement = PlacementKind::Catalog;
@@ -121,20 +136,55 @@ async fn account_with(reason: Reason) -> Stack {
             let refused = call.action == "ecs:DescribeTaskDefinition";
             refused.then_some(Interference::Fail("ClientException"))
         }),
-        Reason::CorruptRecord => {}
+        Reason::SourceUnavailable => {
+            let absent = "arn:aws:servicediscovery:us-east-1:123456789012:namespace/ns-absent";
+            settings.push((Variable::Sources, absent));
+        }
+        Reason::CorruptRecord
+        | Reason::ForeignRecord
+        | Reason::ResponseTooLarge
+        | Reason::ClusterNotSwept
+        | Reason::SweepFailed => {}
         _ => panic!("no test produces {reason}: add its cause to this file"),
     }
-    let stack = Stack::deploy(aws.clone(), placement, &settings);
+    let mut stack = Stack::deploy(aws.clone(), placement, &settings);
     aws.deploy(&service);
     aws.start_task("shop", "api", task);
     stack.sweep().await;
-    if reason == Reason::CorruptRecord {
-        aws.put_instance(
-            "cloudmap-sd",
-            "tasks-0",
-            "by-hand",
-            Some([("a".into(), "b".into())].into()),
-        );
+    let fail = |action: &'static str, cluster: &'static str| {
+        aws.interfere(move |call| {
+            let fails = call.action == action && call.input.to_string().contains(cluster);
+            fails.then_some(Interference::Fail("AccessDeniedException"))
+        });
+    };
+    match reason {
+        Reason::CorruptRecord => {
+            let attributes = [("a".into(), "b".into())].into();
+            aws.put_instance("cloudmap-sd", "tasks-0", "by-hand", Some(attributes));
+        }
+        Reason::ForeignRecord => {
+            let (source, entry) = stack.add_source("222222222222", "us-east-1");
+            source.sweep().await;
+            let ours = TaskRecord::example("api", "abc".parse().unwrap());
+            let attributes = codec::encode(&ours, &[].into(), &[].into()).unwrap();
+            source.aws.put_instance("cloudmap-sd", "tasks-0", "abc", Some(attributes));
+            stack.set_sources(&entry);
+        }
+        Reason::ResponseTooLarge => {
+            (0..30).for_each(|_| drop(aws.start_task("shop", "api", TaskSpec::default())));
+            stack.settle().await;
+        }
+        Reason::ClusterNotSwept => {
+            aws.deploy(&ServiceSpec { cluster: "lab".to_owned(), ..service });
+            fail("ecs:ListTasks", "lab");
+            stack.sweep().await;
+        }
+        Reason::SweepFailed => {
+            aws.skip(std::time::Duration::from_secs(300));
+            fail("ecs:ListClusters", "");
+            stack.annotator.sweep(SweepMode::Repair, |_| {}).await.unwrap_err();
+        }
+        _ => {}
     }
     stack
 }

@@ -1,7 +1,5 @@
-//! The first release's functions beside today's, as in the middle of an upgrade or a rollback.
+//! The last release's functions beside today's, as in the middle of an upgrade or a rollback.
 //! `make test-compat` builds them.
-
-mod paths;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

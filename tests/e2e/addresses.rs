@@ -3,8 +3,8 @@
 use std::net::Ipv4Addr;
 
 use cloudmap_sd_tests::{NAMESPACE, Stack, definition};
+use model::Reason;
 use serde_json::{Value, json};
-use shared::Reason;
 use shared::settings::PlacementKind::{self, Catalog};
 use simulator::{ConnectPort, Launch, Registry, ServiceSpec, TaskSpec};
 

@@ -1,7 +1,7 @@
 //! The address of a host: on EC2, on Managed Instances, on ECS Anywhere, and by its attribute.
 
 use cloudmap_sd_tests::{SWEEP, Stack};
-use shared::Reason;
+use model::Reason;
 use shared::settings::PlacementKind::{self, Catalog};
 use simulator::{Launch, TaskSpec};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use aws_sdk_servicediscovery::types::HealthStatusFilter;
 use cloudmap_sd_tests::{NAMESPACE, Stack, definition};
+use model::Reason;
 use serde_json::{Value, json};
-use shared::Reason;
 use shared::aws::cloud_map::CloudMap;
 use shared::settings::{PlacementKind::InPlace, Variable};
 use simulator::{
@@ -128,9 +128,7 @@ async fn every_instance_keeps_ecss_attributes_and_says_which_port_it_is() {
                 attributes.remove("AWS_INIT_HEALTH_STATUS");
                 attributes
             };
-            let now = shared::record::codec::strip(
-                &instance(&stack, &registered.service, &task).attributes,
-            );
+            let now = model::codec::strip(&instance(&stack, &registered.service, &task).attributes);
             assert_eq!(of_ecs(now), of_ecs(registered.attributes.expect("a registration")));
         }
         assert_eq!(stack.targets().await, addresses(&stack, &[&task]));

@@ -119,8 +119,8 @@ async fn a_tag_that_is_absent_on_the_first_read_is_served_in_100_of_100_runs(
         stack.deploy_service(web("api"));
         let task = stack.aws.start_task("shop", "api", TaskSpec { tags, ..TaskSpec::default() });
         let tags = async || {
-            let snapshot = stack.discovery.snapshot().await.expect("a read");
-            Vec::from_iter(snapshot.records[0].tags.values().cloned())
+            let snapshot = stack.annotator.store().snapshot().await.expect("a read");
+            Vec::from_iter(snapshot.records.tasks[0].tags.values().cloned())
         };
         // The first look is at once, before the tags can be there.
         let batch = stack.aws.try_receive().expect("the event");
@@ -248,7 +248,7 @@ async fn missing_means_gone_only_after_five_minutes() {
     stack.aws.purge_queue();
     // ECS finds no such task in another cluster.
     stack.aws.create_cluster("other");
-    event["detail"]["clusterArn"] = json!(shared::record::ClusterArn::example("other"));
+    event["detail"]["clusterArn"] = json!(model::ClusterArn::example("other"));
     stack.invoke(event).await.expect("no error");
     stack.run_for(290 * SECOND).await;
     assert_eq!(stack.targets().await.len(), 1);

@@ -1,8 +1,8 @@
 //! Every key that the tools behind the three Prometheus conventions read is read, or refused.
 
 use cloudmap_sd_tests::{Stack, definition};
+use model::WarningReason;
 use serde_json::{Value, json};
-use shared::WarningReason;
 use shared::settings::PlacementKind::Catalog;
 use simulator::TaskSpec;
 

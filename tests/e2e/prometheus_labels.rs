@@ -1,9 +1,9 @@
 //! Prometheus labels as people type them, from the task definition through Cloud Map to the answer.
 
 use cloudmap_sd_tests::{Stack, definition};
+use model::{Problem, Reason};
 use serde_json::{Value, json};
 use shared::settings::{PlacementKind::Catalog, Variable};
-use shared::{Problem, Reason};
 use simulator::{Simulator, TaskSpec};
 
 use crate::with;
@@ -265,7 +265,7 @@ async fn labels_that_compress_well_cannot_swell_everybodys_answer() {
         let (found, problems) = outcome_of(definition("api", "awsvpc", &labels)).await;
         assert_eq!(found.as_array().expect("a list").len(), targets);
         let reasons = Vec::from_iter(problems.iter().map(|it| it.reason));
-        assert_eq!(reasons, Vec::from_iter((targets == 0).then_some(Reason::LabelsTooLarge)));
+        assert_eq!(reasons, Vec::from_iter((targets == 0).then_some(Reason::TooManyEndpoints)));
     }
 }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use annotator::SweepMode;
 use cloudmap_sd_tests::{SWEEP, Stack, definition};
+use model::Reason;
 use serde_json::json;
+use shared::Marker;
 use shared::settings::PlacementKind::{self, Catalog, InPlace};
 use shared::settings::Variable;
-use shared::{Marker, Reason};
 use simulator::{Conditions, Interference, Simulator, TaskSpec};
 
 use crate::{CATALOG, addresses, set, start_unheard, web, with_mode};
@@ -101,10 +102,10 @@ async fn a_changed_allow_list_is_applied(placement: PlacementKind) {
         let updated =
             Stack::deploy(stack.aws.clone(), placement, &[(Variable::LabelPrefixes, prefixes)]);
         updated.sweep().await;
-        let snapshot = updated.discovery.snapshot().await.expect("a read");
+        let snapshot = updated.annotator.store().snapshot().await.expect("a read");
         let with_team =
             snapshot.records.iter().filter(|it| it.containers[0].labels.contains_key("team"));
-        assert_eq!((with_team.count(), snapshot.records.len()), (copied, copied.max(1)));
+        assert_eq!((with_team.count(), snapshot.records.tasks.len()), (copied, copied.max(1)));
     }
 }
 
@@ -164,7 +165,7 @@ async fn a_changed_cluster_list_is_applied(placement: PlacementKind) {
     assert_eq!((narrowed.servers().await, stack.aws.instances(CATALOG).len()), (set([]), 1));
     assert_eq!(narrowed.problems().await[0].reason, Reason::ClusterNotFound);
 
-    let arn = shared::record::ClusterArn::example("shop");
+    let arn = model::ClusterArn::example("shop");
     let by_arn = Stack::deploy(stack.aws.clone(), placement, &[(Variable::Clusters, arn.as_str())]);
     by_arn.sweep().await;
     assert_eq!((by_arn.servers().await.len(), by_arn.problems().await), (1, Vec::new()));

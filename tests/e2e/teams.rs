@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cloudmap_sd_tests::{Stack, TOKEN, definition, url_event};
+use model::WarningReason;
 use serde_json::{Value, json};
-use shared::WarningReason;
 use shared::settings::PlacementKind::{self, Catalog};
 use shared::settings::Variable;
 use simulator::{Simulator, TaskSpec};

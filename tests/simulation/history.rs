@@ -47,8 +47,7 @@ impl fmt::Display for History {
         lines.extend(self.changes.iter().map(|change| {
             let InstanceChange { caller, service, instance, effective_at, .. } = change;
             let what = change.attributes.as_ref().map_or("deregisters".to_owned(), |attributes| {
-                let record =
-                    shared::record::codec::decode(instance, attributes).and_then(Result::ok);
+                let record = model::codec::decode(instance, attributes).and_then(Result::ok);
                 let record = record.map(|it| (it.version, it.health, it.tags.len()));
                 let [health, traffic] =
                     ["AWS_INIT_HEALTH_STATUS", "CLOUDMAP_SD_TRAFFIC"].map(|it| attributes.get(it));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use annotator::{Annotator, SweepMode, SweepReport};
 use discovery::Discovery;
 use serde_json::{Value, json};
-use shared::settings::{PlacementKind, SOURCES, Variable};
+use shared::settings::{PlacementKind, Variable};
 use shared::{Settings, Variables};
 use simulator::{ACCOUNT, QUEUE_URL, Registry, ServiceSpec, Simulator, TaskSpec};
 
@@ -93,7 +93,7 @@ impl Stack {
 
     /// Sets `Sources`, which gives a cold discovery function.
     pub fn set_sources(&mut self, entries: &str) {
-        self.variables.set_named(SOURCES, entries);
+        self.variables.set(Variable::Sources, entries);
         let discovery = Discovery::new(&self.aws.sdk_config("discovery"), &self.variables);
         self.discovery = discovery.expect("valid settings").into();
     }
@@ -219,13 +219,13 @@ impl Stack {
     }
 
     /// The problems in `/status`.
-    pub async fn problems(&self) -> Vec<shared::Problem> {
+    pub async fn problems(&self) -> Vec<model::Problem> {
         serde_json::from_value(self.get("/status").await.json()["problems"].take())
             .expect("problems")
     }
 
     /// The warnings in `/status` with these parameters.
-    pub async fn warnings(&self, parameters: &str) -> Vec<shared::Warning> {
+    pub async fn warnings(&self, parameters: &str) -> Vec<model::Warning> {
         let mut status = self.get(&format!("/status?{parameters}")).await.json();
         serde_json::from_value(status["warnings"].take()).expect("warnings")
     }

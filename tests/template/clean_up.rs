@@ -193,7 +193,8 @@ async fn a_delete_that_cannot_finish_answers_before_the_function_times_out() {
     let timeout = deployment.template.properties("Annotator")["Timeout"].as_u64().unwrap();
     let timeout = std::time::Duration::from_secs(timeout);
     let request = deployment.request("Delete", "CleanUp", "http://127.0.0.1/");
-    let _ = annotator::cleanup::handle(&aws.sdk_config("Annotator"), request, timeout).await;
+    let _ =
+        annotator::custom_resource::handle(&aws.sdk_config("Annotator"), request, timeout).await;
     assert_eq!(aws.calls().count("", "") - aws.calls().count("Annotator", ""), 1);
     assert!((timeout / 2..timeout).contains(&aws.elapsed()), "{:?}", aws.elapsed());
 }

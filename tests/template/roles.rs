@@ -175,7 +175,7 @@ async fn live_a_whole_life(deployment: &Deployment) {
     let clean_up = async |request_type, resource: &str| {
         let request = deployment.request(request_type, resource, "http://127.0.0.1/");
         // The answer needs no permission, and nothing here takes it: `clean_up` tests that.
-        let _ = annotator::cleanup::handle(
+        let _ = annotator::custom_resource::handle(
             &aws.sdk_config("Annotator"),
             request,
             Duration::from_secs(60),

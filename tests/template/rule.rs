@@ -142,7 +142,7 @@ async fn the_annotator_accepts_every_sample() {
     let mut names = Vec::new();
     for file in std::fs::read_dir(project_root().join("events")).unwrap() {
         let name = file.unwrap().path().file_stem().unwrap().to_string_lossy().into_owned();
-        if !annotator::cleanup::is_request(&event(&name)) {
+        if !annotator::custom_resource::is_request(&event(&name)) {
             let stack = Deployment::new(&[]).stack;
             stack.aws.create_cluster("shop");
             let response = stack.invoke(event(&name)).await.unwrap();

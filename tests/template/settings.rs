@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use shared::settings::{ALLOWED_CIDRS, PlacementKind, SOURCES, Variable};
-use shared::{AllowList, Settings, Variables};
+use model::AllowList;
+use shared::settings::{PlacementKind, Variable};
+use shared::{Settings, Variables};
 use strum::IntoEnumIterator;
 
 use crate::deployment::Deployment;
@@ -19,10 +20,7 @@ fn the_template_sets_every_variable_but_the_fixed_token_and_no_other() {
     let set =
         ["Annotator", "Discovery"].into_iter().flat_map(|it| template.variables(it).into_keys());
     let known = Variable::iter().filter(|it| *it != Variable::Token).map(|it| it.to_string());
-    assert_eq!(
-        set.collect::<BTreeSet<_>>(),
-        known.chain([ALLOWED_CIDRS, SOURCES].map(String::from)).collect()
-    );
+    assert_eq!(set.collect::<BTreeSet<_>>(), known.collect());
 }
 
 #[tokio::test]
@@ -59,6 +57,7 @@ async fn every_parameter_reaches_both_functions() {
             label_prefixes: list(["com.example.", "team"]),
             tag_prefixes: list(["aws:ecs:", "cost centre"]),
         },
+        sources: Vec::new(),
         cache: Duration::ZERO,
     };
     assert_eq!([stack.settings(), stack.annotator.store().settings()], [&expected; 2]);

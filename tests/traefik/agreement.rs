@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use cloudmap_sd_tests::{App, definition};
+use model::Labels;
 use serde_json::{Value, json};
-use shared::record::Labels;
 use simulator::TaskSpec;
 
 use crate::fields::{Field, SETTABLE};

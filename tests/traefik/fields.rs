@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use shared::record::Labels;
+use model::Labels;
 
 const SCHEMA: &str = include_str!("../../render/src/traefik/labels/schema.txt");
 

@@ -3,11 +3,11 @@
 
 use std::sync::LazyLock;
 
-use discovery::traefik::{Options, Route};
+use model::{ClusterArn, Owner, TaskRecord};
+use model::{Problem, Reason, Warning, WarningReason};
 use regex::Regex;
+use render::traefik::{Options, Route};
 use serde_json::Value;
-use shared::record::{ClusterArn, Owner, TaskRecord};
-use shared::{Problem, Reason, Warning, WarningReason};
 
 use crate::fields::SETTABLE;
 use crate::generator::Generator;

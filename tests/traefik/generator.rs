@@ -1,7 +1,7 @@
 //! Seeded label sets: valid ones from the schema, and the same after a careless or hostile edit.
 
 use fastrand::Rng;
-use shared::record::Labels;
+use model::Labels;
 
 use crate::fields::{self, Field, SETTABLE};
 

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use cloudmap_sd_tests::{Server, Traefik, eventually, free_port};
-use discovery::traefik::{Configuration, Options};
-use discovery::{Filter, Notices};
+use model::{Container, Labels, Port, PortMapping, Protocol, TaskRecord};
+use render::traefik::{Configuration, Options};
+use render::{Filter, Notices};
 use serde_json::Value;
-use shared::record::{Container, Labels, Port, PortMapping, Protocol, TaskRecord};
 
 /// Traefik, polling a server that answers every path with one document.
 pub struct Proxy {
@@ -66,7 +66,7 @@ pub fn task(service: &str, labels: Labels, port: u16) -> TaskRecord {
         name: "app".to_owned(),
         running: true,
         ports: vec![mapping],
-        labels,
+        labels: labels.into(),
         ..Container::default()
     };
     TaskRecord {
@@ -80,10 +80,7 @@ pub fn review(
     records: impl IntoIterator<Item = TaskRecord>,
     options: &Options,
 ) -> (Configuration, Notices) {
-    let (records, mut notices) = (Vec::from_iter(records), Notices::default());
+    let (records, mut notices) = (records.into_iter().collect(), Notices::default());
     let selection = Filter::default().apply(&records);
-    (
-        discovery::traefik::build(&selection, options, &Default::default(), Some(&mut notices)),
-        notices,
-    )
+    (render::traefik::build(&selection, options, &Default::default(), Some(&mut notices)), notices)
 }

@@ -1,7 +1,7 @@
 //! Seeded clusters of teams that share guards and overlap in their rules, and one team's mistakes.
 
 use fastrand::Rng;
-use shared::record::Labels;
+use model::Labels;
 
 pub const TEAMS: usize = 5;
 const SHARED_HOST: &str = "shared.test";

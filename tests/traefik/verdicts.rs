@@ -1,9 +1,9 @@
 //! We hold back a middleware, or warn of a rule, exactly when real Traefik cannot build it.
 
-use discovery::traefik::Options;
+use model::Labels;
+use model::{Reason, WarningReason};
+use render::traefik::Options;
 use serde_json::{Value, json};
-use shared::record::Labels;
-use shared::{Reason, WarningReason};
 
 use crate::proxy::{Proxy, enabled, review, task};
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 use cloudmap_sd_tests::{App, Server, Stack, TOKEN, Traefik, definition, eventually, free_port};
 use fastrand::Rng;
 use futures::future::join_all;
+use model::Labels;
 use serde_json::json;
-use shared::record::Labels;
 use shared::settings::{PlacementKind, Variable};
 use simulator::{Endpoint, ServiceSpec, Simulator, TaskSpec};
 

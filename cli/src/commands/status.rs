@@ -1,8 +1,8 @@
 //! `status`: the document at `/status`, read with the caller's own credentials.
 
 use discovery::function_url::MAX_BODY;
-use discovery::status::{self, LastSweep, Report};
-use discovery::{Catalogs, Parameters, Reading, Route};
+use discovery::status::{self, LastSweep};
+use discovery::{Catalogs, Query, Reading, Route};
 use shared::aws::Clock;
 
 use crate::input::{AccountFlags, FilterFlags, TraefikFlags};
@@ -37,24 +37,20 @@ impl Status {
         let (config, variables) = self.account.load().await?;
         let catalogs = Catalogs::new(&config, &variables)?.without_deadline();
         let parameters = self.filters.parameters(self.traefik.parameters());
-        let parameters = Parameters::parse(Route::Status, &parameters, &catalogs)?;
-        let reading = Reading::of(&catalogs, parameters).await?;
-        let report = reading.report(Some(MAX_BODY));
+        let query = Query::parse(Route::Status, &parameters, catalogs.store().settings())?;
+        let reading = Reading::of(&catalogs, query).await?;
+        let status = reading.status(Some(MAX_BODY));
         if self.json {
-            terminal::print_json(&report)?;
+            terminal::print_json(&status)?;
         } else {
-            write(&report, reading.own().is_some(), Clock::of(&config).now()).print()?;
+            write(&status, reading.own().is_some(), Clock::of(&config).now()).print()?;
         }
-        Ok(Exit::clean_if(report.status.ready && report.status.counts.problems == 0))
+        Ok(Exit::clean_if(status.ready && status.counts.problems == 0))
     }
 }
 
-fn write(
-    Report { status, sources, fleet, .. }: &Report,
-    has_own: bool,
-    now: jiff::Timestamp,
-) -> Text {
-    let status::Status { counts, catalog, placement, shards, .. } = status;
+fn write(status: &status::Status, has_own: bool, now: jiff::Timestamp) -> Text {
+    let status::Status { counts, catalog, placement, shards, sources, fleet, .. } = status;
     let mut text = Text::default();
     text.heading(&format!("Placement {placement}, {}", count(usize::from(*shards), "shard")));
     match status.last_sweep {

@@ -47,9 +47,9 @@ impl Sweep {
             self.write(&report).print()?;
         }
         if mode == SweepMode::Repair && report.summary.failed > 0 {
-            let stored = annotator.store().marker_with_coverage().await?;
+            let stored = annotator.store().marker().await?;
             // A first sweep that left out too much has written no marker.
-            stored.iter().filter_map(|(_, it)| it.obstacles.first()).for_each(|obstacle| {
+            stored.iter().filter_map(|it| it.coverage.obstacles.first()).for_each(|obstacle| {
                 terminal::error(&format!("Polls still get 503. {}", obstacle.message));
             });
         }

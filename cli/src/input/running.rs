@@ -49,7 +49,7 @@ impl From<&Surveyed> for RunningTask {
             Container {
                 name: defined.name.clone(),
                 ports: bindings.chain(&defined.ports).cloned().collect(),
-                labels: defined.labels.clone(),
+                labels: defined.labels.clone().into(),
                 ..Container::default()
             }
         });

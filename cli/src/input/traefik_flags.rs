@@ -57,6 +57,6 @@ impl TraefikFlags {
 
     /// Read as discovery reads them, so that both refuse the same mistakes.
     pub fn query(&self, settings: &Settings) -> Result<Query, QueryError> {
-        Query::for_stack(Route::Status, &self.parameters(), settings)
+        Query::parse(Route::Status, &self.parameters(), settings)
     }
 }

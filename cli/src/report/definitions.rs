@@ -45,7 +45,7 @@ pub fn outcomes<'a>(
                                     --network-mode awsvpc.";
             }
         }
-        let notes = match snapshot.tasks().find(|it| it.service() == Some(name)) {
+        let notes = match snapshot.records.iter().find(|it| it.service() == Some(name)) {
             Some(record) => unserved::notes(record, &service, options),
             None if service.problems.is_empty() && service.warnings.is_empty() => {
                 vec![format!("{} {}", unserved::NO_LABELS, unserved::IMAGE_LABELS)]

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use discovery::status::{Report, SourceStatus, Status};
+use discovery::status::Status;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use model::Notice;
 use render::Grouped;
@@ -15,7 +15,8 @@ use super::terminal::count;
 /// Up to this many services, each is shown unfolded.
 const UNFOLDED: usize = 8;
 
-pub fn render(Report { status, sources, fleet, .. }: &Report) -> Markup {
+pub fn render(status: &Status) -> Markup {
+    let fleet = &status.fleet;
     let (notices, mut services) = (&fleet.notices, Vec::from_iter(fleet.services()));
     services.sort_by_key(|(_, service)| service.problems.is_empty());
     html! {
@@ -29,7 +30,7 @@ pub fn render(Report { status, sources, fleet, .. }: &Report) -> Markup {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                (header(status, sources))
+                (header(status))
                 h2 { "Problems" }
                 @if status.counts.problems == 0 {
                     p.quiet { "Nothing is held back." }
@@ -52,8 +53,8 @@ pub fn render(Report { status, sources, fleet, .. }: &Report) -> Markup {
     }
 }
 
-fn header(status: &Status, sources: &[SourceStatus]) -> Markup {
-    let Status { counts, catalog, .. } = status;
+fn header(status: &Status) -> Markup {
+    let Status { counts, catalog, sources, .. } = status;
     html! {
         h1 { "cloudmap-sd" }
         p {

@@ -49,6 +49,11 @@ impl Failure {
         Self { reason, message, kind: Kind::Transient, source: Source::Task, is_requeued: false }
     }
 
+    /// The sweep as a whole did not finish.
+    pub fn of_sweep(message: impl Into<String>) -> Self {
+        Self { reason: Reason::SweepFailed, ..Self::transient(message) }
+    }
+
     pub fn out_of_time() -> Self {
         Self::transient("The invocation ran out of time. The next sweep tries again.")
     }
@@ -88,7 +93,10 @@ impl From<&AwsError> for Failure {
         };
         let mut answer = causes(error);
         answer.truncate(answer.floor_char_boundary(MAX_ANSWER));
-        Self { kind, ..Self::transient(format!("{}. {fix}.", answer.trim_end_matches('.'))) }
+        let reason =
+            if error.is(INVALID_ADDRESS) { Reason::NoAddress } else { Reason::RecordFailed };
+        let message = format!("{}. {fix}.", answer.trim_end_matches('.'));
+        Self { kind, reason, ..Self::transient(message) }
     }
 }
 

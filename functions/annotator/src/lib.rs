@@ -29,8 +29,8 @@ use crate::queue::Queue;
 use crate::reconcile::Reconciler;
 
 pub use error::{Error, MessageError};
-pub use lambda::{Handled, Message, TaskEvent, custom_resource as cleanup};
-pub use reconcile::{Wanted, compose, look_up, supersede, wanted_record};
+pub use lambda::{Handled, Message, TaskEvent, custom_resource};
+pub use reconcile::{Wanted, look_up, supersede, wanted_record};
 pub use survey::{Surveyed, survey};
 pub use sweep::{Change, Sweep, SweepMode, SweepProgress, SweepReport};
 

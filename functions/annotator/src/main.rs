@@ -1,6 +1,6 @@
 //! The annotator function.
 
-use cloudmap_sd_annotator::{Annotator, cleanup};
+use cloudmap_sd_annotator::{Annotator, custom_resource};
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::Value;
 use shared::aws::causes;
@@ -18,8 +18,8 @@ async fn main() -> Result<(), lambda_runtime::Error> {
         let LambdaEvent { payload, context } = event;
         let time_left = context.deadline().duration_since(std::time::SystemTime::now());
         let time_left = time_left.unwrap_or_default();
-        if cleanup::is_request(&payload) {
-            let answered = cleanup::handle(&config, payload, time_left).await;
+        if custom_resource::is_request(&payload) {
+            let answered = custom_resource::handle(&config, payload, time_left).await;
             return answered.map(|()| Value::Null).map_err(|error| failed(error.kind(), &error));
         }
         let annotator = annotator.as_ref().map_err(|error| failed("Setting", error))?;

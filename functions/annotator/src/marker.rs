@@ -37,10 +37,10 @@ impl MarkerWriter<'_> {
     /// does this once, and writes no record until it has.
     pub async fn claim_once(&self) -> Result<(), Failure> {
         let claim = || async {
-            match self.store.marker_with_coverage().await? {
-                Some((marker, coverage)) if marker.layout != self.layout() => {
+            match self.store.marker().await? {
+                Some(marker) if marker.layout != self.layout() => {
                     self.queue.start_sweep().await.map_err(shared::Error::from)?;
-                    self.replace(&marker, coverage).await.map(drop)
+                    self.replace(marker).await.map(drop)
                 }
                 _ => Ok(()),
             }
@@ -50,23 +50,22 @@ impl MarkerWriter<'_> {
 
     /// Ends the answers of another layout before its records move. The two functions are not
     /// updated together, and the old discovery function would answer 200 without them.
-    pub async fn replace(&self, old: &Marker, old_coverage: Coverage) -> Result<Coverage, Failure> {
-        let mut coverage = Coverage::default();
-        coverage.shares = old_coverage.shares;
-        coverage.previous = old.sweep.as_ref().map_or(old_coverage.previous, |sweep| {
+    pub async fn replace(&self, old: Marker) -> Result<Coverage, Failure> {
+        let mut marker = Marker::unfinished(self.layout());
+        marker.coverage.shares = old.coverage.shares;
+        marker.coverage.previous = old.sweep.map_or(old.coverage.previous, |sweep| {
             let unrecorded = sweep.failures.iter().filter(|it| it.task.is_some());
             let owners = unrecorded.filter_map(|it| {
                 Some(format!("{}/{}", it.cluster.as_ref()?, it.service.as_ref()?))
             });
-            let mut previous = PreviousLayout::default();
-            previous.until = self.clock.now();
-            previous.unserved = owners.chain(old_coverage.unswept).collect();
-            previous.was_full = sweep.failures.iter().any(|it| it.reason == Reason::CatalogFull);
-            Some(previous)
+            Some(PreviousLayout {
+                until: self.clock.now(),
+                unserved: owners.chain(old.coverage.unswept).collect(),
+                was_full: sweep.failures.iter().any(|it| it.reason == Reason::CatalogFull),
+            })
         });
-        let unfinished = Marker { layout: self.layout(), sweep: None };
-        match self.write(&unfinished, &coverage).await? {
-            true => Ok(coverage),
+        match self.write(&marker).await? {
+            true => Ok(marker.coverage),
             false => Err(not_shown()),
         }
     }
@@ -74,7 +73,7 @@ impl MarkerWriter<'_> {
     /// Keeps the marker a place in a catalog that is about to fill up. If it is full already, the
     /// sweep's removals come first.
     pub async fn reserve_a_place(&self) -> Result<(), shared::Error> {
-        match self.store.write_marker(&Marker { layout: self.layout(), sweep: None }).await {
+        match self.store.write_marker(&Marker::unfinished(self.layout())).await {
             Err(error) if error.is("ResourceLimitExceeded") || error.is("DuplicateRequest") => {
                 Ok(())
             }
@@ -84,35 +83,34 @@ impl MarkerWriter<'_> {
 
     /// Puts into `/status`, and into the 503 before a first marker, why sweeps do not finish.
     pub async fn report(&self, obstacles: Vec<Problem>) -> Result<(), shared::Error> {
-        let unfinished = || (Marker { layout: self.layout(), sweep: None }, Coverage::default());
-        let (marker, mut coverage) =
-            self.store.marker_with_coverage().await?.unwrap_or_else(unfinished);
+        let stored = self.store.marker().await?;
+        let mut marker = stored.unwrap_or_else(|| Marker::unfinished(self.layout()));
         let age = marker.sweep.as_ref().map(|it| self.clock.now().duration_since(it.finished_at));
         if marker.layout == self.layout()
             && age.is_none_or(|age| age > RECENT)
-            && coverage.obstacles != obstacles
+            && marker.coverage.obstacles != obstacles
         {
-            coverage.obstacles = obstacles;
-            self.write(&marker, &coverage).await?;
+            marker.coverage.obstacles = obstacles;
+            self.write(&marker).await?;
         }
         Ok(())
     }
 
     /// Whether Cloud Map comes to show this marker, or one that supersedes it.
-    pub async fn write(&self, marker: &Marker, coverage: &Coverage) -> Result<bool, shared::Error> {
+    pub async fn write(&self, marker: &Marker) -> Result<bool, shared::Error> {
         let started_at = |it: &Marker| it.sweep.as_ref().map(|sweep| sweep.started_at);
         let is_shown = || async {
-            let stored = self.store.marker_with_coverage().await?;
-            Ok(stored.is_some_and(|(shown, beside)| {
+            let stored = self.store.marker().await?;
+            Ok(stored.is_some_and(|shown| {
                 let is_later = started_at(&shown) > started_at(marker);
                 let is_same = started_at(&shown) == started_at(marker)
-                    && beside.obstacles.first() == coverage.obstacles.first();
+                    && shown.coverage.obstacles.first() == marker.coverage.obstacles.first();
                 shown.layout == marker.layout && (is_later || is_same)
             }))
         };
         // An operation that is under way may be another worker's, and do as well.
         let mut pause = Duration::from_millis(50);
-        while !self.start_write(marker, coverage).await? {
+        while !self.start_write(marker).await? {
             sleep(pause).await;
             pause *= 2;
             let is_shown = is_shown().await?;
@@ -124,15 +122,11 @@ impl MarkerWriter<'_> {
     }
 
     /// False if another operation on the marker is under way.
-    async fn start_write(
-        &self,
-        marker: &Marker,
-        coverage: &Coverage,
-    ) -> Result<bool, shared::Error> {
-        let mut written = self.store.write_marker_with(marker, coverage).await;
+    async fn start_write(&self, marker: &Marker) -> Result<bool, shared::Error> {
+        let mut written = self.store.write_marker(marker).await;
         if written.as_ref().is_err_and(|error| error.is("ResourceLimitExceeded")) {
             self.evict_a_record().await?;
-            written = self.store.write_marker_with(marker, coverage).await;
+            written = self.store.write_marker(marker).await;
         }
         match written {
             Err(error) if error.is("DuplicateRequest") => Ok(false),
@@ -170,5 +164,5 @@ async fn await_shown<Check: Future<Output = Result<bool, shared::Error>>>(
 pub(crate) fn not_shown() -> Failure {
     let message = "Cloud Map accepts the marker, and does not show it: see `aws servicediscovery \
                    list-operations` for the cause.";
-    Failure { source: Source::Store, ..Failure::transient(message) }
+    Failure { source: Source::Store, ..Failure::of_sweep(message) }
 }

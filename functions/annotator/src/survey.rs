@@ -12,7 +12,6 @@ use crate::sweep::SweepProgress;
 
 /// One running task.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Surveyed {
     /// What ECS says about it.
     pub task: Task,

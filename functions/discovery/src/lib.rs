@@ -9,12 +9,9 @@ mod route;
 pub use self::auth::Caller;
 pub use self::cache::snapshot::ReadError;
 pub use self::catalogs::Catalogs;
-pub use self::http::parameters::Parameters;
 pub use self::http::query::{Query, QueryError};
 pub use self::http::reading::{Reading, ReadingError};
 pub use self::http::response::{Refusal, SweepAge};
 pub use self::http::routes::Discovery;
 pub use self::http::{function_url, status};
 pub use self::route::Route;
-// The paths that the first release had.
-pub use render::{Filter, Notices, prometheus, traefik};

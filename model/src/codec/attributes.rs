@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::allow_list::ATTRIBUTE_PREFIX;
-use crate::problem::{Problem, Rendered};
+use crate::problem::Problem;
 use crate::reason::Reason;
 use crate::record::TaskRecord;
 
@@ -47,10 +47,11 @@ pub fn fit(attributes: &Attributes) -> bool {
 
 /// The plain attributes that a task's `cloudmap.<key>` labels ask for, and the labels that cannot
 /// become one. When containers disagree on a key, the first in the task definition has it.
-pub fn label_attributes(record: &TaskRecord) -> Rendered<Attributes> {
-    let mut rendered = Rendered::<Attributes>::default();
+pub fn label_attributes(record: &TaskRecord) -> (Attributes, Vec<Problem>) {
+    let mut attributes = Attributes::new();
+    let mut problems = Vec::new();
     for container in &record.containers {
-        for (label, value) in &container.labels {
+        for (label, value) in container.labels.iter() {
             let Some(key) = label.strip_prefix(ATTRIBUTE_PREFIX) else { continue };
             let refusal = if RESERVED_KEYS.contains(&key)
                 || RESERVED_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
@@ -61,17 +62,15 @@ pub fn label_attributes(record: &TaskRecord) -> Rendered<Attributes> {
             } else if !is_valid_value(value) {
                 "has a value that Cloud Map refuses: use at most 1,024 ASCII characters, with no \
                  line break and no leading space"
-            } else if rendered.document.entry(key.to_owned()).or_insert_with(|| value.clone())
-                != value
-            {
+            } else if attributes.entry(key.to_owned()).or_insert_with(|| value.clone()) != value {
                 "has another value on an earlier container, and a task has one instance: make \
                  them equal, or set it once"
             } else {
                 continue;
             };
             let problem = Problem::new(Reason::AttributeRefused, format!("{label} {refusal}."));
-            rendered.problems.push(problem.of_container(record, container).at_label(label));
+            problems.push(problem.of_container(record, container).at_label(label));
         }
     }
-    rendered
+    (attributes, problems)
 }

@@ -158,7 +158,7 @@ impl Body {
     fn into_record(self, id: TaskId, attributes: &Attributes) -> Result<TaskRecord, DecodeError> {
         let containers = self.containers.into_iter().enumerate().map(|(index, container)| {
             Ok(Container {
-                labels: container.read_labels(index, attributes)?,
+                labels: container.read_labels(index, attributes)?.into(),
                 name: container.name,
                 running: container.running,
                 has_health_check: container.check,

@@ -88,7 +88,7 @@ impl Encoder {
             let labelled = record.containers.iter_mut().filter(|it| !it.labels.is_empty());
             let largest =
                 labelled.max_by_key(|it| self.packer.pack(&it.labels).len()).ok_or(TooLarge)?;
-            largest.labels.clear();
+            largest.labels = Default::default();
             record.left_out.labels.insert(largest.name.clone());
         }
     }
@@ -128,7 +128,7 @@ impl Encoder {
         base: &Attributes,
         extra: &Attributes,
     ) -> Option<Attributes> {
-        let mut wanted = label_attributes(record).document;
+        let (mut wanted, _) = label_attributes(record);
         let asked = wanted.len();
         wanted.retain(|key, _| !base.contains_key(key));
 
@@ -210,7 +210,7 @@ mod tests {
     fn task(id: u32, labels: impl IntoIterator<Item = String>) -> TaskRecord {
         let containers = labels.into_iter().zip(0..).map(|(value, n)| Container {
             name: format!("c{n}"),
-            labels: [("traefik.note".to_owned(), value)].into(),
+            labels: Labels::from([("traefik.note".to_owned(), value)]).into(),
             ..Container::default()
         });
         let id = format!("task-{id}").parse().unwrap();

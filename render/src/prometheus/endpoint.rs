@@ -36,7 +36,6 @@ pub(crate) struct Endpoint<'a> {
 
 /// What Prometheus scrapes, as people read it.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Target {
     /// The container's name.
     pub container: String,

@@ -15,11 +15,11 @@ mod shape;
 mod shard;
 mod size;
 
-use model::{Rendered, TaskId, TaskRecord};
+use model::TaskId;
 
 use self::owners::{join, of_owner};
 use self::scrape::Scraped;
-use crate::filter::{Filter, Selection};
+use crate::filter::Selection;
 use crate::notices::Notices;
 
 pub use self::endpoint::Target;
@@ -28,14 +28,6 @@ pub use self::renderer::Renderer;
 pub use self::scrape::TargetGroup;
 pub use self::shape::Shape;
 pub use self::shard::Shard;
-
-/// Target groups for the live containers, and what had to be left out.
-pub fn target_groups(records: &[&TaskRecord], filter: &Filter) -> Rendered<Vec<TargetGroup>> {
-    let mut notices = Notices::default();
-    let selection = filter.apply(records.iter().copied());
-    let document = build(&selection, &Shape::default(), None, Some(&mut notices));
-    Rendered { document, problems: notices.problems.expand() }
-}
 
 /// The target groups for `selection`, for a server that can send `limit` bytes.
 pub fn build(

@@ -32,7 +32,7 @@ pub(super) fn of_owner<'a, T>(
     let mut owner = OwnerTargets::new(revisions, limit);
     for replicas in revisions {
         for &index in &replicas.containers {
-            let scrape = Scrape::of(&replicas.labelled.containers[index]);
+            let scrape = Scrape::of(&replicas.first().containers[index]);
             if let Some(notices) = &mut notices {
                 scrape.report(replicas, index, notices);
             }

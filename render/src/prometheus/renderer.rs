@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use model::{SharedRecord, TaskId};
+use model::{Records, TaskId};
 
 use super::owners::{join, of_owner};
 use super::scrape::Scraped;
 use super::shape::Shape;
-use super::shard::Shard;
 use super::size::OwnerTargets;
 use crate::filter::Filter;
 use crate::memo::Memo;
@@ -15,7 +14,6 @@ use crate::memo::Memo;
 /// Gives the JSON of `build`.
 pub struct Renderer {
     filter: Filter,
-    shard: Shard,
     shape: Shape,
     limit: Option<usize>,
     owners: Memo<OwnerJson>,
@@ -29,16 +27,14 @@ struct OwnerJson {
 
 impl Renderer {
     /// For a server that can send `limit` bytes.
-    pub fn new(filter: Filter, shard: Shard, shape: Shape, limit: Option<usize>) -> Self {
-        Self { filter, shard, shape, limit, owners: Memo::default() }
+    pub fn new(filter: Filter, shape: Shape, limit: Option<usize>) -> Self {
+        Self { filter, shape, limit, owners: Memo::default() }
     }
 
     /// The answer for `records`.
-    pub fn render(&mut self, records: &[SharedRecord]) -> Vec<u8> {
-        let records =
-            Vec::from_iter(records.iter().filter(|it| self.shard.holds(&it.get().task.id)));
-        let selection = self.filter.apply(records.iter().map(|it| it.get()));
-        let rendered = self.owners.renew(&records, selection.by_owner(), |revisions| {
+    pub fn render(&mut self, records: &Records) -> Vec<u8> {
+        let selection = self.filter.apply(records);
+        let rendered = self.owners.renew(records, selection.by_owner(), |revisions| {
             let owner = of_owner(revisions, &self.shape, self.limit, None, to_json);
             let targets = owner.targets.into_iter().map(|(task, json)| (task.clone(), json));
             Arc::new(OwnerJson { targets: targets.collect(), bytes: owner.bytes })

@@ -71,7 +71,7 @@ impl<'a> Scrape<'a> {
         if self.problems.is_empty() && self.warnings.is_empty() {
             return;
         }
-        let (record, tasks) = (replicas.labelled, replicas.live(index).map(|it| it.0).collect());
+        let (record, tasks) = (replicas.first(), replicas.live(index).map(|it| it.0).collect());
         let container = &record.containers[index];
         notices.problems.add_all(&self.problems, record, container, &tasks);
         notices.warnings.add_all(&self.warnings, record, container, &tasks);
@@ -133,5 +133,5 @@ fn check_size(endpoints: usize, bytes_each: usize) -> Result<(), Problem> {
          has no target: declare fewer endpoints, or shorten the labels.",
         MAX_BYTES_PER_CONTAINER / 1024
     );
-    Err(Problem::new(Reason::LabelsTooLarge, message))
+    Err(Problem::new(Reason::TooManyEndpoints, message))
 }

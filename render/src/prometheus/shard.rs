@@ -20,7 +20,7 @@ impl Default for Shard {
 impl Shard {
     /// Whether the task is in this part. A task never moves while the count stays.
     pub fn holds(self, task: &TaskId) -> bool {
-        crc32fast::hash(task.as_str().as_bytes()) % self.count == self.index
+        self.count == 1 || crc32fast::hash(task.as_str().as_bytes()) % self.count == self.index
     }
 }
 

@@ -52,7 +52,7 @@ impl<'a, T> OwnerTargets<'a, T> {
             FAIR_BYTES_PER_TASK / 1024
         );
         for replicas in self.revisions {
-            notices.add(Notice::new(reason, &message).of_task(replicas.labelled), replicas.ids());
+            notices.add(Notice::new(reason, &message).of_task(replicas.first()), replicas.ids());
         }
     }
 }
@@ -73,7 +73,7 @@ pub(super) fn fit<T>(
             total -= owner.bytes;
             owner.targets.clear();
             if let Some(notices) = &mut notices {
-                owner.report(Reason::LabelsTooLarge, "they are held back", &mut notices.problems);
+                owner.report(Reason::ResponseTooLarge, "they are held back", &mut notices.problems);
             }
         } else if let Some(notices) = notices.as_mut().filter(|_| !can_fit) {
             let outcome = "a shard= part that fits only without them leaves them out";

@@ -16,7 +16,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-use model::{Container, Home, Rendered, TaskRecord};
+use model::{Container, Home, Records, TaskRecord};
 
 use self::merge::{Detail, Exposed, Readiness, Revision, merge};
 use crate::filter::{Filter, Selection};
@@ -27,18 +27,6 @@ pub use self::merge::{Configuration, Route};
 pub use self::options::{OptionError, Options};
 pub use self::renderer::Renderer;
 pub use self::syntax::{Protocol, normalize};
-
-/// The configuration for the containers that pass `filter`, and what had to be left out of it.
-pub fn render(
-    records: &[&TaskRecord],
-    filter: &Filter,
-    options: &Options,
-) -> Rendered<Configuration> {
-    let mut notices = Notices::default();
-    let selection = filter.apply(records.iter().copied());
-    let document = build(&selection, options, &Home::default(), Some(&mut notices));
-    Rendered { document, problems: notices.problems.expand() }
-}
 
 /// The configuration for `selection`.
 pub fn build(
@@ -55,7 +43,8 @@ pub fn build(
 /// Whether one container gets traffic, as far as its own labels and state decide.
 pub fn exposure(record: &TaskRecord, container: &Container, options: &Options) -> Exposure {
     let alone = TaskRecord { containers: vec![container.clone()], ..record.clone() };
-    let selection = Filter::default().apply([&alone]);
+    let records = Records::from_iter([alone]);
+    let selection = Filter::default().apply(&records);
     let exposed = match Exposed::of(&selection.revisions[0], 0, options, None) {
         Ok(exposed) => exposed,
         Err(refusal) => return refusal,

@@ -1,7 +1,7 @@
 //! One URL's answers, in which only the revisions whose records have changed are decoded and
 //! written again. The claims are settled anew each time.
 
-use model::{Home, SharedRecord};
+use model::{Home, Records};
 
 use super::merge::{Detail, Exposed, merge};
 use super::options::Options;
@@ -25,10 +25,10 @@ impl Renderer {
     }
 
     /// The answer for `records`.
-    pub fn render(&mut self, records: &[SharedRecord], home: &Home) -> Vec<u8> {
-        let selection = self.filter.apply(records.iter().map(SharedRecord::get));
-        let (records, revisions) = (Vec::from_iter(records), selection.revisions.chunks(1));
-        let exposed = self.revisions.renew(&records, revisions, |revision| {
+    pub fn render(&mut self, records: &Records, home: &Home) -> Vec<u8> {
+        let selection = self.filter.apply(records);
+        let revisions = selection.revisions.chunks(1);
+        let exposed = self.revisions.renew(records, revisions, |revision| {
             Exposed::all(&revision[0], &self.options, None).into()
         });
         let exposed = exposed.iter().map(AsRef::as_ref);

@@ -135,20 +135,8 @@ impl CloudMap {
         Ok(service.and_then(|it| it.name.zip(it.namespace_id)))
     }
 
-    /// Every service of a namespace. Cloud Map filters after paging, so an empty page is not the end.
-    pub async fn services(&self, namespace: &str) -> Result<Vec<Service>, AwsError> {
-        let (mut services, mut token) = (Vec::new(), None);
-        loop {
-            let (page, next) = self.service_page(namespace, token).await?;
-            services.extend(page);
-            token = next;
-            if token.is_none() {
-                return Ok(services);
-            }
-        }
-    }
-
-    /// One page of them, and the token for the next.
+    /// One page of a namespace's services, and the token for the next. Cloud Map filters after
+    /// paging, so an empty page is not the end.
     pub(crate) async fn service_page(
         &self,
         namespace: &str,

@@ -53,11 +53,6 @@ impl QueryApi {
     /// Amazon EC2.
     pub const EC2: Self =
         Self { service: Service { id: "EC2", name: "ec2" }, version: "2016-11-15" };
-    /// AWS CloudFormation.
-    pub const CLOUDFORMATION: Self = Self {
-        service: Service { id: "CloudFormation", name: "cloudformation" },
-        version: "2010-05-15",
-    };
     /// Amazon CloudWatch.
     pub const CLOUD_WATCH: Self =
         Self { service: Service { id: "CloudWatch", name: "monitoring" }, version: "2010-08-01" };

@@ -5,10 +5,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
 
 use model::codec::DecodeError;
-use model::{Problem, SharedRecord, TaskRecord};
+use model::{Labels, Problem, TaskRecord, Traffic};
 use parking_lot::Mutex;
 
-use super::marker::{Coverage, Marker};
+use super::marker::Marker;
 use super::placement::{Entry, Site};
 use crate::aws::cloud_map::Discovered;
 
@@ -22,21 +22,22 @@ pub(crate) struct DecodedInstance {
 pub(crate) enum Content {
     /// An instance of ECS's, or of somebody else's, with no record.
     Nothing,
-    Marker(Box<(Marker, Coverage)>),
-    Record(SharedRecord),
+    Marker(Box<Marker>),
+    /// With the weights of its service that are stored beside it.
+    Record(Arc<TaskRecord>, Option<Box<Traffic>>),
     Corrupt(Box<Problem>),
     NewerFormat(DecodeError),
 }
 
 impl DecodedInstance {
-    pub fn of(entry: &Entry, share: impl Fn(TaskRecord) -> SharedRecord) -> Self {
+    fn of(entry: &Entry, share_labels: impl Fn(TaskRecord) -> TaskRecord) -> Self {
         let read = if entry.is_marker() {
-            entry.decode_marker().map(|it| Content::Marker(it.into()))
+            Marker::decode(&entry.instance.attributes).map(|it| Content::Marker(it.into()))
         } else {
             let record = entry.record().transpose();
             record.map(|it| {
                 it.map_or(Content::Nothing, |it| {
-                    Content::Record(share(it).with_traffic(entry.traffic().as_ref()))
+                    Content::Record(share_labels(it).into(), entry.traffic().map(Box::new))
                 })
             })
         };
@@ -58,32 +59,33 @@ pub(crate) struct DecodeCache {
     key: RandomState,
     quick_key: foldhash::quality::RandomState,
     by_content: Mutex<HashMap<u64, Arc<DecodedInstance>>>,
-    /// The record that holds the labels for all with one label key.
-    labelled: Mutex<HashMap<u64, Weak<TaskRecord>>>,
+    /// The one copy of each set of labels, by its hash.
+    labels: Mutex<HashMap<u64, Weak<Labels>>>,
 }
 
 impl DecodeCache {
     pub fn decode(&self, site: &Site, found: Discovered) -> Arc<DecodedInstance> {
         let hash = self.key.hash_one((site, found.id(), self.quick_key.hash_one(found.content())));
         let decode =
-            || Arc::new(DecodedInstance::of(&Entry::new(site, found), |it| self.share(it)));
+            || Arc::new(DecodedInstance::of(&Entry::new(site, found), |it| self.share_labels(it)));
         self.by_content.lock().entry(hash).or_insert_with(decode).clone()
     }
 
-    fn share(&self, record: TaskRecord) -> SharedRecord {
-        let mut all = self.labelled.lock();
-        let labelled = all.entry(self.key.hash_one(record.label_key())).or_default();
-        if let Some(labelled) = labelled.upgrade() {
-            return SharedRecord::new(record, labelled);
+    fn share_labels(&self, mut record: TaskRecord) -> TaskRecord {
+        let mut all = self.labels.lock();
+        for container in &mut record.containers {
+            let known = all.entry(self.key.hash_one(&container.labels)).or_default();
+            match known.upgrade() {
+                Some(labels) => container.labels = labels,
+                None => *known = Arc::downgrade(&container.labels),
+            }
         }
-        let record = Arc::new(record);
-        *labelled = Arc::downgrade(&record);
-        record.into()
+        record
     }
 
     /// Forgets every instance that no caller holds.
     pub fn evict_unused(&self) {
         self.by_content.lock().retain(|_, decoded| Arc::strong_count(decoded) > 1);
-        self.labelled.lock().retain(|_, record| record.strong_count() > 0);
+        self.labels.lock().retain(|_, labels| labels.strong_count() > 0);
     }
 }

@@ -37,6 +37,9 @@ pub struct Marker {
     /// The last sweep that finished under that layout. None while the first is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<SweepSummary>,
+    /// It is stored in an attribute of its own.
+    #[serde(skip)]
+    pub coverage: Coverage,
 }
 
 /// What a sweep found.
@@ -56,10 +59,9 @@ pub struct SweepSummary {
     pub failures: Vec<Problem>,
 }
 
-/// What the sweeps have yet to cover, and why. It is stored beside the [`Marker`].
+/// What the sweeps have yet to cover, and why. The default covers everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Coverage {
     /// The names of the clusters that have failed in every sweep of this layout.
     pub unswept: BTreeSet<String>,
@@ -89,7 +91,6 @@ pub struct ServiceShares {
 /// What a layout was not serving when it was replaced. Its successor must serve all the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct PreviousLayout {
     /// When it was replaced.
     pub until: Timestamp,
@@ -99,31 +100,25 @@ pub struct PreviousLayout {
     pub was_full: bool,
 }
 
-impl Coverage {
-    /// Reads it from the marker's attributes. A marker without one covers everything.
-    pub fn decode(attributes: &Attributes) -> Self {
-        get_json(attributes, COVERAGE).unwrap_or_default()
-    }
-}
-
 impl Marker {
     /// The instance's id. No task id has a dot.
     pub const ID: &str = "cloudmap-sd.sweep";
 
-    /// The marker as attributes, with as many failures as fit.
-    pub fn encode(&self) -> Attributes {
-        self.encode_with(&Coverage::default())
+    /// The marker of a layout whose first sweep has not finished.
+    pub fn unfinished(layout: Layout) -> Self {
+        Self { layout, sweep: None, coverage: Coverage::default() }
     }
 
-    /// The same with `coverage`, whose shares are cut first and whose other lists last.
-    pub fn encode_with(&self, coverage: &Coverage) -> Attributes {
-        let (mut marker, mut coverage) = (self.clone(), coverage.clone());
+    /// The marker as attributes. If it does not fit, its lists are cut, the least needed first.
+    pub fn encode(&self) -> Attributes {
+        let mut marker = self.clone();
         loop {
             let mut attributes =
                 [(codec::FORMAT.to_owned(), codec::MAJOR_VERSION.to_string())].into();
             put_json(&mut attributes, SWEEP, &marker);
-            if coverage != Coverage::default() {
-                put_json(&mut attributes, COVERAGE, &coverage);
+            let coverage = &mut marker.coverage;
+            if *coverage != Coverage::default() {
+                put_json(&mut attributes, COVERAGE, coverage);
             }
             let mut shorten = || {
                 coverage.shares.pop().is_some()
@@ -142,6 +137,7 @@ impl Marker {
     /// Reads a marker.
     pub fn decode(attributes: &Attributes) -> Result<Self, DecodeError> {
         codec::check_format(attributes)?;
-        get_json(attributes, SWEEP)
+        let coverage = get_json(attributes, COVERAGE).unwrap_or_default();
+        Ok(Self { coverage, ..get_json(attributes, SWEEP)? })
     }
 }

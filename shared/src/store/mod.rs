@@ -13,16 +13,16 @@ use std::sync::Arc;
 
 use aws_types::SdkConfig;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use model::codec::{self, Attributes};
+use model::codec::Attributes;
 use model::{Home, Problem, Registration, TaskId, Traffic};
 
 use self::decode_cache::DecodeCache;
 use self::error::Error;
-use self::marker::{Coverage, Layout, Marker};
+use self::marker::{Layout, Marker};
 use self::placement::{
     Entry, Goal, Instances, Listing, Placement, Scope, Site, Source, Standing, Step,
 };
-use self::snapshot::{Contents, Snapshot};
+use self::snapshot::Snapshot;
 use crate::aws::cloud_map::{CloudMap, Discovered, Instance};
 use crate::settings::Settings;
 
@@ -69,17 +69,12 @@ impl Store {
 
     /// Every record that is served, or an error: never a part.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        Ok(self.contents().await?.snapshot())
-    }
-
-    /// The same in less memory, and with what the sweeps have yet to cover.
-    pub async fn contents(&self) -> Result<Contents, Error> {
         let decode = |site: &Site, found| self.cache.decode(site, found);
         let instances = self.read_as(Scope::Served, decode).await?;
         self.cache.evict_unused();
         let home = Home::new(self.instances.namespace().await?.ecs_arn_prefix());
         let (layout, watches) = (Layout::of(self.settings()), |it: &_| self.settings().watches(it));
-        Ok(Contents { home, ..Contents::of(instances, &layout, watches)? })
+        Ok(Snapshot { home, ..Snapshot::of(instances, &layout, watches)? })
     }
 
     /// Every instance in `scope`, by id and site, or an error: never a part.
@@ -140,19 +135,8 @@ impl Store {
         self.instances.why_full(site)
     }
 
-    /// How to bring one instance to `goal`. Its reading of the service's shares stays.
-    pub fn plan(&self, goal: Goal<'_>, standing: Standing<'_>) -> Step {
-        let stored = standing.instance.and_then(|it| codec::decode_traffic(&it.attributes));
-        self.plan_with_traffic(goal, stored.as_ref(), standing)
-    }
-
-    /// The same, with `traffic` as that reading.
-    pub fn plan_with_traffic(
-        &self,
-        goal: Goal<'_>,
-        traffic: Option<&Traffic>,
-        standing: Standing<'_>,
-    ) -> Step {
+    /// How to bring one instance to `goal`, with `traffic` as its service's weights.
+    pub fn plan(&self, goal: Goal<'_>, traffic: Option<&Traffic>, standing: Standing<'_>) -> Step {
         self.placement.plan(goal, traffic, standing)
     }
 
@@ -197,27 +181,13 @@ impl Store {
 
     /// The marker, unless there is none that this release can read.
     pub async fn marker(&self) -> Result<Option<Marker>, Error> {
-        Ok(self.marker_with_coverage().await?.map(|(marker, _)| marker))
-    }
-
-    /// The same, with what is stored beside it.
-    pub async fn marker_with_coverage(&self) -> Result<Option<(Marker, Coverage)>, Error> {
         Ok(self.entry(&Site::OF_MARKER, Marker::ID).await?.and_then(|it| it.marker()))
     }
 
-    /// Starts to write the marker.
+    /// Starts to write the marker, with the label prefixes of our settings.
     pub async fn write_marker(&self, marker: &Marker) -> Result<(), Error> {
-        self.write_marker_with(marker, &Coverage::default()).await
-    }
-
-    /// The same, with `coverage` beside it.
-    pub async fn write_marker_with(
-        &self,
-        marker: &Marker,
-        coverage: &Coverage,
-    ) -> Result<(), Error> {
-        let label_prefixes = self.settings().allow_list.label_prefixes.clone();
-        let attributes = marker.encode_with(&Coverage { label_prefixes, ..coverage.clone() });
-        self.register(&Site::OF_MARKER, Marker::ID, attributes).await
+        let mut marker = marker.clone();
+        marker.coverage.label_prefixes.clone_from(&self.settings().allow_list.label_prefixes);
+        self.register(&Site::OF_MARKER, Marker::ID, marker.encode()).await
     }
 }

@@ -13,7 +13,7 @@ use super::decode_cache::{Content, DecodeCache, DecodedInstance};
 use super::error::Error;
 use super::marker::Layout;
 use super::placement::Site;
-use super::snapshot::Contents;
+use super::snapshot::Snapshot;
 use crate::aws::cloud_map::{CloudMap, Namespace};
 use crate::aws::role::{ASSUME_ROLE, Role};
 use crate::aws::{AwsError, causes};
@@ -22,7 +22,6 @@ use crate::source::Source;
 
 /// Why a source could not be read. Each finishes a sentence that starts with the source.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum SourceError {
     /// A call failed.
     #[error("cannot be read: {}. {}", causes(.0).trim_end_matches('.'), fix(.0))]
@@ -76,7 +75,7 @@ impl Remote {
     }
 
     /// Every record of its own account and Region, or an error: never a part.
-    pub async fn contents(&self) -> Result<Contents, SourceError> {
+    pub async fn snapshot(&self) -> Result<Snapshot, SourceError> {
         if let Some(role) = &self.role {
             role.refresh().await.map_err(SourceError::Call)?;
         }
@@ -92,10 +91,10 @@ impl Remote {
         }
         let instances = first.into_iter().chain(rest?.into_iter().flatten()).collect::<Vec<_>>();
         self.cache.evict_unused();
-        let mut contents =
-            Contents::of(instances, &layout, |_| true).map_err(SourceError::Unreadable)?;
-        contents.home = Home::new(namespace.ecs_arn_prefix());
-        Ok(contents.confined())
+        let mut snapshot =
+            Snapshot::of(instances, &layout, |_| true).map_err(SourceError::Unreadable)?;
+        snapshot.home = Home::new(namespace.ecs_arn_prefix());
+        Ok(snapshot.confined())
     }
 
     /// Without a role it may be a namespace that another account shares, which needs its ARN.
@@ -124,18 +123,16 @@ impl Remote {
 
 fn layout(first_shard: &[Arc<DecodedInstance>]) -> Result<Layout, SourceError> {
     let stored = first_shard.iter().find_map(|it| match &it.content {
-        Content::Marker(marker) if (1..=MAX_SHARDS).contains(&marker.0.layout.shards) => {
-            Some(marker)
-        }
+        Content::Marker(marker) if (1..=MAX_SHARDS).contains(&marker.layout.shards) => Some(marker),
         _ => None,
     });
-    match stored.map(|it| (&it.0, &it.1)) {
-        Some((marker, _)) if marker.layout.placement != PlacementKind::Catalog.to_string() => {
+    match stored {
+        Some(marker) if marker.layout.placement != PlacementKind::Catalog.to_string() => {
             Err(SourceError::NotACatalog(marker.layout.placement.clone()))
         }
-        Some((marker, _)) if marker.sweep.is_some() => Ok(marker.layout.clone()),
+        Some(marker) if marker.sweep.is_some() => Ok(marker.layout.clone()),
         unfinished => {
-            let obstacle = unfinished.and_then(|(_, coverage)| coverage.obstacles.first());
+            let obstacle = unfinished.and_then(|marker| marker.coverage.obstacles.first());
             let wait = "Wait for one, or run `cloudmap-sd sweep` there.";
             Err(SourceError::NoMarker(obstacle.map_or(wait, |it| &it.message).to_owned()))
         }

@@ -1,8 +1,8 @@
 //! What ECS does not say, says late, or refuses to say, never leaves a route without a server.
 
 use cloudmap_sd_tests::Stack;
+use model::WarningReason::{NoReadyShare, UncertainShares};
 use serde_json::json;
-use shared::WarningReason::{NoReadyShare, UncertainShares};
 use shared::settings::PlacementKind::{self, Catalog};
 use simulator::{Aim, Fault, Faults, Interference, Outage, Quirks, Stage};
 

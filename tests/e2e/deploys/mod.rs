@@ -9,8 +9,8 @@ mod shares;
 use std::collections::BTreeMap;
 
 use cloudmap_sd_tests::{Stack, definition};
+use model::WarningReason;
 use serde_json::{Value, json};
-use shared::WarningReason;
 use shared::settings::PlacementKind;
 use simulator::{Stage, TaskSpec};
 

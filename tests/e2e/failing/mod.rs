@@ -10,7 +10,6 @@ mod reader;
 mod replies;
 
 use cloudmap_sd_tests::{SWEEP, Stack};
-use shared::settings::SOURCES;
 use simulator::{Aim, Interference, Outage};
 use strum::IntoEnumIterator;
 
@@ -36,10 +35,5 @@ async fn scheduled_sweep(stack: &Stack) {
 pub fn cold(stack: &Stack) -> Stack {
     let settings =
         shared::settings::Variable::iter().filter_map(|it| Some((it, stack.variables.get(it)?)));
-    let mut cold =
-        Stack::deploy(stack.aws.clone(), stack.settings().placement, &Vec::from_iter(settings));
-    if let Some((_, sources)) = stack.variables.iter().find(|(name, _)| *name == SOURCES) {
-        cold.set_sources(sources);
-    }
-    cold
+    Stack::deploy(stack.aws.clone(), stack.settings().placement, &Vec::from_iter(settings))
 }

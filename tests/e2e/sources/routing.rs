@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use cloudmap_sd_tests::{App, Lambda, Prometheus, TOKEN, Traefik, binary, definition, eventually};
+use model::{Reason, WarningReason};
 use serde_json::{Value, json};
-use shared::settings::SOURCES;
-use shared::{Reason, WarningReason};
 use simulator::{ACCOUNT, REGION};
 
 use super::{Company, EUROPE, LAB, PAYMENTS, at};
@@ -136,7 +135,7 @@ async fn no_catalog_supplies_the_records_of_another_account() {
         stack.aws.put_instance(CATALOG, &shard, &id, Some(forged.attributes.clone()));
         assert_eq!(company.served("").await, [1, 2, 3]);
         let [problem] = &company.hub.problems().await[..] else { panic!("expected one problem") };
-        assert_eq!((problem.reason, &problem.cluster), (Reason::CorruptRecord, &None));
+        assert_eq!((problem.reason, &problem.cluster), (Reason::ForeignRecord, &None));
         assert!(problem.message.contains(PAYMENTS) && problem.message.contains("deregister"));
         stack.aws.put_instance(CATALOG, &shard, &id, None);
     }
@@ -191,9 +190,9 @@ async fn a_malformed_entry_stops_the_start() {
     let endpoint = company.hub.aws.listen().await.expect("a port");
     let mut variables = company.hub.environment(&endpoint, "discovery");
     let entry = company.entries[0].replace("role=", "rol=");
-    variables.push((SOURCES.to_owned(), entry.clone()));
+    variables.push(("CLOUDMAP_SD_SOURCES".to_owned(), entry.clone()));
     let discovery = Lambda::start(&binary("discovery"), &variables).await;
     let status = async || discovery.process.lock().expect("no panic").exit_status().ok_or(());
     assert!(!eventually("it ends", status).await.success());
-    assert!(discovery.logs().contains(SOURCES) && discovery.logs().contains(&entry));
+    assert!(discovery.logs().contains("CLOUDMAP_SD_SOURCES") && discovery.logs().contains(&entry));
 }

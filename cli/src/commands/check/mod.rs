@@ -7,7 +7,6 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use discovery::status::Report;
 use model::NetworkMode;
 use serde_json::json;
 use shared::settings::Variable;
@@ -78,7 +77,7 @@ impl Check {
         }
         let render = |files: &Files| {
             let snapshot = preview::snapshot(files, &settings.allow_list)?;
-            let fleet = Report::of(&snapshot.clone().into(), &settings, &query, None).fleet;
+            let fleet = query.fleet(&snapshot, None);
             anyhow::Ok((snapshot, fleet))
         };
         stand_ins::choose(&mut files, |files| Ok(render(files)?.1))?;

@@ -20,11 +20,11 @@ pub fn snapshot(files: &Files, allow_list: &AllowList) -> anyhow::Result<Snapsho
     for (named, number) in files.definitions.iter().zip(1..) {
         let task = task(named, number, &mut next_port)?;
         let deployment = Deployment { created_at: Some(task.created_at), ..Deployment::default() };
-        let (revision, host) = (named.definition.clone().into(), Some(task.addresses));
-        let wanted = wanted_record(&task, &revision, Some(&deployment), host, allow_list);
+        let host = Some(task.addresses);
+        let wanted = wanted_record(&task, &named.definition, Some(&deployment), host, allow_list);
         let Some(record) = wanted else { continue };
         match placement::preview(&record) {
-            Ok(stored) => snapshot.records.extend(stored.map(Into::into)),
+            Ok(stored) => snapshot.records.tasks.extend(stored.map(Into::into)),
             Err(too_large) => snapshot.problems.push(too_large.problem().of_task(&record)),
         }
     }

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use discovery::status::Report;
 use indicatif::ProgressBar;
 use shared::settings::PlacementKind;
 use tokio::net::TcpListener;
@@ -68,12 +67,12 @@ impl Demo {
         spinner.finish_and_clear();
         converged?;
 
-        let contents = stack.annotator.store().contents().await?;
-        let Report { status, fleet, .. } = Report::of(&contents, settings, &query, None);
+        let snapshot = stack.annotator.store().snapshot().await?;
+        let fleet = query.fleet(&snapshot, None);
         let mut text = Text::default();
         text.line(&format!(
             "In a simulated AWS account, the annotator recorded {} in Cloud Map (placement {}).",
-            count(status.counts.tasks, "task"),
+            count(fleet.tasks.len(), "task"),
             self.placement
         ));
         if let Some(files) = &files {
@@ -84,7 +83,7 @@ impl Demo {
             let outcomes = definitions::outcomes(
                 files,
                 &fleet,
-                &contents.snapshot(),
+                &snapshot,
                 &query.traefik,
                 &settings.allow_list,
             );

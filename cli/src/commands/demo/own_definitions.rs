@@ -59,6 +59,7 @@ fn registration(definition: &Definition) -> Value {
         });
         let mut fields = json!({
             "name": container.name,
+            "essential": container.is_essential,
             "portMappings": Vec::from_iter(mappings),
             "dockerLabels": container.labels,
         });

@@ -80,7 +80,7 @@ impl Diff {
         );
         let source = Source::open(&self.account, self.label_prefixes.as_deref()).await?;
         let parameters = self.filters.parameters(self.options.parameters());
-        let asked = source.parameters(&parameters)?;
+        let asked = source.query(&parameters)?;
 
         let access = Access::new(self.user.as_deref(), self.ca_cert.as_deref())?;
         let (traefik, prometheus) = (
@@ -96,7 +96,7 @@ impl Diff {
         }
         let compare = |tasks: &Tasks| {
             let (ours, mut findings) =
-                (Ours::new(tasks, source.settings(), &asked.query), Findings::default());
+                (Ours::new(tasks, source.settings(), &asked), Findings::default());
             traefik.iter().try_for_each(|it| traefik::compare(it, &ours, &mut findings))?;
             let targets = |it: &Reading| prometheus::compare(it, &self.job, &ours, &mut findings);
             prometheus.iter().try_for_each(targets).map(|()| findings)
@@ -115,7 +115,7 @@ impl Diff {
             prometheus
                 .map(|_| source.url("PrometheusUrl", &self.filters.parameters(String::new()))),
         ];
-        let next_steps = NextSteps::new(urls, self.options.asks_for_traefik_2(), &tasks.contents);
+        let next_steps = NextSteps::new(urls, self.options.asks_for_traefik_2(), &tasks.snapshot);
         if self.json {
             terminal::print_json(&json!({ "comparison": findings, "next_steps": next_steps }))?;
         } else {

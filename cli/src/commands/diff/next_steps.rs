@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use shared::Contents;
+use shared::Snapshot;
 
 use crate::report::{Text, Tone, count};
 
@@ -47,7 +47,7 @@ impl NextSteps {
     pub fn new(
         [traefik, prometheus]: [Option<String>; 2],
         is_traefik_2: bool,
-        contents: &Contents,
+        snapshot: &Snapshot,
     ) -> Self {
         let traefik = traefik.map(|url| {
             let access = match is_traefik_2 {
@@ -65,10 +65,10 @@ impl NextSteps {
         });
         // A source has a bill and a quota of its own.
         let own =
-            || contents.tasks().filter(|it| contents.home.source_of(&it.task.cluster).is_none());
+            || snapshot.records.iter().filter(|it| snapshot.home.source_of(&it.cluster).is_none());
         let tasks = own().count();
-        let registrations = || own().flat_map(|it| &it.task.registrations);
-        let covered_tasks = own().filter(|it| !it.task.registrations.is_empty()).count();
+        let registrations = || own().flat_map(|it| &it.registrations);
+        let covered_tasks = own().filter(|it| !it.registrations.is_empty()).count();
         Self {
             traefik,
             prometheus,

@@ -5,12 +5,11 @@ use std::net::SocketAddr;
 
 use anyhow::ensure;
 use discovery::Query;
-use discovery::status::Report;
 use jiff::SignedDuration;
 use model::{Container, Problem, TaskId, TaskRecord};
 use render::fleet::Fleet;
 use render::traefik::{self, Exposure};
-use shared::{Contents, Settings, Snapshot};
+use shared::{Settings, Snapshot};
 
 use super::consumer::{Consumer, Reading};
 use super::findings::{Cause, Kind};
@@ -26,12 +25,12 @@ const LAG: SignedDuration = SignedDuration::from_mins(2);
 pub type Behind<'a> = (&'a RunningTask, &'a Container);
 
 pub struct Ours<'a> {
-    pub contents: &'a Contents,
+    pub snapshot: &'a Snapshot,
     pub running: &'a Running,
     pub query: &'a Query,
     pub fleet: Fleet,
     settings: &'a Settings,
-    records: HashMap<TaskId, std::sync::Arc<TaskRecord>>,
+    records: HashMap<&'a TaskId, &'a TaskRecord>,
 }
 
 /// Why we would not serve a container as the consumer does.
@@ -45,11 +44,10 @@ enum Explanation {
 
 impl<'a> Ours<'a> {
     pub fn new(tasks: &'a Tasks, settings: &'a Settings, query: &'a Query) -> Self {
-        let Tasks { contents, running, .. } = tasks;
-        let Snapshot { records, .. } = contents.snapshot();
-        let records = records.into_iter().map(|it| (it.id.clone(), it)).collect();
-        let fleet = Report::of(contents, settings, query, None).fleet;
-        Self { contents, running, query, fleet, settings, records }
+        let Tasks { snapshot, running, .. } = tasks;
+        let records = snapshot.records.iter().map(|it| (&it.id, it)).collect();
+        let fleet = query.fleet(snapshot, None);
+        Self { snapshot, running, query, fleet, settings, records }
     }
 
     /// The containers behind a server's URL or a `host:port`; `None` if it names no IP address.
@@ -119,7 +117,7 @@ impl<'a> Ours<'a> {
         let (record, clusters) = (self.records.get(&task.id), &self.query.filter.clusters);
         let copied =
             record.and_then(|it| it.containers.iter().find(|it| it.name == container.name));
-        let is_own = self.contents.home.source_of(&task.owner.cluster).is_none();
+        let is_own = self.snapshot.home.source_of(&task.owner.cluster).is_none();
         if is_own && !self.settings.watches(&task.owner.cluster) {
             return lasting("The stack ignores its cluster: add it to Clusters.");
         } else if !clusters.is_empty() && !clusters.iter().any(|it| task.owner.cluster.is(it)) {
@@ -142,7 +140,7 @@ impl<'a> Ours<'a> {
             let message = "Its task has no record in Cloud Map: see `cloudmap-sd explain`.";
             return Explanation::Passing(Cause::new(message));
         };
-        if self.query.filter.select([&**record]).all(|(_, it)| it.name != copied.name) {
+        if self.query.filter.select([*record]).all(|(_, it)| it.name != copied.name) {
             return lasting("The filters leave it out: widen --service, --namespace or --label.");
         }
         let served = self.fleet.tasks.get(&task.id);

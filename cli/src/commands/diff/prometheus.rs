@@ -52,7 +52,7 @@ pub fn compare(
     ours.ensure_same_fleet(reading, targets.iter().map(|it| it.scrape_url.as_str()))?;
     findings.compared += targets.len();
 
-    let selection = ours.query.filter.apply(ours.contents.tasks());
+    let selection = ours.query.filter.apply(&ours.snapshot.records);
     let groups = prometheus::build(&selection, &prometheus::Shape::default(), None, None);
     let mut by_address = BTreeMap::<_, Vec<_>>::new();
     groups.iter().for_each(|it| by_address.entry(it.targets[0].as_str()).or_default().push(it));

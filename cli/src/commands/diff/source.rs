@@ -5,10 +5,10 @@ use std::sync::Arc;
 use annotator::ecs::Ecs;
 use annotator::{Surveyed, survey};
 use anyhow::bail;
-use discovery::{Catalogs, Parameters, Reading, Route};
-use model::{Home, SharedRecord};
+use discovery::{Catalogs, Query, Reading, Route};
+use model::Home;
 use shared::settings::Variable;
-use shared::{Contents, Settings, Variables, placement};
+use shared::{Settings, Snapshot, Variables, placement};
 
 use crate::input::AccountFlags;
 use crate::input::account::Outputs;
@@ -25,7 +25,7 @@ pub struct Source {
 
 pub struct Tasks {
     /// The records that are served, or would be.
-    pub contents: Contents,
+    pub snapshot: Snapshot,
     pub running: Running,
     /// Whether `running` has every task of the account's Region.
     pub are_all: bool,
@@ -54,8 +54,8 @@ impl Source {
         self.catalogs.store().settings()
     }
 
-    pub fn parameters(&self, text: &str) -> anyhow::Result<Parameters> {
-        Ok(Parameters::parse(Route::Status, text, &self.catalogs)?)
+    pub fn query(&self, parameters: &str) -> anyhow::Result<Query> {
+        Ok(Query::parse(Route::Status, parameters, self.settings())?)
     }
 
     /// The URL in the stack's `output`, or a place for it.
@@ -68,49 +68,48 @@ impl Source {
     }
 
     /// The least that gives our answers.
-    pub async fn read(&self, parameters: &Parameters) -> anyhow::Result<Tasks> {
+    pub async fn read(&self, query: &Query) -> anyhow::Result<Tasks> {
         if !self.has_stack {
-            return self.survey(&parameters.query.filter.clusters).await;
+            return self.survey(&query.filter.clusters).await;
         }
-        let reading = Reading::of(&self.catalogs, parameters.clone()).await?;
+        let reading = Reading::of(&self.catalogs, query.clone()).await?;
         // Without an optional source too, its tasks would seem to have stopped.
         if let Some(why) = reading.gap().or_else(|| Some(reading.failures().next()?.1.into())) {
             bail!("{why}");
         }
-        let contents = Arc::unwrap_or_clone(reading.contents());
-        let running = contents.snapshot().tasks().map(RunningTask::from).collect();
-        Ok(Tasks { contents, running, are_all: false })
+        let snapshot = Arc::unwrap_or_clone(reading.snapshot());
+        let running = snapshot.records.iter().map(RunningTask::from).collect();
+        Ok(Tasks { snapshot, running, are_all: false })
     }
 
     /// Adds the running tasks that have no record, in whichever cluster of the stack's own account
     /// and Region.
     pub async fn complete(&self, tasks: Tasks) -> anyhow::Result<Tasks> {
-        let Tasks { contents, running, .. } = tasks;
+        let Tasks { snapshot, running, .. } = tasks;
         let of_sources = running.tasks.into_iter();
         let of_sources =
-            of_sources.filter(|it| contents.home.source_of(&it.owner.cluster).is_some());
+            of_sources.filter(|it| snapshot.home.source_of(&it.owner.cluster).is_some());
         let running = self.survey(&[]).await?.running.tasks.into_iter().chain(of_sources).collect();
-        Ok(Tasks { contents, running, are_all: true })
+        Ok(Tasks { snapshot, running, are_all: true })
     }
 
     async fn survey(&self, clusters: &[String]) -> anyhow::Result<Tasks> {
         let allow_list = &self.settings().allow_list;
         let surveyed = survey(&self.ecs, allow_list, clusters, progress::bar()?).await?;
-        let mut contents = Contents::default();
-        contents.home =
-            surveyed.first().map(|it| Home::new(it.task.cluster.arn_prefix())).unwrap_or_default();
+        let home = surveyed.first().map(|it| Home::new(it.task.cluster.arn_prefix()));
+        let mut snapshot = Snapshot { home: home.unwrap_or_default(), ..Snapshot::default() };
         for Surveyed { record, traffic, .. } in &surveyed {
             let watched = record.as_ref().filter(|it| self.settings().watches(&it.cluster));
             let Some(record) = watched else { continue };
+            if let Some(traffic) = traffic {
+                snapshot.records.add_traffic(record.owner(), traffic);
+            }
             match placement::preview(record) {
-                Ok(stored) => contents.records.extend(
-                    stored
-                        .map(|it| SharedRecord::from(Arc::new(it)).with_traffic(traffic.as_ref())),
-                ),
-                Err(too_large) => contents.problems.push(too_large.problem().of_task(record)),
+                Ok(stored) => snapshot.records.tasks.extend(stored.map(Arc::new)),
+                Err(too_large) => snapshot.problems.push(too_large.problem().of_task(record)),
             }
         }
         let running = surveyed.iter().map(RunningTask::from).collect();
-        Ok(Tasks { contents, running, are_all: clusters.is_empty() })
+        Ok(Tasks { snapshot, running, are_all: clusters.is_empty() })
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::QueueAttributeName::ApproximateNumberOfMessages;
+use shared::Marker;
 use shared::aws::{AwsError, bounded};
-use shared::{Coverage, Marker};
 use tokio::time::{Instant, sleep};
 
 use super::deployed::Deployed;
@@ -17,22 +17,21 @@ const POLL: Duration = Duration::from_millis(500);
 /// The annotator starts none while one is under way, so any sweep that finishes from now on counts.
 pub async fn sweep(stack: &Deployed, wait: Duration) -> anyhow::Result<Verdict> {
     let store = stack.annotator.store();
-    let finished_at =
-        |it: &Option<(Marker, Coverage)>| Some(it.as_ref()?.0.sweep.as_ref()?.finished_at);
-    let (before, started) = (finished_at(&store.marker_with_coverage().await?), Instant::now());
+    let finished_at = |it: &Option<Marker>| Some(it.as_ref()?.sweep.as_ref()?.finished_at);
+    let (before, started) = (finished_at(&store.marker().await?), Instant::now());
     let request = Client::new(&bounded(&stack.config)).send_message();
     let request = request.queue_url(stack.output("QueueUrl")?).message_body(r#"{"sweep":{}}"#);
     request.send().await.map_err(AwsError::from_sdk("sqs:SendMessage"))?;
     loop {
         sleep(POLL).await;
-        let marker = store.marker_with_coverage().await?;
+        let marker = store.marker().await?;
         if finished_at(&marker) > before {
             let seconds = started.elapsed().as_secs();
             return Ok(Verdict::ok(format!(
                 "One that was sent to the queue finished in {seconds} s."
             )));
         } else if started.elapsed() > wait {
-            let obstacle = marker.and_then(|(_, it)| it.obstacles.into_iter().next());
+            let obstacle = marker.and_then(|it| it.coverage.obstacles.into_iter().next());
             let obstacle = obstacle.map(|it| it.message).unwrap_or_default();
             let message = format!("None finished in {} s. {obstacle}", wait.as_secs());
             let fix = format!("{} A large fleet needs a longer --wait.", stack.logs("annotator"));

@@ -48,7 +48,7 @@ pub async fn agree_with_ecs(stack: &Deployed) -> anyhow::Result<Verdict> {
 
 pub async fn quota(stack: &Deployed) -> anyhow::Result<Verdict> {
     let store = stack.annotator.store();
-    let (used, capacity) = (store.contents().await?.catalog_instances, store.settings().capacity());
+    let (used, capacity) = (store.snapshot().await?.catalog_instances, store.settings().capacity());
     let message = format!("The catalog holds {used} of {capacity} instances.");
     Ok(match used * 100 > capacity * FULL_PERCENT {
         true => Verdict::failed(

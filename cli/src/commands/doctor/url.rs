@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow};
 use reqwest::StatusCode;
 use serde_json::Value;
 use shared::aws::{AwsError, bounded, signed};
-use shared::settings::ALLOWED_CIDRS;
+use shared::settings::Variable;
 
 use super::deployed::{Deployed, RESTORE};
 use super::verdict::Verdict;
@@ -83,7 +83,7 @@ fn failure(stack: &Deployed, answer: anyhow::Result<(StatusCode, Vec<u8>)>) -> V
         }
     };
     let said = String::from_utf8_lossy(&body);
-    if status == StatusCode::FORBIDDEN && said.contains(ALLOWED_CIDRS) {
+    if status == StatusCode::FORBIDDEN && said.contains(&Variable::AllowedCidrs.to_string()) {
         let fix = "To check the rest, run this from a consumer's network.";
         return Verdict::note("This machine is outside AllowedCidrs, and gets 403.", fix);
     }

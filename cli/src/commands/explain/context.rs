@@ -76,7 +76,7 @@ impl Context<'_> {
     }
 
     fn stored(&self, task: &TaskId) -> Option<&TaskRecord> {
-        self.snapshot.tasks().find(|record| record.id == *task)
+        self.snapshot.records.iter().find(|record| record.id == *task)
     }
 
     fn passed_over(&self, task: &Task, trace: &mut Trace) {
@@ -123,7 +123,7 @@ impl Context<'_> {
         for site in &homes {
             self.standing(wanted, site, trace);
         }
-        let failures = self.snapshot.sweep.iter().flat_map(|sweep| &sweep.failures);
+        let failures = self.snapshot.sweep().into_iter().flat_map(|sweep| &sweep.failures);
         let failures = failures.filter(|_| self.stored(&wanted.id).is_none());
         for problem in failures.chain(&self.snapshot.problems) {
             if problem.task.as_ref() == Some(&wanted.id) {
@@ -142,7 +142,9 @@ impl Context<'_> {
         let record = annotator::supersede(observed, stored.as_ref(), self.now).or(stored);
         let record = record.as_ref().unwrap_or(observed);
         let place = site.name_for(record);
-        let problem = match self.store.plan(Goal::Record { record, in_service: false }, standing) {
+        let goal = Goal::Record { record, in_service: false };
+        let traffic = entry.and_then(Entry::traffic);
+        let problem = match self.store.plan(goal, traffic.as_ref(), standing) {
             Step::Keep => {
                 let message = format!("It is up to date in {place}.");
                 return trace.add(Stage::Record, Outcome::Ok, message);

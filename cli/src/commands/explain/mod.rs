@@ -5,7 +5,6 @@ mod place;
 mod subject;
 mod trace;
 
-use discovery::status::Report;
 use serde_json::json;
 use shared::placement::Scope;
 use shared::{Settings, Store};
@@ -48,16 +47,15 @@ impl Explain {
         let settings = store.settings();
         let query = self.traefik.query(settings)?;
 
-        let (contents, entries) = (store.contents().await?, store.read(Scope::Served).await?);
-        let (snapshot, fleet) =
-            (contents.snapshot(), Report::of(&contents, settings, &query, None).fleet);
-        let found = self.subject.find(&ecs, &snapshot.records, &store, &fleet).await?;
+        let (snapshot, entries) = (store.snapshot().await?, store.read(Scope::Served).await?);
+        let fleet = query.fleet(&snapshot, None);
+        let found = self.subject.find(&ecs, &snapshot.records.tasks, &store, &fleet).await?;
         let (now, options) = (shared::aws::Clock::of(&config).now(), query.traefik);
         let context = Context { now, store: &store, entries, snapshot: &snapshot, options, fleet };
         let traces: Vec<_> = found.iter().map(|task| context.trace(task)).collect();
 
         let mut problems = Vec::new();
-        if snapshot.sweep.is_none() {
+        if snapshot.sweep().is_none() {
             problems.push(no_sweep(settings.placement, settings.shards));
         }
         if traces.is_empty() {

@@ -80,7 +80,7 @@ impl Place {
                 routes.retain(|it| names_it(&it.rule));
                 let has_it = |task: &&RunningTask| {
                     let owner = (task.owner.cluster.name(), &task.owner.group);
-                    let mut labels = task.containers.iter().flat_map(|it| &it.labels);
+                    let mut labels = task.containers.iter().flat_map(|it| it.labels.iter());
                     routes.iter().any(|it| (it.cluster.as_str(), &it.group) == owner)
                         || labels
                             .any(|(key, it)| key.to_lowercase().ends_with(".rule") && names_it(it))

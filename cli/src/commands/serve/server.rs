@@ -69,8 +69,8 @@ async fn show_page(State(discovery): State<Arc<Discovery>>, request: Parts) -> R
         (CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'; img-src data:"),
     ];
     // The page says what `/status` does and more, so it has the same auth and parameters.
-    match discovery.report(&Request::from_parts(request, ())).await {
-        Ok(report) => (headers, Html(page::render(&report).into_string())).into_response(),
+    match discovery.status(&Request::from_parts(request, ())).await {
+        Ok(status) => (headers, Html(page::render(&status).into_string())).into_response(),
         Err(refusal) => refusal.into_response().map(Body::from),
     }
 }

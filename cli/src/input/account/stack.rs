@@ -7,13 +7,13 @@ use aws_sdk_cloudformation::Client;
 use aws_types::SdkConfig;
 use shared::Variables;
 use shared::aws::{AwsError, bounded, optional};
-use shared::settings::{SOURCES, Variable};
+use shared::settings::Variable;
 
 /// A stack's outputs, by name.
 pub type Outputs = BTreeMap<String, String>;
 
 /// `Auth` is not among them. It may say `iam`, which only a Function URL enforces.
-const PARAMETERS: [(&str, Variable); 8] = [
+const PARAMETERS: [(&str, Variable); 9] = [
     ("Placement", Variable::Placement),
     ("Namespaces", Variable::Namespaces),
     ("Clusters", Variable::Clusters),
@@ -21,6 +21,7 @@ const PARAMETERS: [(&str, Variable); 8] = [
     ("NamespaceQuota", Variable::NamespaceQuota),
     ("LabelPrefixes", Variable::LabelPrefixes),
     ("TagPrefixes", Variable::TagPrefixes),
+    ("Sources", Variable::Sources),
     ("CacheSeconds", Variable::CacheSeconds),
 ];
 
@@ -46,11 +47,9 @@ pub async fn apply(
         format!("There is no stack {name:?} in {region}: check its name, --region and --profile.")
     })?;
 
-    let parameters = PARAMETERS.map(|(key, variable)| (key, variable.to_string()));
-    for (key, variable) in parameters.into_iter().chain([("Sources", SOURCES.to_owned())]) {
+    for (key, variable) in PARAMETERS {
         let found = stack.parameters().iter().find(|it| it.parameter_key() == Some(key));
-        variables
-            .set_named(&variable, found.and_then(|it| it.parameter_value()).unwrap_or_default());
+        variables.set(variable, found.and_then(|it| it.parameter_value()).unwrap_or_default());
     }
     let outputs = stack.outputs.into_iter().flatten();
     let outputs: Outputs = outputs.filter_map(|it| it.output_key.zip(it.output_value)).collect();

@@ -165,7 +165,10 @@ impl<'a> Reader<'a> {
         let name = name.ok_or_else(|| node.error("this container has no name"))?;
         let has_health_check =
             fields.get("healthCheck").is_some_and(|it| !is_no_value(it) && !is_disabled(it));
-        let mut container = ContainerDefinition { name, has_health_check, ..Default::default() };
+        let essential = fields.get("essential").and_then(|it| it.text("essential").ok());
+        let is_essential = essential.as_deref() != Some("false");
+        let mut container =
+            ContainerDefinition { name, has_health_check, is_essential, ..Default::default() };
         if self.doubts.len() == first_doubt {
             self.doubts.extend(Doubt::placeholders("Its name", &container.name, &container));
         }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
 
 use super::unreadable::Unreadable;
 
@@ -20,22 +20,15 @@ pub fn read(input: impl Read) -> Result<String, Unreadable> {
         let cause = "it is a zip file: for a plan, give the output of `terraform show -json PLAN`";
         return Err(Unreadable::new(cause));
     }
-    if let [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] | [_, 0, 0, 0, ..] = bytes[..] {
-        return Err(Unreadable::new("it is UTF-32, or not text: save it as UTF-8"));
-    }
-    // These files start with an ASCII character, which gives away UTF-16 that has no byte order mark.
-    let unmarked = match bytes[..] {
-        [0, _, ..] => UTF_16BE,
-        [_, 0, ..] => UTF_16LE,
-        _ => UTF_8,
-    };
-    let (text, encoding, malformed) = unmarked.decode(&bytes);
-    // A tool that adds a mark does not always look for one.
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    match text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
+    // A byte order mark overrides UTF-8.
+    let (text, _, is_malformed) = UTF_8.decode(&bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // Neither JSON nor YAML allows NUL, which is what other wide encodings decode to.
+    let is_not_text = |c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
+    match text.find(is_not_text) {
         Some(offset) => {
-            let cause = format!("this is not valid {}: save the file as UTF-8", encoding.name());
-            Err(Unreadable::new(cause).at(&text, offset))
+            Err(Unreadable::new("this is not valid UTF-8: save the file as UTF-8")
+                .at(&text, offset))
         }
         None => Ok(text),
     }

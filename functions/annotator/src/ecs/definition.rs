@@ -1,7 +1,5 @@
 //! The parts of a task definition that we read. The rest, with its environment, is dropped at once.
 
-use std::sync::Arc;
-
 use aws_sdk_ecs::types::{self as sdk, TransportProtocol};
 use model::{Labels, NetworkMode, Port, PortMapping, Protocol};
 use shared::aws::AwsError;
@@ -25,33 +23,19 @@ pub struct ContainerDefinition {
     pub name: String,
     /// Whether it has a health check in the definition. ECS ignores an image's own.
     pub has_health_check: bool,
+    /// Whether its task stops when it does.
+    pub is_essential: bool,
     /// Its mappings, without host ports.
     pub ports: Vec<PortMapping>,
     /// All its `dockerLabels`.
     pub labels: Labels,
 }
 
-/// A definition, with what its containers mean for each other.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Revision {
-    /// The definition.
-    pub definition: Arc<Definition>,
-    /// The names of the essential containers that have a health check.
-    pub essential_checks: Vec<String>,
-}
-
-impl From<Definition> for Revision {
-    fn from(definition: Definition) -> Self {
-        Self { definition: definition.into(), essential_checks: Vec::new() }
-    }
-}
-
-pub(super) async fn describe(client: &Client, arn: &str) -> Result<Revision, AwsError> {
+pub(super) async fn describe(client: &Client, arn: &str) -> Result<Definition, AwsError> {
     const ACTION: &str = "ecs:DescribeTaskDefinition";
     // A Managed Daemon's definition has no labels, and this call refuses its ARN.
     if arn.contains(":daemon-task-definition/") {
-        return Ok(Revision::default());
+        return Ok(Definition::default());
     }
     let call = client.call(ACTION, arn, async {
         let sent = client.ecs.describe_task_definition().task_definition(arn).send().await;
@@ -61,12 +45,9 @@ pub(super) async fn describe(client: &Client, arn: &str) -> Result<Revision, Aws
     call.await.map(from_sdk)
 }
 
-fn from_sdk(definition: sdk::TaskDefinition) -> Revision {
+fn from_sdk(definition: sdk::TaskDefinition) -> Definition {
     let containers = definition.container_definitions.unwrap_or_default();
-    let essential = containers.iter().filter(|it| it.essential != Some(false));
-    let checked = essential.filter(|it| has_health_check(it));
-    let essential_checks = checked.filter_map(|it| it.name.clone()).collect();
-    let definition = Definition {
+    Definition {
         family: definition.family.unwrap_or_default(),
         revision: definition.revision.try_into().unwrap_or_default(),
         network_mode: match definition.network_mode {
@@ -76,8 +57,7 @@ fn from_sdk(definition: sdk::TaskDefinition) -> Revision {
             _ => NetworkMode::Bridge,
         },
         containers: containers.into_iter().map(container).collect(),
-    };
-    Revision { definition: definition.into(), essential_checks }
+    }
 }
 
 fn has_health_check(container: &sdk::ContainerDefinition) -> bool {
@@ -93,6 +73,7 @@ fn container(container: sdk::ContainerDefinition) -> ContainerDefinition {
     ContainerDefinition {
         ports: ports.collect(),
         has_health_check: has_health_check(&container),
+        is_essential: container.essential != Some(false),
         name: container.name.unwrap_or_default(),
         labels: container.docker_labels.unwrap_or_default().into_iter().collect(),
     }

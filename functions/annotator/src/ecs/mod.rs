@@ -17,7 +17,7 @@ use shared::aws::cloud_map::CloudMap;
 
 use crate::cache::Cache;
 
-pub use definition::{ContainerDefinition, Definition, Revision, port_mapping};
+pub use definition::{ContainerDefinition, Definition, port_mapping};
 pub use deployment::Deployment;
 pub(crate) use deployment::SERVICES_PER_CALL;
 pub use host::Addresses;
@@ -29,7 +29,7 @@ pub(crate) use task::{YOUTH, is_before_running};
 pub struct Ecs {
     client: client::Client,
     /// By ARN. A revision never changes.
-    definitions: Cache<String, Revision>,
+    definitions: Cache<String, Arc<Definition>>,
     deployments: deployment::Deployments,
     hosts: host::Hosts,
 }
@@ -91,20 +91,16 @@ impl Ecs {
 
     /// A task definition, by its full ARN.
     pub async fn definition(&self, arn: &str) -> Result<Arc<Definition>, AwsError> {
-        Ok(self.revision(arn).await?.definition)
-    }
-
-    /// The same, with what its containers mean for each other.
-    pub(crate) async fn revision(&self, arn: &str) -> Result<Revision, AwsError> {
-        if let Some(revision) = self.definitions.get(arn) {
-            return Ok(revision);
+        if let Some(definition) = self.definitions.get(arn) {
+            return Ok(definition);
         }
-        let described = definition::describe(&self.client, arn).await;
-        described.inspect(|it| self.definitions.put(arn.to_owned(), it.clone()))
+        let definition = Arc::new(definition::describe(&self.client, arn).await?);
+        self.definitions.put(arn.to_owned(), definition.clone());
+        Ok(definition)
     }
 
-    /// Whether [`Self::revision`] would make no call.
-    pub(crate) fn has_revision(&self, arn: &str) -> bool {
+    /// Whether [`Self::definition`] would make no call.
+    pub(crate) fn has_definition(&self, arn: &str) -> bool {
         self.definitions.get(arn).is_some()
     }
 

@@ -8,38 +8,11 @@ use model::{
 };
 
 use crate::ecs::{
-    Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Revision, Task, YOUTH,
+    Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Task, YOUTH,
 };
 
 /// The record that a running task should have; `None` if no container has a label to copy.
-///
-/// A proxy is up long before the app behind it, so each container also waits for the health checks
-/// of its task's essential containers.
 pub fn wanted_record(
-    task: &Task,
-    Revision { definition, essential_checks }: &Revision,
-    deployment: Option<&Deployment>,
-    host: Option<Addresses>,
-    allow_list: &AllowList,
-) -> Option<TaskRecord> {
-    let mut record = compose(task, definition, deployment, host, allow_list)?;
-    for container in record.containers.iter_mut().filter(|_| !essential_checks.is_empty()) {
-        let own = container.has_health_check.then_some(container.health);
-        let results: Vec<_> =
-            essential_checks.iter().map(|name| health_of(task, name)).chain(own).collect();
-        let worst =
-            [Health::Unhealthy, Health::Unknown].into_iter().find(|it| results.contains(it));
-        (container.has_health_check, container.health) = (true, worst.unwrap_or(Health::Healthy));
-    }
-    Some(record)
-}
-
-fn health_of(task: &Task, container: &str) -> Health {
-    task.containers.iter().find(|it| it.name == container).map(|it| it.health).unwrap_or_default()
-}
-
-/// Like [`wanted_record`], with only its own health check in each container.
-pub fn compose(
     task: &Task,
     definition: &Definition,
     deployment: Option<&Deployment>,
@@ -49,13 +22,14 @@ pub fn compose(
     let containers = definition.containers.iter().filter_map(|defined| {
         let labels = allow_list.labels(&defined.labels);
         let state = task.containers.iter().find(|it| it.name == defined.name);
+        let health = checked_health(task, definition, defined);
         (!labels.is_empty()).then(|| Container {
             name: defined.name.clone(),
             running: state.is_some_and(|it| it.running),
-            has_health_check: defined.has_health_check,
-            health: health_of(task, &defined.name),
+            has_health_check: health.is_some(),
+            health: health.unwrap_or_else(|| health_of(task, &defined.name)),
             ports: bind(defined, state, definition.network_mode),
-            labels,
+            labels: labels.into(),
         })
     });
     let containers: Vec<_> = containers.collect();
@@ -92,6 +66,26 @@ pub fn compose(
         allow_list: allow_list.digest(),
         left_out: LeftOut::default(),
     })
+}
+
+/// The worst result of the checks that `container` waits for; `None` if there are none.
+///
+/// A proxy is up long before the app behind it, so each container also waits for the health checks
+/// of its task's essential containers.
+fn checked_health(
+    task: &Task,
+    definition: &Definition,
+    container: &ContainerDefinition,
+) -> Option<Health> {
+    let essential = definition.containers.iter().filter(|it| it.is_essential);
+    let checked = essential.chain([container]).filter(|it| it.has_health_check);
+    let results: Vec<_> = checked.map(|it| health_of(task, &it.name)).collect();
+    let worst_first = [Health::Unhealthy, Health::Unknown, Health::Healthy];
+    worst_first.into_iter().find(|it| results.contains(it))
+}
+
+fn health_of(task: &Task, container: &str) -> Health {
+    task.containers.iter().find(|it| it.name == container).map(|it| it.health).unwrap_or_default()
 }
 
 /// Brings a stored record up to date without its definition, if only what sends no event can have

@@ -38,7 +38,7 @@ use crate::marker::MarkerWriter;
 use crate::metrics::Metrics;
 use crate::queue::Queue;
 
-pub use compose::{compose, supersede, wanted_record};
+pub use compose::{supersede, wanted_record};
 pub(crate) use index::{Index, Indexed};
 pub(crate) use plan::{Plan, never_took_effect};
 pub use request::Request;

@@ -177,7 +177,7 @@ impl Observer<'_> {
     /// instance it takes the definition to know if the task is in service.
     async fn as_written(&self, request: &Request, task: &Task) -> Option<Observation> {
         let [Followed { site, digest: Some(digest) }] = &request.follows[..] else { return None };
-        if !site.is_own() || self.ecs.has_revision(&task.definition_arn) {
+        if !site.is_own() || self.ecs.has_definition(&task.definition_arn) {
             return None;
         }
         let entry = self.store.entry(site, task.id.as_str()).await.ok()??;

@@ -71,7 +71,7 @@ impl Plan {
         let follows_write = self.request.follows.iter().any(|followed| followed.site == *site);
         let traffic = self.traffic.apply(entry.and_then(Entry::traffic));
         let standing = Standing::new(site, entry, follows_write);
-        let plan = |goal: Goal| store.plan_with_traffic(goal, traffic.as_ref(), standing);
+        let plan = |goal: Goal| store.plan(goal, traffic.as_ref(), standing);
         match &self.observation {
             Observation::Running(running) => {
                 let stored = entry.and_then(|entry| entry.record()?.ok());

@@ -13,7 +13,6 @@ use crate::ecs::{Definition, Deployment, Ecs, SERVICES_PER_CALL, TASKS_PER_CALL,
 
 /// What a running task should have in Cloud Map.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Wanted {
     /// The task's definition.
     pub definition: Arc<Definition>,
@@ -46,11 +45,11 @@ pub(super) async fn look_up_beside<'a>(
 ) -> Vec<Result<Wanted, AwsError>> {
     let arns: BTreeSet<_> = tasks.iter().map(|task| task.definition_arn.as_str()).collect();
     let reads: Vec<_> =
-        arns.into_iter().map(|arn| async move { (arn, ecs.revision(arn).await) }).collect();
+        arns.into_iter().map(|arn| async move { (arn, ecs.definition(arn).await) }).collect();
     let definitions: BTreeMap<_, _> =
         futures::stream::iter(reads).buffer_unordered(CONCURRENT_CALLS).collect().await;
     let mode_if_copied = |task: &Task| {
-        let definition = &definitions[task.definition_arn.as_str()].as_ref().ok()?.definition;
+        let definition = definitions[task.definition_arn.as_str()].as_ref().ok()?;
         let mut keys = definition.containers.iter().flat_map(|it| it.labels.keys());
         keys.any(|key| allow_list.allows_label(key)).then_some(definition.network_mode)
     };
@@ -72,17 +71,17 @@ pub(super) async fn look_up_beside<'a>(
     );
 
     let wanted = |task: &&Task| {
-        let revision = definitions[task.definition_arn.as_str()].clone()?;
+        let definition = definitions[task.definition_arn.as_str()].clone()?;
         let error = task.service().and_then(|it| failed_services.get(it).or(failed_ahead.get(it)));
         let error = error.filter(|_| ecs.deployment(task).is_none()).cloned();
         let unknown = || error.is_none().then(|| Deployment::unknown(task).into());
         let deployment = ecs.deployment(task).or_else(unknown);
         let record =
-            wanted_record(task, &revision, deployment.as_deref(), ecs.host(task), allow_list);
+            wanted_record(task, &definition, deployment.as_deref(), ecs.host(task), allow_list);
         let lacks_address = record.as_ref().is_some_and(|it| it.address().is_none());
         match task.container_instance_arn.as_deref().and_then(|arn| failed_hosts.get(arn)) {
             Some(error) if lacks_address => Err(error.clone()),
-            _ => Ok(Wanted { definition: revision.definition, record, deployment_error: error }),
+            _ => Ok(Wanted { definition, record, deployment_error: error }),
         }
     };
     tasks.iter().map(wanted).collect()

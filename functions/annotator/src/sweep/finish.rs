@@ -62,10 +62,10 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
         });
     }
 
-    let stored = store.marker_with_coverage().await?;
-    if stored.as_ref().is_some_and(|(marker, _)| marker.layout != writer.layout()) {
+    let stored = store.marker().await?;
+    if stored.as_ref().is_some_and(|marker| marker.layout != writer.layout()) {
         let obstacle =
-            Failure::transient("The stack's placement or shards changed during the sweep.");
+            Failure::of_sweep("The stack's placement or shards changed during the sweep.");
         return Ok(Ending::Withheld(report, obstacle));
     }
     // Either read may be stale.
@@ -73,7 +73,7 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
     let serving = stored
         .into_iter()
         .chain(in_bulk)
-        .find(|(it, _)| it.layout == writer.layout() && it.sweep.is_some());
+        .find(|it| it.layout == writer.layout() && it.sweep.is_some());
     let obstacle = why_nothing_was_swept(state)
         .or_else(|| why_no_first_marker(state).filter(|_| serving.is_none()));
     if let Some(obstacle) = obstacle {
@@ -83,20 +83,22 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
     }
 
     // Two sweeps would otherwise keep overwriting each other's marker while they wait to see their own.
-    let latest = serving.as_ref().and_then(|(it, _)| Some(it.sweep.as_ref()?.started_at));
+    let latest = serving.as_ref().and_then(|it| Some(it.sweep.as_ref()?.started_at));
     if latest.is_some_and(|it| state.summary.started_at < it && it <= state.summary.finished_at) {
         return Ok(Ending::Finished(report));
     }
 
-    let mut coverage = Coverage::default();
-    coverage.shares = shares_to_hand_on(readings);
-    coverage.unswept.clone_from(&state.failed_clusters);
-    if let Some((_, before)) = serving {
+    let mut coverage = Coverage {
+        shares: shares_to_hand_on(readings),
+        unswept: state.failed_clusters.clone(),
+        ..Coverage::default()
+    };
+    if let Some(Marker { coverage: before, .. }) = serving {
         // A cluster that fails for the first time has been swept before, unless it is new.
         coverage.unswept.retain(|name| before.unswept.contains(name) || !clusters.contains(name));
     }
-    let marker = Marker { layout: writer.layout(), sweep: Some(state.summary.clone()) };
-    if writer.write(&marker, &coverage).await? {
+    let marker = Marker { layout: writer.layout(), sweep: Some(state.summary.clone()), coverage };
+    if writer.write(&marker).await? {
         return Ok(Ending::Finished(report));
     }
     state.attempts += 1;
@@ -125,7 +127,7 @@ fn why_nothing_was_swept(state: &Sweep) -> Option<Failure> {
     let failed_all = !state.has_swept_a_cluster && !state.failed_clusters.is_empty();
     let of_clusters = main_failure(state).filter(|_| failed_all).map(|it| &it.message);
     let cause = state.no_cluster_list.as_ref().or(of_clusters)?;
-    Some(Failure::transient(format!("The sweep failed: {cause}")))
+    Some(Failure::of_sweep(format!("The sweep failed: {cause}")))
 }
 
 /// The first marker starts the answers, and one that lacked these tasks would be a wrong 200.
@@ -151,9 +153,7 @@ fn why_no_first_marker(state: &Sweep) -> Option<Failure> {
 
 /// A cluster's failure if there is one, else a task's.
 fn main_failure(state: &Sweep) -> Option<&Problem> {
-    let costs_tasks = |it: &&Problem| {
-        it.task.is_some() || (it.service.is_none() && it.reason == Reason::RecordFailed)
-    };
+    let costs_tasks = |it: &&Problem| it.task.is_some() || it.reason == Reason::ClusterNotSwept;
     state.summary.failures.iter().find(costs_tasks).or(state.summary.failures.first())
 }
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use jiff::SignedDuration;
-use model::Problem;
+use model::{Problem, Reason};
 use shared::SweepSummary;
 use shared::aws::causes;
 use tokio::sync::Mutex;
@@ -191,7 +191,7 @@ async fn report_error(reconciler: &Reconciler, error: &Error) {
         other => Failure::transient(causes(other)),
     };
     let message = format!("The sweep failed: {}", failure.message);
-    let _ = reconciler.marker().report(vec![Problem::new(failure.reason, message)]).await;
+    let _ = reconciler.marker().report(vec![Problem::new(Reason::SweepFailed, message)]).await;
 }
 
 fn count(Reconciler { metrics, store, .. }: &Reconciler, report: &SweepReport, has_finished: bool) {

@@ -62,11 +62,11 @@ impl<'a> Pass<'a> {
             state = state.anew(Some(layout.clone()), reconciler.clock.now());
         }
         let marker = entries.iter().find_map(Entry::marker);
-        let is_first = !marker.iter().any(|(it, _)| it.layout == layout && it.sweep.is_some());
+        let is_first = !marker.iter().any(|it| it.layout == layout && it.sweep.is_some());
         let coverage = match marker {
             _ if mode == SweepMode::DryRun => Coverage::default(),
-            Some((marker, coverage)) if marker.layout == layout => coverage,
-            Some((marker, coverage)) => writer.replace(&marker, coverage).await?,
+            Some(marker) if marker.layout == layout => marker.coverage,
+            Some(marker) => writer.replace(marker).await?,
             None if is_new => writer.reserve_a_place().await.map(|()| Coverage::default())?,
             None => Coverage::default(),
         };

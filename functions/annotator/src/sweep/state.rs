@@ -138,8 +138,10 @@ impl Sweep {
         let name = ClusterArn::name_in(cluster);
         if self.failed_clusters.insert(name.to_owned()) {
             let message = format!("The cluster {name} is not swept: {}", failure.message);
-            let problem =
-                Problem { cluster: Some(name.to_owned()), ..Problem::new(failure.reason, message) };
+            let problem = Problem {
+                cluster: Some(name.to_owned()),
+                ..Problem::new(Reason::ClusterNotSwept, message)
+            };
             self.fail(problem, failure, previous.is_some_and(|it| !it.unserved.contains(name)));
         }
     }

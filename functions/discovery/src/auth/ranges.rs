@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use http::Request;
 use ipnet::IpNet;
-use shared::settings::ALLOWED_CIDRS;
+use shared::settings::Variable;
 use shared::{SettingError, Variables};
 
 use super::denial::Denial;
@@ -19,11 +19,11 @@ pub(crate) struct Ranges(Vec<IpNet>);
 
 impl Ranges {
     pub fn read(variables: &Variables) -> Result<Self, SettingError> {
-        let ranges = variables.list(ALLOWED_CIDRS).into_iter().map(|text| {
+        let ranges = variables.list(Variable::AllowedCidrs).into_iter().map(|text| {
             text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
                 let rest =
                     format!("has {text:?}: use ranges such as 203.0.113.0/24 or 2001:db8::/32");
-                SettingError::about(ALLOWED_CIDRS, rest)
+                Variable::AllowedCidrs.error(rest)
             })
         });
         ranges.collect::<Result<_, _>>().map(Self)

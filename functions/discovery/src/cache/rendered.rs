@@ -6,7 +6,7 @@ use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::Mutex;
 use render::{prometheus, traefik};
-use shared::Contents;
+use shared::Snapshot;
 
 use crate::route::Route;
 
@@ -36,7 +36,7 @@ pub(crate) struct RenderCache(Mutex<LruCache<Key, Kept>>);
 
 struct Kept {
     /// The reads that it was rendered from.
-    reads: Vec<Weak<Contents>>,
+    reads: Vec<Weak<Snapshot>>,
     body: Bytes,
     renderers: Renderers,
     size: usize,
@@ -53,7 +53,7 @@ impl RenderCache {
     pub fn get_or_render(
         &self,
         key: Key,
-        reads: &[&Arc<Contents>],
+        reads: &[&Arc<Snapshot>],
         render: impl FnOnce(&mut Renderers) -> Bytes,
     ) -> Bytes {
         let is_current = |kept: &&Kept| {
@@ -96,7 +96,7 @@ impl RenderCache {
 mod tests {
     use super::*;
 
-    fn ask(cache: &RenderCache, query: &str, reads: &[&Arc<Contents>], body: Bytes) -> Bytes {
+    fn ask(cache: &RenderCache, query: &str, reads: &[&Arc<Snapshot>], body: Bytes) -> Bytes {
         let key =
             Key { route: Route::Status, parameters: query.to_owned(), gzip: false, limit: None };
         cache.get_or_render(key, reads, |_| body)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use shared::Contents;
+use shared::Snapshot;
 use tokio::sync::Mutex;
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -29,9 +29,9 @@ impl From<Elapsed> for ReadError {
     }
 }
 
-type Reading<E> = BoxFuture<'static, Result<Contents, E>>;
+type Reading<E> = BoxFuture<'static, Result<Snapshot, E>>;
 
-/// Reads one catalog. Equal contents are the same allocation from one read to the next.
+/// Reads one catalog. Equal snapshot are the same allocation from one read to the next.
 pub(crate) struct Reader<E> {
     start: Box<dyn Fn() -> Reading<E> + Send + Sync>,
     reuse_for: Duration,
@@ -49,7 +49,7 @@ struct State<E> {
 struct Read {
     started: Instant,
     finished: Instant,
-    contents: Arc<Contents>,
+    snapshot: Arc<Snapshot>,
 }
 
 impl<E: From<Elapsed>> Reader<E> {
@@ -61,16 +61,16 @@ impl<E: From<Elapsed>> Reader<E> {
         Self { start: Box::new(start), reuse_for, state }
     }
 
-    pub async fn contents(&self, deadline: Duration) -> Result<Arc<Contents>, E> {
+    pub async fn snapshot(&self, deadline: Duration) -> Result<Arc<Snapshot>, E> {
         timeout(deadline, self.read(Instant::now(), deadline)).await?
     }
 
-    async fn read(&self, asked: Instant, deadline: Duration) -> Result<Arc<Contents>, E> {
+    async fn read(&self, asked: Instant, deadline: Duration) -> Result<Arc<Snapshot>, E> {
         let mut state = self.state.lock().await;
         let is_reusable =
             |read: &&Read| read.finished > asked || read.started.elapsed() < self.reuse_for;
         if let Some(read) = state.last.as_ref().filter(is_reusable) {
-            return Ok(read.contents.clone());
+            return Ok(read.snapshot.clone());
         }
         loop {
             state.under_way.take_if(|(started, _)| started.elapsed() >= deadline);
@@ -80,14 +80,14 @@ impl<E: From<Elapsed>> Reader<E> {
             let result = timeout_at(started + deadline, read).await;
             state.under_way = None;
             match result {
-                Ok(contents) => {
-                    let (finished, contents) = (Instant::now(), contents?);
+                Ok(snapshot) => {
+                    let (finished, snapshot) = (Instant::now(), snapshot?);
                     // Quick: records that did not change are the same allocations.
                     let equal =
-                        state.last.take().map(|it| it.contents).filter(|it| **it == contents);
-                    let contents = equal.unwrap_or_else(|| contents.into());
-                    state.last = Some(Read { started, finished, contents: contents.clone() });
-                    return Ok(contents);
+                        state.last.take().map(|it| it.snapshot).filter(|it| **it == snapshot);
+                    let snapshot = equal.unwrap_or_else(|| snapshot.into());
+                    state.last = Some(Read { started, finished, snapshot: snapshot.clone() });
+                    return Ok(snapshot);
                 }
                 Err(elapsed) if started >= asked => return Err(elapsed.into()),
                 // It was an earlier poll's read, and this poll has time left for another.

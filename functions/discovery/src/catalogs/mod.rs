@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use aws_types::SdkConfig;
 use futures::future::{BoxFuture, join, join_all};
-use shared::{Contents, Remote, SettingError, Settings, Source, SourceError, Store, Variables};
+use shared::{Remote, SettingError, Settings, Snapshot, Source, SourceError, Store, Variables};
 use tokio::time::timeout;
 
 use self::places::Places;
@@ -24,8 +24,8 @@ pub struct Catalogs {
 
 /// One read of the catalogs that the filters keep.
 pub(crate) struct Reads {
-    pub own: Option<Arc<Contents>>,
-    pub sources: Vec<(Source, Result<Arc<Contents>, SourceError>)>,
+    pub own: Option<Arc<Snapshot>>,
+    pub sources: Vec<(Source, Result<Arc<Snapshot>, SourceError>)>,
     /// The filters' values that match none of them.
     pub unmatched: Vec<String>,
 }
@@ -34,20 +34,20 @@ impl Catalogs {
     /// Reads the settings. Makes no call.
     pub fn new(config: &SdkConfig, variables: &Variables) -> Result<Self, SettingError> {
         let store = Arc::new(Store::new(config, Settings::read(variables)?));
-        let (sources, reuse_for) = (Source::list(variables)?, store.settings().cache);
+        let (sources, reuse_for) = (store.settings().sources.clone(), store.settings().cache);
         let (own_store, has_sources) = (store.clone(), !sources.is_empty());
         let own = Reader::new(reuse_for, move || {
             let store = own_store.clone();
             Box::pin(async move {
-                let contents = store.contents().await?;
-                Ok(if has_sources { contents.confined() } else { contents })
+                let snapshot = store.snapshot().await?;
+                Ok(if has_sources { snapshot.confined() } else { snapshot })
             })
         });
         let sources = sources.into_iter().map(|source| {
             let remote = Arc::new(Remote::new(config, source.clone()));
             let reader = Reader::new(reuse_for, move || {
                 let remote = remote.clone();
-                Box::pin(async move { remote.contents().await })
+                Box::pin(async move { remote.snapshot().await })
             });
             (source, reader)
         });
@@ -70,8 +70,8 @@ impl Catalogs {
         !self.sources.is_empty()
     }
 
-    pub(crate) async fn own(&self) -> Result<Arc<Contents>, ReadError> {
-        self.own.contents(self.deadline).await
+    async fn own(&self) -> Result<Arc<Snapshot>, ReadError> {
+        self.own.snapshot(self.deadline).await
     }
 
     /// Only a failure of the stack's own catalog is an error.
@@ -99,7 +99,7 @@ impl Catalogs {
     async fn source(
         &self,
         (source, reader): &(Source, Reader<SourceError>),
-    ) -> (Source, Result<Arc<Contents>, SourceError>) {
-        (source.clone(), reader.contents(self.deadline).await)
+    ) -> (Source, Result<Arc<Snapshot>, SourceError>) {
+        (source.clone(), reader.snapshot(self.deadline).await)
     }
 }

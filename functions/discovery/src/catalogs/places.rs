@@ -8,8 +8,6 @@ pub(crate) struct Places {
 }
 
 impl Places {
-    pub const PARAMETERS: [&str; 2] = ["account", "region"];
-
     pub fn keeps_account(&self, account: &str) -> bool {
         self.accounts.is_empty() || self.accounts.iter().any(|it| it == account)
     }

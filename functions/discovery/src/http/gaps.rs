@@ -2,23 +2,23 @@
 
 use model::{AllowList, ClusterArn};
 use render::Filter;
-use shared::{Contents, Settings};
+use shared::{Settings, Snapshot};
 
 use super::query::Query;
 
 const WAIT: &str = "Wait for a sweep, or run `cloudmap-sd sweep`.";
 
 /// Why the records cannot answer `query` yet, with the fix.
-pub(crate) fn gap(query: &Query, contents: &Contents, settings: &Settings) -> Option<String> {
-    no_sweep(contents, settings)
-        .or_else(|| unswept_cluster(&query.filter, contents))
-        .or_else(|| unread_namespace(&query.filter, contents))
-        .or_else(|| uncopied_label(query, contents, settings))
+pub(crate) fn gap(query: &Query, snapshot: &Snapshot, settings: &Settings) -> Option<String> {
+    no_sweep(snapshot, settings)
+        .or_else(|| unswept_cluster(&query.filter, snapshot))
+        .or_else(|| unread_namespace(&query.filter, snapshot))
+        .or_else(|| uncopied_label(query, snapshot, settings))
 }
 
-fn no_sweep(contents: &Contents, settings: &Settings) -> Option<String> {
-    let obstacle = contents.coverage.obstacles.first();
-    contents.sweep.is_none().then(|| {
+fn no_sweep(snapshot: &Snapshot, settings: &Settings) -> Option<String> {
+    let obstacle = snapshot.coverage().and_then(|it| it.obstacles.first());
+    snapshot.sweep().is_none().then(|| {
         format!(
             "No sweep has finished for the placement {} with {} shards, so Cloud Map may hold only \
              a part of the fleet. {}",
@@ -29,13 +29,14 @@ fn no_sweep(contents: &Contents, settings: &Settings) -> Option<String> {
     })
 }
 
-fn unswept_cluster(filter: &Filter, contents: &Contents) -> Option<String> {
+fn unswept_cluster(filter: &Filter, snapshot: &Snapshot) -> Option<String> {
     let is_elsewhere =
-        |it: &str| it.parse::<ClusterArn>().is_ok_and(|it| !contents.home.holds(&it));
+        |it: &str| it.parse::<ClusterArn>().is_ok_and(|it| !snapshot.home.holds(&it));
     let mut names =
         filter.clusters.iter().filter(|it| !is_elsewhere(it)).map(|it| ClusterArn::name_in(it));
-    let name = names.find(|name| contents.coverage.unswept.contains(*name))?;
-    let mut failures = contents.sweep.iter().flat_map(|sweep| &sweep.failures);
+    let unswept = &snapshot.coverage()?.unswept;
+    let name = names.find(|name| unswept.contains(*name))?;
+    let mut failures = snapshot.sweep().into_iter().flat_map(|sweep| &sweep.failures);
     let cause = failures.find(|it| it.cluster.as_deref() == Some(name) && it.service.is_none());
     Some(format!(
         "The URL names the cluster {name:?}, which no sweep has read yet. {}",
@@ -43,30 +44,31 @@ fn unswept_cluster(filter: &Filter, contents: &Contents) -> Option<String> {
     ))
 }
 
-fn unread_namespace(filter: &Filter, contents: &Contents) -> Option<String> {
+fn unread_namespace(filter: &Filter, snapshot: &Snapshot) -> Option<String> {
     if filter.namespaces.is_empty() {
         return None;
     }
     let otherwise = Filter { namespaces: Vec::new(), ..filter.clone() };
-    let mut records = contents.tasks();
-    let record = records.find(|it| it.task.awaits_deployment() && otherwise.keeps(*it))?.task;
+    let mut records = snapshot.records.iter();
+    let record = records.find(|it| it.awaits_deployment() && otherwise.keeps(it))?;
     Some(format!(
         "The URL names a namespace, and it is not yet known where ECS publishes the task {} of {}, \
          because ecs:DescribeServices or servicediscovery:GetService is failing. /status has the \
          cause after the next sweep.",
         record.id,
-        record.owner_name()
+        record.owner()
     ))
 }
 
-fn uncopied_label(query: &Query, contents: &Contents, settings: &Settings) -> Option<String> {
+fn uncopied_label(query: &Query, snapshot: &Snapshot, settings: &Settings) -> Option<String> {
     let added = query.label_keys().find(|key| !AllowList::default().allows_label(key))?;
     // A source may copy other labels than we do.
-    let label_prefixes = contents.coverage.label_prefixes.clone();
+    let label_prefixes =
+        snapshot.coverage().map(|it| it.label_prefixes.clone()).unwrap_or_default();
     let lists = [&settings.allow_list, &AllowList { label_prefixes, ..AllowList::default() }];
     let enough = lists.into_iter().filter(|it| query.label_keys().all(|key| it.allows_label(key)));
     let digests = Vec::from_iter(enough.map(AllowList::digest));
-    let mut records = contents.tasks().map(|it| it.task);
+    let mut records = snapshot.records.iter();
     let behind =
         records.find(|it| !digests.contains(&it.allow_list) && query.filter.keeps_task(it))?;
     Some(format!(

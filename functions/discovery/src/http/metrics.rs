@@ -9,7 +9,7 @@ use render::Grouped;
 use render::fleet::{Fleet, Service};
 use strum::IntoEnumIterator;
 
-use super::status::{CatalogUse, Report, SourceStatus, Status};
+use super::status::{CatalogUse, SourceStatus, Status};
 
 pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -19,7 +19,8 @@ const MAX_SERVICES: usize = 500;
 const MAX_VALUE_CHARS: usize = 255;
 
 /// All are gauges of Cloud Map's content: a counter would differ between a function's instances.
-pub(crate) fn render(Report { status, sources, fleet, .. }: &Report) -> String {
+pub(crate) fn render(status: &Status) -> String {
+    let Status { sources, fleet, .. } = status;
     let mut text = String::new();
     let mut gauge = |name: &str, help: &str, value: f64| {
         text += &family(name, help, [(String::new(), value)]);

@@ -3,7 +3,6 @@
 pub mod function_url;
 mod gaps;
 mod metrics;
-pub mod parameters;
 pub mod query;
 pub mod reading;
 pub mod response;

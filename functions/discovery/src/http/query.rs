@@ -2,27 +2,31 @@
 
 use std::collections::BTreeSet;
 
-use model::{AllowList, ClusterArn, is_ecs_name};
-use render::prometheus::Shard;
+use model::{ClusterArn, is_ecs_name};
+use render::fleet::Fleet;
+use render::prometheus::Shape;
 use render::{Filter, traefik};
-use shared::Settings;
+use shared::{Settings, Snapshot};
 
+use crate::catalogs::places::Places;
 use crate::route::Route;
 
 /// Lambda itself allows 10,240 bytes for the request line and headers together.
 const MAX_QUERY_BYTES: usize = 8192;
 
-const FILTERS: [&str; 4] = ["cluster", "service", "namespace", "label"];
+const FILTERS: [&str; 6] = ["cluster", "service", "namespace", "label", "account", "region"];
 
 /// What the parameters ask for.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     /// Which containers.
     pub filter: Filter,
-    /// Which part of `/prometheus`.
-    pub shard: Shard,
     /// How to read Traefik labels.
     pub traefik: traefik::Options,
+    /// Which catalogs.
+    pub(crate) places: Places,
+    /// Which labels Prometheus's targets get.
+    pub(crate) shape: Shape,
 }
 
 /// A sentence about a wrong parameter.
@@ -32,40 +36,30 @@ pub struct QueryError(pub(super) String);
 
 impl Query {
     /// Reads the part of a URL after `?`.
-    pub fn parse(route: Route, text: &str, allow_list: &AllowList) -> Result<Self, QueryError> {
-        Self::beside(&[], route, text, allow_list)
-    }
-
-    /// The same, in a URL that may also have the parameters `others`.
-    pub(super) fn beside(
-        others: &[&str],
-        route: Route,
-        text: &str,
-        allow_list: &AllowList,
-    ) -> Result<Self, QueryError> {
+    pub fn parse(route: Route, text: &str, settings: &Settings) -> Result<Self, QueryError> {
         if text.len() > MAX_QUERY_BYTES {
             return Err(QueryError(format!(
                 "The URL's parameters have {} bytes: use at most {MAX_QUERY_BYTES}.",
                 text.len()
             )));
         }
-        let own =
-            if route == Route::Prometheus { vec!["shard"] } else { traefik::Options::names() };
+        let own = match route {
+            Route::Prometheus => [&["shard"][..], &Shape::PARAMETERS].concat(),
+            _ => traefik::Options::names(),
+        };
         let (mut query, mut seen) = (Self::default(), BTreeSet::new());
         for (name, value) in form_urlencoded::parse(text.as_bytes()) {
             let set = if FILTERS.contains(&&*name) {
                 query.add_filter(&name, &value)
-            } else if others.contains(&&*name) {
-                Ok(())
             } else if !own.contains(&&*name) {
-                Err(format!(
-                    "/{route} has no parameter {name:?}: use {}.",
-                    [&own[..], &FILTERS, others].concat().join(", ")
-                ))
+                let known = [&own[..], &FILTERS].concat().join(", ");
+                Err(format!("/{route} has no parameter {name:?}: use {known}."))
             } else if name != traefik::Options::SUPPLIER && !seen.insert(name.clone()) {
                 Err(format!("The parameter {name} is given twice: give it once."))
             } else if name == "shard" {
-                value.parse().map(|shard| query.shard = shard)
+                value.parse().map(|shard| query.filter.shard = shard)
+            } else if route == Route::Prometheus {
+                query.shape.set(&name, &value)
             } else {
                 query.traefik.set(&name, &value).map_err(|error| error.to_string())
             };
@@ -73,7 +67,10 @@ impl Query {
         }
 
         query.check_names().map_err(QueryError)?;
-        let unseen = query.label_keys().find(|key| !allow_list.allows_label(key));
+        if settings.sources.is_empty() {
+            query.check_clusters(settings)?;
+        }
+        let unseen = query.label_keys().find(|key| !settings.allow_list.allows_label(key));
         if let Some(key) = unseen {
             return Err(QueryError(format!(
                 "The URL names the label {key:?}, which is not copied to Cloud Map, so no container \
@@ -83,13 +80,17 @@ impl Query {
         Ok(query)
     }
 
-    /// Like [`Self::parse`], and also refuses a URL that names only clusters that the stack ignores.
-    pub fn for_stack(route: Route, text: &str, settings: &Settings) -> Result<Self, QueryError> {
-        let query = Self::parse(route, text, &settings.allow_list)?;
-        query.check_clusters(settings).map(|()| query)
+    /// Both answers and all their problems, from a server that can send `limit` bytes.
+    pub fn fleet(&self, snapshot: &Snapshot, limit: Option<usize>) -> Fleet {
+        let Snapshot { records, home, .. } = snapshot;
+        let mut fleet = Fleet::of(records, &self.filter, &self.traefik, home, limit);
+        let unrecorded = snapshot.unrecorded().filter(|it| self.filter.may_keep(it));
+        fleet.notices.problems.extend(unrecorded.cloned());
+        fleet
     }
 
-    pub(super) fn check_clusters(&self, settings: &Settings) -> Result<(), QueryError> {
+    /// Refuses a URL that names only clusters that the stack ignores.
+    fn check_clusters(&self, settings: &Settings) -> Result<(), QueryError> {
         let may_be_one = |a: &String, b: &String| {
             let names = |arn: &str, name| arn.parse::<ClusterArn>().is_ok_and(|it| it.is(name));
             a == b || names(a, b) || names(b, a)
@@ -139,6 +140,8 @@ impl Query {
             }
             ("cluster", _) => &mut self.filter.clusters,
             ("service", _) => &mut self.filter.services,
+            ("account", _) => &mut self.places.accounts,
+            ("region", _) => &mut self.places.regions,
             _ => &mut self.filter.namespaces,
         };
         list.push(check_filter(name, value)?);
@@ -147,7 +150,7 @@ impl Query {
 }
 
 /// One alternative of a filter.
-pub(super) fn check_filter(name: &str, value: &str) -> Result<String, String> {
+fn check_filter(name: &str, value: &str) -> Result<String, String> {
     // Most likely a variable that was not set, and the answer would be an empty fleet.
     if value.is_empty() {
         return Err(format!("The parameter {name} is empty: give it a value, or leave it out."));

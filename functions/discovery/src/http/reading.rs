@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use model::{ClusterArn, Home, Problem, Reason, SharedRecord, TaskId, Warning, WarningReason};
-use shared::{Contents, Settings, Source};
+use model::{ClusterArn, Home, Problem, Reason, TaskId, TaskRecord, Warning, WarningReason};
+use shared::{Settings, Snapshot, Source};
 
 use super::gaps::gap;
-use super::parameters::Parameters;
-use super::query::QueryError;
-use super::status::{Report, SourceStatus};
+use super::query::{Query, QueryError};
+use super::status::{SourceStatus, Status};
 use crate::cache::snapshot::ReadError;
 use crate::catalogs::{Catalogs, Reads};
 
 /// Why a URL has no reading.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ReadingError {
     /// The stack's own catalog could not be read.
     #[error(transparent)]
@@ -27,18 +25,18 @@ pub enum ReadingError {
 /// The catalogs that a URL keeps, as of now.
 pub struct Reading<'a> {
     /// What the URL asks for.
-    pub parameters: Parameters,
+    pub query: Query,
     catalogs: &'a Catalogs,
-    own: Option<Arc<Contents>>,
-    /// Each with its contents, or a sentence about why they will not do.
-    sources: Vec<(Source, Result<Arc<Contents>, String>)>,
+    own: Option<Arc<Snapshot>>,
+    /// Each with its snapshot, or a sentence about why they will not do.
+    sources: Vec<(Source, Result<Arc<Snapshot>, String>)>,
     unmatched: Vec<String>,
 }
 
 impl<'a> Reading<'a> {
     /// Reads the catalogs.
-    pub async fn of(catalogs: &'a Catalogs, parameters: Parameters) -> Result<Self, ReadingError> {
-        let Reads { own, sources, unmatched } = catalogs.read(&parameters.places).await?;
+    pub async fn of(catalogs: &'a Catalogs, query: Query) -> Result<Self, ReadingError> {
+        let Reads { own, sources, unmatched } = catalogs.read(&query.places).await?;
         if own.is_none() && sources.is_empty() {
             let message = format!(
                 "The URL's {:?} keeps no catalog: name the account and Region of this stack, or of \
@@ -48,19 +46,19 @@ impl<'a> Reading<'a> {
             return Err(QueryError(message).into());
         }
         let sources = sources.into_iter().map(|(source, read)| {
-            let checked = read.map_err(|error| error.to_string()).and_then(|contents| {
-                let gap = gap(&parameters.query, &contents, catalogs.store().settings());
-                gap.map_or(Ok(contents), |gap| Err(format!("cannot answer this URL yet. {gap}")))
+            let checked = read.map_err(|error| error.to_string()).and_then(|snapshot| {
+                let gap = gap(&query, &snapshot, catalogs.store().settings());
+                gap.map_or(Ok(snapshot), |gap| Err(format!("cannot answer this URL yet. {gap}")))
             });
             let checked = checked.map_err(|rest| format!("The {source} {rest}"));
             (source, checked)
         });
-        Ok(Self { sources: sources.collect(), parameters, catalogs, own, unmatched })
+        Ok(Self { sources: sources.collect(), query, catalogs, own, unmatched })
     }
 
     /// Why `/prometheus` and `/traefik` would be a wrong 200.
     pub fn gap(&self) -> Option<String> {
-        let own = self.own.as_ref().and_then(|it| gap(&self.parameters.query, it, self.settings()));
+        let own = self.own.as_ref().and_then(|it| gap(&self.query, it, self.settings()));
         own.or_else(|| self.missing_source().map(str::to_owned))
     }
 
@@ -76,16 +74,16 @@ impl<'a> Reading<'a> {
     }
 
     /// The stack's own catalog, unless the URL leaves it out.
-    pub fn own(&self) -> Option<&Contents> {
+    pub fn own(&self) -> Option<&Snapshot> {
         self.own.as_deref()
     }
 
-    pub(super) fn reads(&self) -> Vec<&Arc<Contents>> {
+    pub(super) fn reads(&self) -> Vec<&Arc<Snapshot>> {
         self.own.iter().chain(self.sources.iter().flat_map(|(_, read)| read)).collect()
     }
 
     /// The records and problems of all, with the marker of the stack's own catalog.
-    pub fn contents(&self) -> Arc<Contents> {
+    pub fn snapshot(&self) -> Arc<Snapshot> {
         let own = self.own.clone().unwrap_or_default();
         if !self.catalogs.has_sources() {
             return own;
@@ -94,31 +92,36 @@ impl<'a> Reading<'a> {
         all.home = all.home.with_sources();
         for (source, read) in &self.sources {
             match read {
-                Err(why) => all.problems.push(Problem::new(Reason::RecordFailed, why)),
-                Ok(contents) => {
-                    all.records.extend_from_slice(&contents.records);
-                    all.problems.extend(problems(source, contents, &all.home));
+                Err(why) => all.problems.push(Problem::new(Reason::SourceUnavailable, why)),
+                Ok(snapshot) => {
+                    all.records.tasks.extend_from_slice(&snapshot.records.tasks);
+                    for (service, traffic) in &snapshot.records.traffic {
+                        all.records.add_traffic(service.clone(), traffic);
+                    }
+                    all.problems.extend(problems(source, snapshot, &all.home));
                 }
             }
         }
         // Two stacks of one account and Region may both have a task.
-        all.records.sort_by(|a, b| identity(a).cmp(&identity(b)));
-        all.records.dedup_by(|a, b| identity(a) == identity(b));
+        all.records.tasks.sort_by(|a, b| identity(a).cmp(&identity(b)));
+        all.records.tasks.dedup_by(|a, b| identity(a) == identity(b));
         all.into()
     }
 
     /// What `/status` says, from a server that can send `limit` bytes.
-    pub fn report(&self, limit: Option<usize>) -> Report {
-        let unmatched = self.unmatched.iter().map(|parameter| {
+    pub fn status(&self, limit: Option<usize>) -> Status {
+        let snapshot = self.snapshot();
+        let mut fleet = self.query.fleet(&snapshot, limit);
+        fleet.notices.warnings.extend(self.unmatched.iter().map(|parameter| {
             let message = format!("The URL's {parameter:?} matches no catalog: correct it.");
             Warning::new(WarningReason::UnmatchedParameter, message)
-        });
-        let (contents, query) = (self.contents(), &self.parameters.query);
-        let mut report = Report::warning_of(unmatched, &contents, self.settings(), query, limit);
-        report.status.ready = self.own.as_ref().is_none_or(|it| it.sweep.is_some())
-            && self.missing_source().is_none();
-        report.sources = self.sources.iter().map(|(it, read)| SourceStatus::of(it, read)).collect();
-        report
+        }));
+        let has_swept = self.own.as_ref().is_none_or(|it| it.sweep().is_some());
+        Status {
+            ready: has_swept && self.missing_source().is_none(),
+            sources: self.sources.iter().map(|(it, read)| SourceStatus::of(it, read)).collect(),
+            ..Status::of(fleet, &snapshot, self.settings())
+        }
     }
 
     fn settings(&self) -> &Settings {
@@ -126,18 +129,16 @@ impl<'a> Reading<'a> {
     }
 }
 
-fn identity(record: &SharedRecord) -> (&TaskId, &ClusterArn) {
-    let task = record.get().task;
+fn identity(task: &TaskRecord) -> (&TaskId, &ClusterArn) {
     (&task.id, &task.cluster)
 }
 
 /// A source's own problems, each of which says where it is.
-fn problems(source: &Source, contents: &Contents, home: &Home) -> Vec<Problem> {
-    let all = contents.sweep.iter().flat_map(|sweep| &sweep.failures).chain(&contents.problems);
-    let placed = all.cloned().map(|problem| {
+fn problems(source: &Source, snapshot: &Snapshot, home: &Home) -> Vec<Problem> {
+    let placed = snapshot.unrecorded().cloned().map(|problem| {
         // It cannot lay a problem at another account's door.
-        let cluster = problem.cluster.as_ref().and_then(|name| contents.home.cluster(name));
-        match cluster.filter(|it| contents.home.holds(it)) {
+        let cluster = problem.cluster.as_ref().and_then(|name| snapshot.home.cluster(name));
+        match cluster.filter(|it| snapshot.home.holds(it)) {
             Some(it) => Problem { cluster: Some(home.name_of(&it).to_owned()), ..problem },
             None => {
                 let message = format!("In the {source}: {}", problem.message);

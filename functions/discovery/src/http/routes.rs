@@ -1,24 +1,22 @@
 //! The routes: each request is checked, and answered from one whole read of Cloud Map.
 
-use std::sync::Arc;
-
 use aws_types::SdkConfig;
 use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use render::{prometheus, traefik};
 use shared::aws::{Clock, causes};
-use shared::{SettingError, Settings, Snapshot, Variables};
+use shared::{SettingError, Settings, Variables};
 use strum::IntoEnumIterator;
 
 use super::metrics;
-use super::parameters::Parameters;
+use super::query::Query;
 use super::reading::{Reading, ReadingError};
 use super::response::{JSON, Refusal, SweepAge, accepts_gzip, gzip, respond, to_json};
-use super::status::Report;
+use super::status::Status;
 use crate::auth::{Auth, Denial, Ranges};
 use crate::cache::rendered::{Key, RenderCache, Renderers};
-use crate::cache::snapshot::{DEADLINE, ReadError};
+use crate::cache::snapshot::DEADLINE;
 use crate::catalogs::Catalogs;
 use crate::route::Route;
 
@@ -88,14 +86,9 @@ impl Discovery {
         matches!(self.auth, Auth::Iam)
     }
 
-    /// All that the stack's own catalog holds, from a read that is recent enough.
-    pub async fn snapshot(&self) -> Result<Arc<Snapshot>, ReadError> {
-        Ok(self.catalogs.own().await?.snapshot().into())
-    }
-
     /// What `/status` would say to `request`, with the fleet behind it.
-    pub async fn report(&self, request: &Request<()>) -> Result<Report, Refusal> {
-        Ok(self.admit(Route::Status, request).await?.report(None))
+    pub async fn status(&self, request: &Request<()>) -> Result<Status, Refusal> {
+        Ok(self.admit(Route::Status, request).await?.status(None))
     }
 
     /// Answers one request.
@@ -156,7 +149,7 @@ impl Discovery {
         if compress {
             response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        if let Some(sweep) = reading.own().and_then(|it| it.sweep.as_ref()) {
+        if let Some(sweep) = reading.own().and_then(|it| it.sweep()) {
             let age = self.clock.now().duration_since(sweep.finished_at);
             response.extensions_mut().insert(SweepAge(age.try_into().unwrap_or_default()));
         }
@@ -172,7 +165,7 @@ impl Discovery {
 
     async fn read(&self, route: Route, parameters: &str) -> Result<Reading<'_>, Refusal> {
         let read = async {
-            Reading::of(&self.catalogs, Parameters::parse(route, parameters, &self.catalogs)?).await
+            Reading::of(&self.catalogs, Query::parse(route, parameters, self.settings())?).await
         };
         read.await.map_err(|error| match error {
             ReadingError::Query(error) => Refusal::new(StatusCode::BAD_REQUEST, error.to_string()),
@@ -185,21 +178,20 @@ impl Discovery {
 }
 
 fn render(route: Route, reading: &Reading, limit: Option<usize>, kept: &mut Renderers) -> Bytes {
-    let Parameters { query, shape, .. } = &reading.parameters;
+    let query = &reading.query;
     match route {
         Route::Prometheus => {
-            let new = || {
-                prometheus::Renderer::new(query.filter.clone(), query.shard, shape.clone(), limit)
-            };
-            kept.prometheus.get_or_insert_with(new).render(&reading.contents().records).into()
+            let new =
+                || prometheus::Renderer::new(query.filter.clone(), query.shape.clone(), limit);
+            kept.prometheus.get_or_insert_with(new).render(&reading.snapshot().records).into()
         }
         Route::Traefik => {
             let new = || traefik::Renderer::new(query.filter.clone(), query.traefik.clone());
-            let contents = reading.contents();
-            kept.traefik.get_or_insert_with(new).render(&contents.records, &contents.home).into()
+            let snapshot = reading.snapshot();
+            kept.traefik.get_or_insert_with(new).render(&snapshot.records, &snapshot.home).into()
         }
-        Route::Status => to_json(&reading.report(limit)),
-        Route::Metrics => metrics::render(&reading.report(limit)).into(),
+        Route::Status => to_json(&reading.status(limit)),
+        Route::Metrics => metrics::render(&reading.status(limit)).into(),
     }
 }
 

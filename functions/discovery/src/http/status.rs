@@ -7,11 +7,7 @@ use jiff::Timestamp;
 use model::{Problem, Warning};
 use render::fleet::{Deployment, Fleet};
 use serde::Serialize;
-use shared::{Contents, Settings, Snapshot, Source};
-
-use super::query::Query;
-
-pub use render::record_problems;
+use shared::{Settings, Snapshot, Source};
 
 /// The most JSON that the problems may take, and the warnings too. Escaped for Lambda, both
 /// together stay under its 6 MB.
@@ -19,11 +15,22 @@ const MAX_LIST_BYTES: usize = 1024 * 1024;
 
 /// The document at `/status`.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// With as many problems as fit.
-    #[serde(flatten)]
-    pub status: Status,
+pub struct Status {
+    /// Whether a sweep has finished and each required source can be read, so that `/prometheus` and
+    /// `/traefik` answer.
+    pub ready: bool,
+    /// `catalog` or `in-place`.
+    pub placement: String,
+    /// The shard count.
+    pub shards: u16,
+    /// What passes the filters.
+    pub counts: Counts,
+    /// How full the stack's namespace is.
+    pub catalog: CatalogUse,
+    /// The last sweep that finished.
+    pub last_sweep: Option<LastSweep>,
+    /// As many problems as fit, sorted by cluster, service and task.
+    pub problems: Vec<Problem>,
     /// The sources that the URL keeps.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<SourceStatus>,
@@ -40,7 +47,6 @@ pub struct Report {
 
 /// One source, as of this read.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 #[expect(missing_docs, reason = "the fields without a comment are the source's")]
 pub struct SourceStatus {
     pub account: String,
@@ -56,15 +62,15 @@ pub struct SourceStatus {
 }
 
 impl SourceStatus {
-    pub(super) fn of(source: &Source, read: &Result<Arc<Contents>, String>) -> Self {
+    pub(super) fn of(source: &Source, read: &Result<Arc<Snapshot>, String>) -> Self {
         let Source { account, region, catalog, is_optional, .. } = source.clone();
         Self {
             account,
             region,
             catalog,
             optional: is_optional,
-            tasks: read.as_ref().map_or(0, |it| it.records.len()),
-            last_sweep: read.iter().flat_map(|it| &it.sweep).map(|it| it.finished_at).next(),
+            tasks: read.as_ref().map_or(0, |it| it.records.tasks.len()),
+            last_sweep: read.as_ref().ok().and_then(|it| it.sweep()).map(|it| it.finished_at),
             error: read.as_ref().err().cloned(),
         }
     }
@@ -72,31 +78,10 @@ impl SourceStatus {
 
 /// How many entries each list lacks.
 #[derive(Clone, Copy, Debug, Serialize)]
-#[non_exhaustive]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Omitted {
     pub problems: usize,
     pub warnings: usize,
-}
-
-/// The counts, the last sweep and the problems.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Status {
-    /// Whether a sweep has finished and each required source can be read, so that `/prometheus` and
-    /// `/traefik` answer.
-    pub ready: bool,
-    /// `catalog` or `in-place`.
-    pub placement: String,
-    /// The shard count.
-    pub shards: u16,
-    /// What passes the filters.
-    pub counts: Counts,
-    /// How full the stack's namespace is.
-    pub catalog: CatalogUse,
-    /// The last sweep that finished.
-    pub last_sweep: Option<LastSweep>,
-    /// Sorted by cluster, service and task.
-    pub problems: Vec<Problem>,
 }
 
 /// How many of each there are.
@@ -133,43 +118,18 @@ pub struct LastSweep {
 }
 
 impl Status {
-    /// Renders both answers, to count them and to learn what they leave out.
-    pub fn of(snapshot: &Snapshot, settings: &Settings, query: &Query) -> Self {
-        let report = Report::of(&snapshot.clone().into(), settings, query, None);
-        Self { problems: report.fleet.notices.problems.expand(), ..report.status }
-    }
-}
-
-impl Report {
-    /// Renders both answers as a server would that can send `limit` bytes.
-    pub fn of(
-        contents: &Contents,
-        settings: &Settings,
-        query: &Query,
-        limit: Option<usize>,
-    ) -> Self {
-        Self::warning_of([], contents, settings, query, limit)
-    }
-
-    /// The same, with further warnings.
-    pub(super) fn warning_of(
-        warnings: impl IntoIterator<Item = Warning>,
-        contents: &Contents,
-        settings: &Settings,
-        query: &Query,
-        limit: Option<usize>,
-    ) -> Self {
-        let (filter, home) = (&query.filter, &contents.home);
-        let mut fleet = Fleet::of(contents.tasks(), filter, &query.traefik, home, limit);
-        let Fleet { tasks, configuration, notices, .. } = &mut fleet;
-        notices.warnings.extend(warnings);
-        let unrecorded =
-            contents.sweep.iter().flat_map(|sweep| &sweep.failures).chain(&contents.problems);
-        notices.problems.extend(unrecorded.filter(|it| filter.may_keep(it)).cloned());
-
-        let (instances, capacity) = (contents.catalog_instances, settings.capacity());
-        let status = Status {
-            ready: contents.sweep.is_some(),
+    /// The status of one catalog, whose `snapshot` gave `fleet`.
+    pub(super) fn of(fleet: Fleet, snapshot: &Snapshot, settings: &Settings) -> Self {
+        let Fleet { tasks, configuration, notices, .. } = &fleet;
+        let problems = notices.problems.expand_within(MAX_LIST_BYTES);
+        let warnings = notices.warnings.expand_within(MAX_LIST_BYTES);
+        let omitted = Omitted {
+            problems: notices.problems.count(|_| true) - problems.len(),
+            warnings: notices.warnings.count(|_| true) - warnings.len(),
+        };
+        let (instances, capacity) = (snapshot.catalog_instances, settings.capacity());
+        Self {
+            ready: snapshot.sweep().is_some(),
             placement: settings.placement.to_string(),
             shards: settings.shards,
             counts: Counts {
@@ -184,21 +144,19 @@ impl Report {
                 capacity,
                 percent: f64::from(instances * 1000 / capacity) / 10.0,
             },
-            last_sweep: contents.sweep.as_ref().map(|sweep| LastSweep {
+            last_sweep: snapshot.sweep().map(|sweep| LastSweep {
                 started_at: sweep.started_at,
                 finished_at: sweep.finished_at,
                 listed: sweep.listed,
                 recorded: sweep.recorded,
                 failed: sweep.failed,
             }),
-            problems: notices.problems.expand_within(MAX_LIST_BYTES),
-        };
-        let warnings = notices.warnings.expand_within(MAX_LIST_BYTES);
-        let omitted = Omitted {
-            problems: status.counts.problems - status.problems.len(),
-            warnings: notices.warnings.count(|_| true) - warnings.len(),
-        };
-        let deployments = fleet.deployments.clone();
-        Self { status, sources: Vec::new(), deployments, warnings, omitted, fleet }
+            problems,
+            sources: Vec::new(),
+            deployments: fleet.deployments.clone(),
+            warnings,
+            omitted,
+            fleet,
+        }
     }
 }

@@ -47,7 +47,7 @@ impl Exposed {
         mut notices: Option<&mut Notices>,
     ) -> Vec<Self> {
         let mut indexes = replicas.containers.clone();
-        indexes.sort_by_key(|index| &replicas.labelled.containers[*index].name);
+        indexes.sort_by_key(|index| &replicas.first().containers[*index].name);
         let exposed = |index| Self::of(replicas, index, options, notices.as_deref_mut());
         indexes.into_iter().flat_map(exposed).collect()
     }
@@ -59,7 +59,7 @@ impl Exposed {
         options: &Options,
         mut notices: Option<&mut Notices>,
     ) -> Result<Self, Exposure> {
-        let (record, mut problems) = (replicas.labelled, Vec::new());
+        let (record, mut problems) = (replicas.first(), Vec::new());
         let container = &record.containers[index];
         if let Err(exposure) = exposure::admit(record, container, options, &mut problems) {
             if let Some(notices) = notices {
@@ -92,7 +92,7 @@ impl Exposed {
 
     /// Holds back each service that reaches none of the live tasks.
     fn find_addresses(&mut self, replicas: &Replicas, mut problems: Option<&mut Grouped<Reason>>) {
-        let (index, labelled) = (self.index, &replicas.labelled.containers[self.index]);
+        let (index, labelled) = (self.index, &replicas.first().containers[self.index]);
         let Definition { objects, servers, .. } = &mut self.definition;
         for (at, server) in servers {
             let service = &mut objects[*at];
@@ -106,7 +106,7 @@ impl Exposed {
                 let is_all = tasks.len() == replicas.tasks.len();
                 let tasks: Tasks =
                     if is_all { replicas.ids().clone() } else { tasks.into_iter().collect() };
-                problems.add(problem.of_container(replicas.labelled, labelled), &tasks);
+                problems.add(problem.of_container(replicas.first(), labelled), &tasks);
             }
         }
     }

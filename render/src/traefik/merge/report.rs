@@ -43,7 +43,8 @@ impl<'a> Reporter<'a> {
         }
         for (Reference { kind, name, field }, group) in claims.references(candidate) {
             let about = |rest: &str| format!("names the {kind} {name:?}, which {rest}");
-            let rest = match claims.holders.seen_by(claim.party, (*kind, name)) {
+            let holder = claims.holders.seen_by(claim.party, (*kind, name));
+            let rest = match holder {
                 Holder::Claim(target) if group.is_some() => {
                     let target = &claims.claims[target];
                     let cluster = &target.party.owner.cluster;
@@ -82,13 +83,11 @@ impl<'a> Reporter<'a> {
                      provider, as in @file",
                 ),
             };
-            report_at(
-                candidate,
-                field,
-                Reason::MissingReference,
-                &rest,
-                &mut self.notices.problems,
-            );
+            let reason = match holder {
+                Holder::Contested(_) => Reason::ContestedGuard,
+                Holder::Claim(_) | Holder::Nobody => Reason::MissingReference,
+            };
+            report_at(candidate, field, reason, &rest, &mut self.notices.problems);
         }
     }
 

@@ -33,7 +33,7 @@ impl<'a> Revision<'a> {
             exposed;
         Self {
             replicas,
-            container: &replicas.labelled.containers[*index],
+            container: &replicas.first().containers[*index],
             owner,
             oldest: *oldest,
             newest: *newest,
@@ -60,7 +60,7 @@ impl<'a> Revision<'a> {
 
     /// The record that has its labels, family and revision number.
     pub fn record(&self) -> &'a TaskRecord {
-        self.replicas.labelled
+        self.replicas.first()
     }
 
     /// The readiness of one of its objects.

@@ -44,7 +44,8 @@ fn a_bad_label_that_cannot_be_placed_holds_back_the_container() {
     ] {
         let mut record = task("a", 1, &format!("{SITE}\n{ADMIN}"));
         let (key, value) = label.split_once('=').unwrap();
-        record.containers[0].labels.insert(format!("traefik.{key}"), value.to_owned());
+        Arc::make_mut(&mut record.containers[0].labels)
+            .insert(format!("traefik.{key}"), value.to_owned());
         let answer = render(&[record]);
         assert_eq!(routers(&answer), [("admin", false), ("site", false)], "{label}");
         assert_eq!(answer.problems.len(), 1, "{label}");

@@ -46,7 +46,7 @@ fn an_older_harmless_middleware_never_replaces_a_guard() {
         let found = ["old", "platform", "shop"].map(|router| behind(&answer, router));
         assert_eq!(found, ["headers", ty, "503"], "{guard}");
         assert_eq!(*answer.http("middlewares", "secure"), Value::Null, "{guard}");
-        let reasons = [Reason::NameConflict, Reason::NameConflict, Reason::MissingReference];
+        let reasons = [Reason::NameConflict, Reason::NameConflict, Reason::ContestedGuard];
         assert_eq!(answer.reasons(), reasons, "{guard}");
     }
 }

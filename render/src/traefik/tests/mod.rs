@@ -10,6 +10,7 @@ mod owners;
 mod ports;
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use model::{
@@ -28,11 +29,12 @@ use crate::notices::Notices;
 fn task(service: &str, n: u8, labels: &str) -> TaskRecord {
     let lines = ["enable=true"].into_iter().chain(labels.lines().map(str::trim));
     let labels = lines.filter_map(|line| line.split_once('='));
+    let labels = labels.map(|(key, value)| (format!("traefik.{key}"), value.to_owned()));
     let container = Container {
         name: "app".to_owned(),
         running: true,
         ports: vec![mapping(80, 80, Protocol::Tcp)],
-        labels: labels.map(|(key, value)| (format!("traefik.{key}"), value.to_owned())).collect(),
+        labels: Arc::new(labels.collect()),
         ..Container::default()
     };
     TaskRecord {
@@ -80,7 +82,8 @@ fn render(records: &[TaskRecord]) -> Answer {
 }
 
 fn render_with(records: &[TaskRecord], filter: &Filter, parameters: &[(&str, &str)]) -> Answer {
-    let (selection, options) = (filter.apply(records), options(parameters));
+    let records = records.iter().cloned().collect();
+    let (selection, options) = (filter.apply(&records), options(parameters));
     let (home, mut notices) =
         (model::Home::new(ClusterArn::example("any").arn_prefix()), Notices::default());
     let build = |notices| super::build(&selection, &options, &home, notices);
@@ -142,7 +145,8 @@ fn no_routes_is_an_empty_object_and_no_section_is_empty() {
 fn characters_that_yaml_misreads_are_escaped_and_the_rest_stays_raw() {
     let record =
         task("api", 1, "http.middlewares.m.addprefix.prefix=/\u{7f}\u{85}\u{2028}\u{feff}é😀\0.");
-    let rendered = super::render(&[&record], &Filter::default(), &Options::default());
-    let text = String::from_utf8(rendered.document.to_bytes()).unwrap();
+    let mut renderer = super::Renderer::new(Filter::default(), Options::default());
+    let bytes = renderer.render(&[record].into_iter().collect(), &model::Home::default());
+    let text = String::from_utf8(bytes).unwrap();
     assert!(text.contains(r#""/\u007f\u0085\u2028\ufeffé😀\u0000.""#), "{text}");
 }

@@ -3,7 +3,8 @@ use crate::traefik::{Exposure, exposure};
 
 fn labelled(labels: &[(&str, &str)]) -> TaskRecord {
     let mut record = task("api", 1, "");
-    record.containers[0].labels = labels.iter().map(|(k, v)| ((*k).into(), (*v).into())).collect();
+    record.containers[0].labels =
+        Arc::new(labels.iter().map(|(k, v)| ((*k).into(), (*v).into())).collect());
     record
 }
 

@@ -6,7 +6,7 @@ use model::{Problem, Reason, TaskRecord, Traffic};
 use super::instances::INITIAL_HEALTH;
 use super::site::Site;
 use crate::aws::cloud_map::{Discovered, Instance, MAX_INSTANCES_PER_SERVICE};
-use crate::store::marker::{Coverage, Marker};
+use crate::store::marker::Marker;
 
 /// One instance, and where it was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,13 +50,8 @@ impl Entry {
     }
 
     /// The marker, if this is one that we can read.
-    pub fn marker(&self) -> Option<(Marker, Coverage)> {
-        self.is_marker().then(|| self.decode_marker().ok())?
-    }
-
-    pub(crate) fn decode_marker(&self) -> Result<(Marker, Coverage), DecodeError> {
-        let attributes = &self.instance.attributes;
-        Ok((Marker::decode(attributes)?, Coverage::decode(attributes)))
+    pub fn marker(&self) -> Option<Marker> {
+        self.is_marker().then(|| Marker::decode(&self.instance.attributes).ok())?
     }
 
     /// The instance's record; `None` for the marker, and for an instance of ECS's without one.

@@ -167,7 +167,7 @@ impl<'a> Comparison<'a> {
         let entry_points = as_set(copies.iter().flat_map(|it| texts(&it["entryPoints"])).collect());
         ours["entryPoints"] = as_set(texts(&ours["entryPoints"]));
         let is_labelled = |middleware: &str| {
-            let labels = containers.iter().flat_map(|(_, container)| &container.labels);
+            let labels = containers.iter().flat_map(|(_, container)| container.labels.iter());
             let own = format!(".routers.{}.middlewares", name.name).to_lowercase();
             let lists = labels.filter(|(key, _)| key.to_lowercase().ends_with(&own));
             let bare = |it: &str| name.reference("middlewares", it.trim());

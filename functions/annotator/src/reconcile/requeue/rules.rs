@@ -165,8 +165,9 @@ pub(crate) fn after_full_site(plan: &Plan, now: Timestamp) -> Option<Requeue> {
 #[cfg(test)]
 mod tests {
     use jiff::ToSpan;
+    use model::codec::Attributes;
+    use model::{Container, TaskRecord};
     use shared::placement::Site;
-    use shared::record::{Attributes, Container, TaskRecord};
 
     use super::*;
     use crate::reconcile::observe::{Observation, Running};
