@@ -187,7 +187,7 @@ impl<'a> Endpoint<'a> {
 
     fn set_timing(&mut self, declared: &Declared) -> Result<(), Problem> {
         let read = |field| {
-            let parse = |label: &Label| {
+            let parse = |label: &Label| -> Result<_, Problem> {
                 let rest = || {
                     format!(
                         "is {:?}: use whole numbers with units, such as 30s or 1m30s",

@@ -5,9 +5,10 @@
 
 use std::fmt::Display;
 
-use model::{Labels, Problem, Reason, strip_prefix};
+use model::{Labels, Reason, strip_prefix};
 use serde_json::{Map, Value};
 
+use super::error::LabelError;
 use super::schema::{Field, ROOT};
 use super::tree::{self, Node};
 use crate::traefik::syntax::{LIST_SEPARATOR, Type, Version, scalar};
@@ -17,20 +18,20 @@ use crate::typo;
 const NESTED_LISTS_SINCE: [&str; 2] = ["2.11.21", "3.3.4"];
 
 /// The configuration in `labels`, in the shape of a document, and what is wrong with them.
-pub(crate) fn decode(labels: &Labels, version: Version) -> (Map<String, Value>, Vec<Problem>) {
-    let mut decoder = Decoder { version, problems: Vec::new() };
-    let root = tree::build(labels, &mut decoder.problems);
-    (decoder.object(&ROOT, &root), decoder.problems)
+pub(crate) fn decode(labels: &Labels, version: Version) -> (Map<String, Value>, Vec<LabelError>) {
+    let mut decoder = Decoder { version, errors: Vec::new() };
+    let root = tree::build(labels, &mut decoder.errors);
+    (decoder.object(&ROOT, &root), decoder.errors)
 }
 
 struct Decoder {
     version: Version,
-    problems: Vec<Problem>,
+    errors: Vec<LabelError>,
 }
 
 impl Decoder {
     fn refuse<T>(&mut self, node: &Node, reason: Reason, rest: impl Display) -> Option<T> {
-        self.problems.push(Problem::about(node.label, reason, rest));
+        self.errors.push(LabelError::new(node.label, reason, rest));
         None
     }
 
@@ -88,7 +89,7 @@ impl Decoder {
         self.refuse::<()>(node, Reason::UnknownLabel, format!("is not a Traefik label: {fix}"));
 
         let nearest = near.filter(|field| self.version.has(&field.since))?;
-        let mut unreported = Self { version: self.version, problems: Vec::new() };
+        let mut unreported = Self { version: self.version, errors: Vec::new() };
         Some((nearest.name, unreported.value(nearest, node)?))
     }
 
@@ -141,11 +142,11 @@ impl Decoder {
 
     /// Any value but `true` or none turns a switch off, whatever stands under it.
     fn switch(&mut self, field: &Field, node: &Node) -> Value {
-        let mut inner = Self { version: self.version, problems: Vec::new() };
+        let mut inner = Self { version: self.version, errors: Vec::new() };
         let object = inner.object(field, node);
         let is_on = scalar::read(Type::Switch, node.value) == Ok(true.into());
-        let counts = |problem: &Problem| is_on || problem.reason != Reason::InvalidLabel;
-        self.problems.extend(inner.problems.into_iter().filter(counts));
+        let counts = |error: &LabelError| is_on || error.reason != Reason::InvalidLabel;
+        self.errors.extend(inner.errors.into_iter().filter(counts));
         // `false` stays in the document: Traefik rejects a parent that is left empty.
         if is_on { object.into() } else { false.into() }
     }

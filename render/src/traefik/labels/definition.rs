@@ -4,6 +4,7 @@
 use model::{Container, Labels, Problem, Reason, TaskRecord, Warning, WarningReason};
 use serde_json::{Map, Value};
 
+use super::error::LabelError;
 use super::hold_back::{self, Doubt};
 use super::object::{Kind, Object, Section, lacks_provider};
 use super::server::Server;
@@ -36,17 +37,17 @@ impl Definition {
         record: &TaskRecord,
         container: &Container,
         options: &Options,
-        refusals: Vec<Problem>,
+        refusals: Vec<LabelError>,
     ) -> Self {
         let labels = &container.labels;
-        let (configuration, mut problems) = decode::decode(labels, options.version);
+        let (configuration, mut errors) = decode::decode(labels, options.version);
         let mut definition = Self { objects: objects(configuration), ..Self::default() };
-        definition.has_unreadable_label = !problems.is_empty() || !refusals.is_empty();
+        definition.has_unreadable_label = !errors.is_empty() || !refusals.is_empty();
         let v1 = definition.check_v1_labels(labels);
         let name = yaml::shorten(normalize(&format!("{}-{}", record.group, container.name)));
         definition.add_default_objects(&name, options);
 
-        let (mut doubts, is_unplaced) = hold_back::place(&problems, &mut definition.objects);
+        let (mut doubts, is_unplaced) = hold_back::place(&errors, &mut definition.objects);
         definition.is_held_back = is_unplaced || v1.is_some() || !refusals.is_empty();
         for mut object in std::mem::take(&mut definition.objects) {
             let is_shared = matches!(object.kind.section, Section::Services | Section::Middlewares);
@@ -55,43 +56,42 @@ impl Definition {
                 Section::Services => definition.take_server(&mut object, labels),
                 Section::Middlewares => {
                     middleware::check(&object, options.version).map_err(|(field, rest)| {
-                        Problem::about(&object.label(labels, &field), Reason::InvalidLabel, rest)
+                        LabelError::new(&object.label(labels, &field), Reason::InvalidLabel, rest)
                     })
                 }
                 Section::Stores => check_store(&object, labels),
                 Section::Routers => {
-                    if let Err(problem) = settle_rule(&mut object, &name, labels, options) {
+                    if let Err(error) = settle_rule(&mut object, &name, labels, options) {
                         // Without a rule, a router cannot even fail closed.
-                        problems.extend((!object.is_held_back).then_some(problem));
+                        errors.extend((!object.is_held_back).then_some(error));
                         continue;
                     }
                     let priority = check_priority(&mut object, labels).inspect_err(|_| {
-                        doubts.push(Doubt::about(&object, problems.len()));
+                        doubts.push(Doubt::about(&object, errors.len()));
                     });
                     let tls = check_tls_options(&mut object, labels);
                     priority.and(tls).and(definition.link_service(&mut object, labels))
                 }
             };
             // After one problem, a second is most often its echo.
-            if let Err(problem) = checked
+            if let Err(error) = checked
                 && !std::mem::replace(&mut object.is_held_back, true)
             {
-                problems.push(problem);
+                errors.push(error);
             }
             object.find_references();
             definition.objects.push(object);
         }
-        definition.lacks_a_router =
-            hold_back::close(&doubts, &mut definition.objects, &mut problems);
-        problems.extend(refusals.into_iter().chain(v1));
-        Self { problems, ..definition }
+        definition.lacks_a_router = hold_back::close(&doubts, &mut definition.objects, &mut errors);
+        errors.extend(refusals.into_iter().chain(v1));
+        Self { problems: errors.into_iter().map(Problem::from).collect(), ..definition }
     }
 
     /// Beside a router with a rule they are leftovers, which Traefik ignores. Without one, they are
     /// the route that was meant.
-    fn check_v1_labels(&mut self, labels: &Labels) -> Option<Problem> {
+    fn check_v1_labels(&mut self, labels: &Labels) -> Option<LabelError> {
         if self.objects.iter().all(|object| object.text("rule").is_empty()) {
-            return exposure::v1_labels(labels).next().map(exposure::v1_problem);
+            return exposure::v1_labels(labels).next().map(exposure::v1_error);
         }
         let rest = "is a Traefik v1 label, which has no effect: remove it, or set its like under \
                     traefik.http.*";
@@ -134,12 +134,12 @@ impl Definition {
         self.objects.sort_by_key(|object| object.kind.section == Section::Routers);
     }
 
-    fn take_server(&mut self, service: &mut Object, labels: &Labels) -> Result<(), Problem> {
+    fn take_server(&mut self, service: &mut Object, labels: &Labels) -> Result<(), LabelError> {
         self.servers.push((self.objects.len(), Server::take(service, labels)?));
         Ok(())
     }
 
-    fn link_service(&self, router: &mut Object, labels: &Labels) -> Result<(), Problem> {
+    fn link_service(&self, router: &mut Object, labels: &Labels) -> Result<(), LabelError> {
         if !router.text("service").is_empty() {
             return Ok(());
         }
@@ -150,17 +150,17 @@ impl Definition {
             return Ok(());
         }
         let rest = format!("is missing, and the container has several: name one of {names:?}");
-        Err(Problem::about(&router.label(labels, "service"), Reason::IncompleteRouter, rest))
+        Err(LabelError::new(&router.label(labels, "service"), Reason::IncompleteRouter, rest))
     }
 }
 
-fn check_store(store: &Object, labels: &Labels) -> Result<(), Problem> {
+fn check_store(store: &Object, labels: &Labels) -> Result<(), LabelError> {
     if store.name.eq_ignore_ascii_case("default") {
         return Ok(());
     }
     let rest = "sets a TLS store that Traefik does not take from labels: use \
                 traefik.tls.stores.default";
-    Err(Problem::about(&store.label(labels, ""), Reason::ForbiddenLabel, rest))
+    Err(LabelError::new(&store.label(labels, ""), Reason::ForbiddenLabel, rest))
 }
 
 /// Gives the router the default rule if it has none, and checks that Traefik can read its rule.
@@ -169,7 +169,7 @@ fn settle_rule(
     name: &str,
     labels: &Labels,
     options: &Options,
-) -> Result<(), Problem> {
+) -> Result<(), LabelError> {
     let (protocol, written) = (router.kind.protocol, router.text("rule"));
     let outcome = match protocol {
         Protocol::Udp | Protocol::Tls => Ok(()),
@@ -190,20 +190,20 @@ fn settle_rule(
             })
         }
     };
-    outcome.map_err(|(reason, rest)| Problem::about(&router.label(labels, "rule"), reason, rest))
+    outcome.map_err(|(reason, rest)| LabelError::new(&router.label(labels, "rule"), reason, rest))
 }
 
 /// It also removes the priority, over which Traefik would disable the closed router too.
-fn check_priority(router: &mut Object, labels: &Labels) -> Result<(), Problem> {
+fn check_priority(router: &mut Object, labels: &Labels) -> Result<(), LabelError> {
     if router.priority() <= MAX_PRIORITY {
         return Ok(());
     }
     router.fields.remove("priority");
     let rest = format!("must be at most {MAX_PRIORITY}");
-    Err(Problem::about(&router.label(labels, "priority"), Reason::InvalidLabel, rest))
+    Err(LabelError::new(&router.label(labels, "priority"), Reason::InvalidLabel, rest))
 }
 
-fn check_tls_options(router: &mut Object, labels: &Labels) -> Result<(), Problem> {
+fn check_tls_options(router: &mut Object, labels: &Labels) -> Result<(), LabelError> {
     let Some(Value::Object(tls)) = router.fields.get_mut("tls") else { return Ok(()) };
     let is_unused = tls.get("passthrough").is_some_and(|it| *it == true);
     let name =
@@ -211,7 +211,7 @@ fn check_tls_options(router: &mut Object, labels: &Labels) -> Result<(), Problem
     let Some(rest) = name.and_then(lacks_provider) else { return Ok(()) };
     // Or Traefik would disable the closed router too.
     tls.insert("options".to_owned(), "default".into());
-    Err(Problem::about(&router.label(labels, "tls.options"), Reason::MissingReference, rest))
+    Err(LabelError::new(&router.label(labels, "tls.options"), Reason::MissingReference, rest))
 }
 
 fn objects(mut configuration: Map<String, Value>) -> Vec<Object> {

@@ -1,7 +1,8 @@
 //! Whether a container is meant for Traefik at all.
 
-use model::{Container, Labels, Problem, Reason, TaskRecord, strip_prefix};
+use model::{Container, Labels, Reason, TaskRecord, strip_prefix};
 
+use super::error::LabelError;
 use super::tree::after_root;
 use crate::traefik::options::Options;
 use crate::traefik::syntax::scalar;
@@ -25,17 +26,17 @@ pub enum Exposure {
     #[strum(to_string = "it is not ready: it must be running, and healthy if it has a check")]
     NotReady,
     /// It has a problem, which is reported.
-    #[strum(to_string = "it is held back by a problem")]
+    #[strum(to_string = "it is held back by a error")]
     HeldBack,
 }
 
 /// Whether the container's labels are read, as `traefik.enable` and the URL decide. What goes into
-/// `problems` for a container that is admitted holds it back.
+/// `errors` for a container that is admitted holds it back.
 pub(crate) fn admit(
     record: &TaskRecord,
     container: &Container,
     options: &Options,
-    problems: &mut Vec<Problem>,
+    errors: &mut Vec<LabelError>,
 ) -> Result<(), Exposure> {
     let labels = &container.labels;
     if record.left_out.labels.contains(&container.name) {
@@ -49,46 +50,46 @@ pub(crate) fn admit(
         return Err(Exposure::FailsConstraints);
     }
     // Behind an unreadable switch the routers fail closed, unless it was plainly meant to be off.
-    let means_off = |problem: &Problem| {
-        let value = problem.label.as_ref().and_then(|key| labels.get(key));
+    let means_off = |error: &LabelError| {
+        let value = labels.get(&error.key);
         value.is_some_and(|it| ["false", "0", "no", "off"].contains(&&*it.trim().to_lowercase()))
     };
     let is_admitted = enable.unwrap_or(match &unreadable[..] {
         [] => options.exposed_by_default,
         all => !all.iter().all(means_off),
     });
-    problems.append(&mut unreadable);
+    errors.append(&mut unreadable);
     if is_admitted {
         return Ok(());
     }
     // Traefik 1 exposed containers by default, so its labels count without traefik.enable.
-    problems.extend(v1_labels(labels).next().map(v1_problem));
-    Err(if problems.is_empty() { Exposure::NotEnabled } else { Exposure::HeldBack })
+    errors.extend(v1_labels(labels).next().map(v1_error));
+    Err(if errors.is_empty() { Exposure::NotEnabled } else { Exposure::HeldBack })
 }
 
 pub(crate) fn v1_labels(labels: &Labels) -> impl Iterator<Item = &str> {
     labels.keys().map(String::as_str).filter(|key| is_v1(key))
 }
 
-pub(crate) fn v1_problem(key: &str) -> Problem {
+pub(crate) fn v1_error(key: &str) -> LabelError {
     let rest = "is a Traefik v1 label: replace the v1 labels with traefik.http.routers.* and \
                 traefik.http.services.*";
-    Problem::about(key, Reason::TraefikV1Label, rest)
+    LabelError::new(key, Reason::TraefikV1Label, rest)
 }
 
 /// Traefik decodes every key that starts with `traefik.enable`, and skips the container if one fails.
-fn read_enable(labels: &Labels, problems: &mut Vec<Problem>) -> Option<bool> {
+fn read_enable(labels: &Labels, errors: &mut Vec<LabelError>) -> Option<bool> {
     let mut enable = None;
     for (key, value) in labels {
         let Some(rest) = strip_prefix(key, "traefik.enable") else { continue };
         if !rest.is_empty() || !key.starts_with("traefik.") {
             let rest = "is not a Traefik label: the nearest is traefik.enable";
-            problems.push(Problem::about(key, Reason::UnknownLabel, rest));
+            errors.push(LabelError::new(key, Reason::UnknownLabel, rest));
         } else if let Some(value) = scalar::boolean(value) {
             enable = Some(value);
         } else {
             let rest = format!("is {value:?}, but must be true or false");
-            problems.push(Problem::about(key, Reason::InvalidLabel, rest));
+            errors.push(LabelError::new(key, Reason::InvalidLabel, rest));
         }
     }
     enable

@@ -5,8 +5,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use model::{Problem, Reason};
+use model::Reason;
 
+use super::error::LabelError;
 use super::object::{Kind, Object, Section};
 use crate::traefik::syntax::{Protocol, rule};
 
@@ -16,14 +17,14 @@ pub(crate) struct Doubt {
     router: String,
     /// Whether the rule is the router's own. If not, the label at fault may have been its rule.
     has_rule: bool,
-    /// The index of the problem that raises the doubt.
-    problem: usize,
+    /// The index of the error that raises the doubt.
+    error: usize,
 }
 
 impl Doubt {
-    pub fn about(router: &Object, problem: usize) -> Self {
+    pub fn about(router: &Object, error: usize) -> Self {
         let has_rule = !router.text("rule").is_empty();
-        Self { kind: router.kind, router: router.name.clone(), has_rule, problem }
+        Self { kind: router.kind, router: router.name.clone(), has_rule, error }
     }
 
     fn is_about(&self, object: &Object) -> bool {
@@ -33,8 +34,8 @@ impl Doubt {
 
 /// Holds back the object of each label that could not be decoded. Returns the routers in doubt, and
 /// whether a label belongs to no object.
-pub(crate) fn place(problems: &[Problem], objects: &mut [Object]) -> (Vec<Doubt>, bool) {
-    if problems.is_empty() {
+pub(crate) fn place(errors: &[LabelError], objects: &mut [Object]) -> (Vec<Doubt>, bool) {
+    if errors.is_empty() {
         return (Vec::new(), false);
     }
     let has_rule =
@@ -42,22 +43,22 @@ pub(crate) fn place(problems: &[Problem], objects: &mut [Object]) -> (Vec<Doubt>
     let keys = objects.iter().map(|it| it.key().to_ascii_lowercase());
     let by_key: HashMap<_, _> = keys.enumerate().rev().map(|(at, key)| (key, at)).collect();
     let (mut doubts, mut unplaced, mut all_in_doubt) = (Vec::new(), HashSet::new(), false);
-    for (index, problem) in problems.iter().enumerate() {
-        let key = problem.label.as_deref().unwrap_or_default().to_ascii_lowercase();
+    for (index, error) in errors.iter().enumerate() {
+        let key = error.key.to_ascii_lowercase();
         if let Some((dot, _)) = key.match_indices('.').nth(3)
             && let Some(&at) = by_key.get(&key[..dot])
         {
             let (object, field) = (&mut objects[at], &key[dot + 1..]);
             object.is_held_back = true;
             let is_matching = field.starts_with("priority") || field.starts_with("entrypoints");
-            if has_rule(object) && (is_matching || problem.reason == Reason::UnknownLabel) {
+            if has_rule(object) && (is_matching || error.reason == Reason::UnknownLabel) {
                 doubts.push(Doubt::about(object, index));
             }
             continue;
         }
         unplaced.extend(key.split('.').map(str::to_owned));
         // It may be any router's priority.
-        if problem.reason != Reason::ForbiddenLabel && !std::mem::replace(&mut all_in_doubt, true) {
+        if error.reason != Reason::ForbiddenLabel && !std::mem::replace(&mut all_in_doubt, true) {
             let routers = objects.iter().filter(|it| has_rule(it));
             doubts.extend(routers.map(|it| Doubt { has_rule: true, ..Doubt::about(it, index) }));
         }
@@ -68,12 +69,14 @@ pub(crate) fn place(problems: &[Problem], objects: &mut [Object]) -> (Vec<Doubt>
     (doubts, !unplaced.is_empty())
 }
 
-/// Leaves out the routers in doubt that cannot safely fail closed, and says so in their problems.
+/// Leaves out the routers in doubt that cannot safely fail closed, and marks their errors.
 /// The container's other routers are then closed, since they could lead to the same server without
 /// a guard. Returns whether that happened.
-pub(crate) fn close(doubts: &[Doubt], objects: &mut Vec<Object>, problems: &mut [Problem]) -> bool {
-    const OUTCOME: &str = " A router that it may belong to is left out, as its rule is unknown or \
-                           names no exact host, and the container's other routers are closed.";
+pub(crate) fn close(
+    doubts: &[Doubt],
+    objects: &mut Vec<Object>,
+    errors: &mut [LabelError],
+) -> bool {
     let mut lacks_a_router = false;
     for doubt in doubts {
         let position = objects.iter().position(|it| doubt.is_about(it));
@@ -88,9 +91,9 @@ pub(crate) fn close(doubts: &[Doubt], objects: &mut Vec<Object>, problems: &mut 
         }
         if exact.is_none() || !doubt.has_rule {
             lacks_a_router = true;
-            let problem =
-                problems.get_mut(doubt.problem).filter(|it| !it.message.ends_with(OUTCOME));
-            problem.into_iter().for_each(|problem| problem.message.push_str(OUTCOME));
+            if let Some(error) = errors.get_mut(doubt.error) {
+                error.drops_a_router = true;
+            }
         }
     }
     let routers = objects.iter_mut().filter(|it| it.kind.section == Section::Routers);

@@ -2,6 +2,7 @@
 
 mod decode;
 mod definition;
+mod error;
 pub mod exposure;
 mod hold_back;
 mod middleware;

@@ -7,6 +7,7 @@ use model::{
 };
 use serde_json::{Map, Value};
 
+use super::error::LabelError;
 use super::object::{Object, lacks_provider};
 use crate::traefik::syntax::Protocol;
 
@@ -22,14 +23,14 @@ pub(crate) struct Server {
 
 impl Server {
     /// Takes the server out of `service`, which keeps what all its servers share.
-    pub fn take(service: &mut Object, labels: &Labels) -> Result<Self, Problem> {
+    pub fn take(service: &mut Object, labels: &Labels) -> Result<Self, LabelError> {
         let balancer = service.fields.get_mut("loadBalancer").and_then(Value::as_object_mut);
         let fields = balancer.map(|balancer| match balancer.remove("server") {
             Some(Value::Object(fields)) => fields,
             _ => Map::new(),
         });
         let refuse = |field, rest: &str| {
-            Err(Problem::about(&service.label(labels, field), Reason::InvalidLabel, rest))
+            Err(LabelError::new(&service.label(labels, field), Reason::InvalidLabel, rest))
         };
         let Some(mut fields) = fields else {
             let rest =
@@ -168,7 +169,7 @@ impl Unreachable {
 }
 
 /// The options over which Traefik disables a service's routers.
-fn check_balancer(service: &Object, labels: &Labels) -> Result<(), Problem> {
+fn check_balancer(service: &Object, labels: &Labels) -> Result<(), LabelError> {
     const STRATEGIES: [&str; 5] = ["", "wrr", "p2c", "hrw", "leasttime"];
     let balancer = &service.fields["loadBalancer"];
     let text = |field: &str| balancer[field].as_str().unwrap_or_default();
@@ -182,7 +183,7 @@ fn check_balancer(service: &Object, labels: &Labels) -> Result<(), Problem> {
     } else {
         return Ok(());
     };
-    Err(Problem::about(&service.label(labels, &format!("loadBalancer.{field}")), reason, rest))
+    Err(LabelError::new(&service.label(labels, &format!("loadBalancer.{field}")), reason, rest))
 }
 
 fn is_url(text: &str) -> bool {

@@ -1,7 +1,8 @@
 //! Flat label keys as a tree, by the rules of Traefik's label parser.
 
-use model::{Labels, Problem, Reason, strip_prefix};
+use model::{Labels, Reason, strip_prefix};
 
+use super::error::LabelError;
 use crate::traefik::syntax::yaml;
 
 /// No field is half as deep. It bounds the recursion over a plugin's free-form options.
@@ -31,14 +32,14 @@ pub(crate) fn after_root(key: &str) -> Option<&str> {
 
 /// The tree under `traefik`. Keys come in byte order, as Traefik takes them: the first spelling of
 /// a name stays, the last value wins, and `[10]` comes before `[2]`.
-pub(crate) fn build<'a>(labels: &'a Labels, problems: &mut Vec<Problem>) -> Node<'a> {
+pub(crate) fn build<'a>(labels: &'a Labels, errors: &mut Vec<LabelError>) -> Node<'a> {
     let mut root = Node::default();
     for (key, value) in labels {
         if !after_root(key).is_some_and(is_configuration) {
             continue;
         }
         if !key.starts_with("traefik.") {
-            problems.push(Problem::about(
+            errors.push(LabelError::new(
                 key,
                 Reason::UnknownLabel,
                 "must start with lower-case traefik",
@@ -46,7 +47,7 @@ pub(crate) fn build<'a>(labels: &'a Labels, problems: &mut Vec<Problem>) -> Node
         }
         match segments(key) {
             Ok(path) => root.insert(&path[1..], key, value),
-            Err(rest) => problems.push(Problem::about(key, Reason::UnknownLabel, rest)),
+            Err(rest) => errors.push(LabelError::new(key, Reason::UnknownLabel, rest)),
         }
     }
     root

@@ -4,7 +4,7 @@
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
-use model::{Container, Owner, Reason, TaskRecord};
+use model::{Container, Owner, Problem, Reason, TaskRecord};
 
 use super::document::Json;
 use crate::filter::Replicas;
@@ -59,15 +59,16 @@ impl Exposed {
         options: &Options,
         mut notices: Option<&mut Notices>,
     ) -> Result<Self, Exposure> {
-        let (record, mut problems) = (replicas.first(), Vec::new());
+        let (record, mut errors) = (replicas.first(), Vec::new());
         let container = &record.containers[index];
-        if let Err(exposure) = exposure::admit(record, container, options, &mut problems) {
+        if let Err(exposure) = exposure::admit(record, container, options, &mut errors) {
             if let Some(notices) = notices {
+                let problems = Vec::from_iter(errors.into_iter().map(Problem::from));
                 notices.problems.add_all(&problems, record, container, replicas.ids());
             }
             return Err(exposure);
         }
-        let definition = Definition::of(record, container, options, problems);
+        let definition = Definition::of(record, container, options, errors);
         let unless_held_back = notices.as_deref_mut().filter(|_| !definition.is_held_back);
         let (readiness, newest) = readiest(replicas, index);
         let born = |it: &&TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));
