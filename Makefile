@@ -7,6 +7,9 @@ export AWS_EC2_METADATA_DISABLED := true
 # Older versions of make look for a recipe's program on the PATH that they started with.
 SHELL := /usr/bin/env bash
 
+# The commit of 0.1.0.
+LAST_RELEASE := 0805635
+
 .PHONY: test test-arm64 test-compat test-deploy lint tools audit dist fuzz bench simulate yardstick
 
 # Every check that needs no release build.
@@ -15,10 +18,10 @@ test: lint
 	cargo build --manifest-path fuzz/Cargo.toml --locked
 
 # Deploys, updates and deletes the stack on an emulator: from source, from the release with the SAM
-# CLI and with OpenTofu, and over the first release. It also builds and runs the image.
+# CLI and with OpenTofu, and over the last release. It also builds and runs the image.
 test-deploy: dist
 	@scripts/install-tools sam ministack tofu terraform-provider-aws buildah
-	scripts/build-release 5e8775b --functions-only
+	scripts/build-release $(LAST_RELEASE)
 	cargo test --workspace --locked --test deploy -- --nocapture
 
 # Both functions, built for arm64, under qemu.
@@ -27,14 +30,14 @@ test-arm64:
 	scripts/build-arm64
 	cargo test --workspace --locked --test arm64
 
-# The first release's tests against this code, and its functions beside these.
+# The last release's functions beside these: its records, its queued messages and its URLs.
 test-compat:
-	scripts/build-release 5e8775b
+	scripts/build-release $(LAST_RELEASE)
 	cargo test --workspace --locked --test compat
 
 lint: tools
 	cargo fmt --all --check
-	shellcheck .ci/run scripts/install-tools scripts/build-release scripts/build-arm64 scripts/package
+	shellcheck .ci/run $(filter-out %.py,$(wildcard scripts/*))
 	ruff format --no-cache --check scripts
 	ruff check --no-cache scripts
 	mypy --strict --cache-dir .tools/mypy-cache --python-executable .tools/rattler/bin/python scripts
@@ -42,6 +45,7 @@ lint: tools
 	sam validate --lint --region us-east-1
 	tofu fmt -check -recursive deploy/terraform
 	tflint --chdir deploy/terraform --recursive
+	scripts/check-dependencies
 	cargo deny --locked check bans licenses sources
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --workspace --test deploy --test compat --test arm64 --locked -- -D warnings

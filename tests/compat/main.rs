@@ -113,14 +113,8 @@ impl Account {
 
     /// Both releases give the same answers, with a target and a server for each of `tasks`.
     async fn assert_serves(&self, tasks: &[String]) {
-        let (mut groups, status) =
-            (self.new.get("/prometheus").await, self.old.get("/status").await);
-        for group in groups.as_array_mut().expect("a list") {
-            let labels = group["labels"].as_object_mut().expect("labels");
-            for name in ["deployment_id", "account", "task_id", "family", "revision"] {
-                labels.remove(&format!("__meta_ecs_{name}")).expect("a label that is new");
-            }
-        }
+        let groups = self.new.get("/prometheus").await;
+        let status = self.old.get("/status").await;
         assert_eq!(self.old.get("/prometheus").await, groups);
         assert_eq!(self.old.get("/traefik").await, self.new.get("/traefik").await);
         let arns = groups
@@ -189,27 +183,26 @@ async fn a_sweep_that_the_old_annotator_began_is_finished_by_the_new_one() {
 }
 
 #[tokio::test]
-async fn a_sweep_adds_the_shares_to_the_old_records_and_the_old_release_still_opens_them() {
+async fn both_releases_follow_the_shares_that_either_wrote() {
     for placement in [Catalog, InPlace] {
         let Account { stack, old, new, _endpoint } = Account::new(placement).await;
-        let (aws, labels) = (&stack.aws, json!({ "traefik.enable": "true" }));
+        let aws = &stack.aws;
+        let rule = "traefik.http.routers.api.rule";
+        let labels = json!({ "traefik.enable": "true", rule: "Host(`api`)" });
         aws.set_strategy("shop", "api", "CANARY");
         for _ in 0..2 {
             stack.deploy_service(definition("api", "awsvpc", &labels));
             aws.start_task("shop", "api", TaskSpec::default());
         }
-        aws.advance("shop", "api", Stage::shift(10.0));
-        let shares = async || Vec::from_iter(stack.get("/traefik").await.shares().into_values());
-        aws.send_message(SWEEP);
-        old.drain(aws).await;
-        let before = old.get("/traefik").await;
-        assert_eq!(shares().await, [100, 100]);
-
-        aws.send_message(SWEEP);
-        new.settle(aws).await;
-        assert_eq!((shares().await, old.get("/traefik").await), (vec![90, 10], before));
-        // The old annotator takes a look at the deployment for a look at a task.
-        old.drain(aws).await;
-        assert_eq!(old.get("/status").await["problems"], json!([]));
+        for (writer, green) in [(&old, 10), (&new, 50)] {
+            aws.advance("shop", "api", Stage::shift(green.into()));
+            aws.skip(Duration::from_secs(10));
+            aws.send_message(SWEEP);
+            writer.settle(aws).await;
+            let shares = stack.get("/traefik").await.shares();
+            assert_eq!(Vec::from_iter(shares.into_values()), [100 - green, green]);
+            assert_eq!(old.get("/traefik").await, new.get("/traefik").await);
+            assert_eq!(old.get("/status").await["problems"], json!([]));
+        }
     }
 }

@@ -28,7 +28,7 @@ async fn the_release_deploys_and_can_go_off_the_internet() {
 }
 
 #[tokio::test]
-async fn a_stack_of_the_first_release_keeps_its_url_tokens_and_records() {
+async fn a_stack_of_the_last_release_keeps_its_url_tokens_and_records() {
     let mut stack = Deployed::prepare().await;
     let (built, folder) = (project_root().join("target/compat/bin"), stack.account.folder());
     let mut template = std::fs::read_to_string(built.join("template.yaml")).unwrap();
@@ -52,9 +52,6 @@ async fn a_stack_of_the_first_release_keeps_its_url_tokens_and_records() {
     stack.ecs.interfere(|_| Some(Interference::Fail("ServerException")));
     unpack("stack-x86_64", &folder).await;
     stack.outputs = stack.account.deploy(&[]).await;
-    for added in ["ServePolicyArn", "Source"] {
-        assert!(stack.outputs.remove(added).is_some(), "{added}");
-    }
     assert_eq!((&stack.outputs, tokens(&stack).await), (&before, old_tokens.clone()));
     stack.await_tasks(&stack.tasks).await;
     let status = stack.account.get(&stack.outputs["StatusUrl"], &old_tokens[0]).await.json();

@@ -81,7 +81,7 @@ async fn outsize_owners_are_held_back_largest_first_until_the_answer_fits() {
         assert_eq!(Vec::from_iter(served), ["big", "usual"], "{count} on {tasks}");
         let problems = &through_lambda(&stack, "/status").await["problems"];
         assert_eq!(Vec::from_iter(distinct(problems, "/service")), ["huge"]);
-        assert_eq!(Vec::from_iter(distinct(problems, "/reason")), ["labels_too_large"]);
+        assert_eq!(Vec::from_iter(distinct(problems, "/reason")), ["response_too_large"]);
         // A server with no such limit holds nothing back.
         assert!(distinct(&stack.get("/prometheus").await.json(), SERVICE).contains("huge"));
     }
