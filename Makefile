@@ -10,7 +10,7 @@ SHELL := /usr/bin/env bash
 # The commit of 0.1.0.
 LAST_RELEASE := 0805635
 
-.PHONY: test test-arm64 test-compat test-deploy lint tools audit dist fuzz bench simulate yardstick
+.PHONY: test test-arm64 test-compat test-deploy lint tools audit dist fuzz bench simulate yardstick safety
 
 # Every check that needs no release build.
 test: lint
@@ -95,3 +95,8 @@ yardstick:
 	@scripts/install-tools traefik-3.7.1
 	TRAEFIK_FLEETS=$(FLEETS) cargo test --workspace --locked --profile measure --test traefik -- \
 		--nocapture yardstick
+
+# Mutated labels and real requests, against the safety of every route. `make test` runs 100 fleets.
+safety:
+	@scripts/install-tools traefik-2.11.2 traefik-3.7.1
+	TRAEFIK_FLEETS=$(FLEETS) cargo test --workspace --locked --test traefik -- --nocapture safety

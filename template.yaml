@@ -25,6 +25,18 @@ Parameters:
     AllowedPattern: ^((arn:[a-z-]+:ecs:[a-z0-9-]+:[0-9]{12}:cluster/)?[A-Za-z0-9_-]+(,(arn:[a-z-]+:ecs:[a-z0-9-]+:[0-9]{12}:cluster/)?[A-Za-z0-9_-]+)*)?$
     ConstraintDescription: must be cluster names or ARNs, separated by commas, with no spaces
     Description: ECS cluster names or ARNs, separated by commas. Empty means all in this Region.
+  TraefikParameters:
+    Type: String
+    Default: ""
+    # Lambda allows 4 KB for all variables.
+    MaxLength: 2000
+    AllowedPattern: ^((version=v?(2[.]11|3([.][0-9]{1,3})?)([.][0-9]{1,3})?|cluster=([*]|[A-Za-z0-9_%:/-]+)|exposedByDefault=(true|false)|ruleSyntax=v[23]|traffic=(production|test|all)|(service|namespace|label|account|region|supplier)=[^&\s]+|(defaultRule|constraints)=[^&]*)(&|$))*$
+    ConstraintDescription: >-
+      must be parameters of /traefik as in a URL, such as version=3.7&cluster=prod, in at most 2,000
+      characters
+    Description: >-
+      The defaults of /traefik, such as version=3.7&cluster=prod. Traefik needs those two, from here
+      or from its URL: the release of your oldest Traefik, and the cluster that it serves.
   Shards:
     Type: String
     Default: "4"
@@ -601,6 +613,7 @@ Resources:
           CLOUDMAP_SD_AUTH: !Ref Auth
           CLOUDMAP_SD_PROMETHEUS_SECRET: !If [TokenAuth, !GetAtt PrometheusToken.Id, ""]
           CLOUDMAP_SD_SOURCES: !Ref Sources
+          CLOUDMAP_SD_TRAEFIK_PARAMETERS: !Ref TraefikParameters
           CLOUDMAP_SD_TRAEFIK_SECRET: !If [TokenAuth, !GetAtt TraefikToken.Id, ""]
 
   DiscoveryLogs:
@@ -952,7 +965,7 @@ Outputs:
     Value: !Sub ${Url.FunctionUrl}prometheus
   TraefikUrl:
     Condition: HasUrl
-    Description: The endpoint of Traefik's HTTP provider
+    Description: The endpoint of Traefik's HTTP provider. It needs version and cluster, or TraefikParameters
     Value: !Sub ${Url.FunctionUrl}traefik
   StatusUrl:
     Condition: HasUrl

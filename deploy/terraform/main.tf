@@ -21,6 +21,7 @@ locals {
     Placement           = var.placement
     Namespaces          = try(join(",", var.namespaces), null)
     Clusters            = try(join(",", var.clusters), null)
+    TraefikParameters   = var.traefik_parameters
     Shards              = var.shards
     NamespaceQuota      = var.namespace_quota
     LabelPrefixes       = try(join(",", var.label_prefixes), null)

@@ -35,6 +35,12 @@ variable "clusters" {
   default     = null
 }
 
+variable "traefik_parameters" {
+  description = "The defaults of /traefik, such as version=3.7&cluster=prod."
+  type        = string
+  default     = null
+}
+
 variable "shards" {
   description = "4 or 16."
   type        = number

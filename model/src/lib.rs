@@ -11,6 +11,7 @@ mod problem;
 mod reason;
 mod record;
 mod records;
+pub mod text;
 mod traffic;
 
 pub use allow_list::{AllowList, strip_prefix};

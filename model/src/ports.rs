@@ -83,6 +83,16 @@ pub enum PortError {
 }
 
 impl PortError {
+    /// The same error, with the label's value as `quote` gives it.
+    #[must_use]
+    pub fn quoting(self, quote: impl Fn(&str) -> String) -> Self {
+        match self {
+            Self::Invalid(value) => Self::Invalid(quote(&value)),
+            Self::UnknownName { name, known } => Self::UnknownName { name: quote(&name), known },
+            Self::Unbound { .. } => self,
+        }
+    }
+
     /// The reason code to report.
     pub fn reason(&self) -> Reason {
         match self {

@@ -9,6 +9,7 @@ use crate::ids::{ClusterArn, TaskId};
 use crate::owner::Owner;
 use crate::reason::{Reason, WarningReason};
 use crate::record::TaskRecord;
+use crate::text;
 
 /// Something that was left out of an answer.
 pub type Problem = Notice<Reason>;
@@ -43,7 +44,7 @@ impl<R> Notice<R> {
 
     /// One that belongs to no task.
     pub fn new(reason: R, message: impl Into<String>) -> Self {
-        let message = message.into();
+        let message = text::escape(&message.into());
         Self {
             cluster: None,
             service: None,

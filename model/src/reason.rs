@@ -43,7 +43,7 @@ pub enum Reason {
     UnknownPortName,
     /// In bridge mode, nothing binds the port.
     PortNotBound,
-    /// Service Connect answers on the port with TLS, and the scrape is in the clear.
+    /// Service Connect answers on the port with TLS, and the consumer does not use it.
     ServiceConnectTls,
 
     // The size of `/prometheus`.
@@ -52,20 +52,28 @@ pub enum Reason {
     /// A service's targets would take the answer past Lambda's limit.
     ResponseTooLarge,
 
+    // Health.
+    /// None of a service's tasks is ready.
+    NoReadyTask,
+
     // Traefik.
     /// A label is one of Traefik 1.
     TraefikV1Label,
     /// A label sets a field that the `version` in the URL lacks.
     NeedsNewerTraefik,
+    /// Traefik, at the `version` in the URL, would disable the router for its rule.
+    RejectedRule,
     /// A router has no rule or no service, and no default gives it one.
     IncompleteRouter,
     /// A label names a middleware or service that no valid, running container supplies.
     MissingReference,
     /// A label names a guard, and several owners have unequal middlewares of that name.
     ContestedGuard,
+    /// A router names another owner's service, and would pass by that owner's guard.
+    GuardedService,
     /// An older owner has the name of a router, service, middleware or TLS store.
     NameConflict,
-    /// An older owner has a router with the same name, rule and entry points.
+    /// Another owner has a router with the same rule, priority and entry points.
     DuplicateRouter,
     /// In bridge mode, a health check names a container port other than the server's.
     HealthCheckPort,
@@ -107,16 +115,16 @@ pub enum Reason {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum WarningReason {
-    /// A label has no effect, because another takes precedence or it is Traefik 1's.
+    /// A label has no effect, for example because another takes precedence.
     IgnoredLabel,
     /// Another owner wants a name, or a router, that this one has.
     ContestedName,
     /// Two owners' routers have one rule and priority.
     TiedRouters,
-    /// A reference is met from a cluster that the URL does not name.
-    CrossClusterReference,
-    /// Traefik, at the `version` in the URL, disables the router for its rule.
-    RejectedRule,
+    /// A standalone task runs an ECS service's task definition, so it gets no requests.
+    StandaloneTask,
+    /// An endpoint has a long timeout and no interval, so it gets one that is long enough.
+    ImpliedInterval,
     /// A value in the URL matches no task, or names two clusters.
     UnmatchedParameter,
     /// `/prometheus` is near Lambda's limit on a response, or past it.

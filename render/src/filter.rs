@@ -7,7 +7,9 @@ use foldhash::HashMap;
 use model::{ClusterArn, Container, Owner, Problem, Records, TaskRecord, Warning, WarningReason};
 
 use crate::notices::Tasks;
+use crate::places::Places;
 use crate::prometheus::Shard;
+use crate::secrets;
 use crate::shares::{self, Shares};
 
 /// Repeats of one parameter are alternatives; different parameters must all hold.
@@ -15,6 +17,10 @@ use crate::shares::{self, Shares};
 pub struct Filter {
     /// `cluster`: names or ARNs.
     pub clusters: Vec<String>,
+    /// `cluster=*`: other clusters pass too.
+    pub keeps_any_cluster: bool,
+    /// The accounts and the Regions of the clusters.
+    pub places: Places,
     /// `service`: ECS service names.
     pub services: Vec<String>,
     /// `namespace`: Cloud Map namespaces where ECS publishes the task.
@@ -122,7 +128,8 @@ impl Filter {
             .map(|name| (format!("namespace={name}"), none(&|it| is_published_in(it, name))));
         let labels = self.labels.iter().map(|(key, value)| {
             let has_it = |it: &Container| it.labels.get(key) == Some(value);
-            (format!("label={key}={value}"), none(&|it| it.containers.iter().any(has_it)))
+            let shown = if secrets::reader_of(key).is_some() { "..." } else { value };
+            (format!("label={key}={shown}"), none(&|it| it.containers.iter().any(has_it)))
         });
         let all = clusters.chain(services).chain(namespaces).chain(labels);
         let warnings = all.filter_map(|(parameter, doubt)| {
@@ -144,9 +151,16 @@ impl Filter {
             .filter(|(_, container)| self.keeps_container(container))
     }
 
+    /// Whether the tasks of `cluster` may pass.
+    pub fn keeps_cluster(&self, cluster: &ClusterArn) -> bool {
+        (self.keeps_any_cluster || any(&self.clusters, |name| cluster.is(name)))
+            && self.places.keeps_account(cluster.account())
+            && self.places.keeps_region(cluster.region())
+    }
+
     /// Whether the task passes `cluster`, `service`, `namespace` and `shard`.
     pub fn keeps_task(&self, record: &TaskRecord) -> bool {
-        any(&self.clusters, |cluster| record.cluster.is(cluster))
+        self.keeps_cluster(&record.cluster)
             && any(&self.services, |service| record.service() == Some(service))
             && any(&self.namespaces, |namespace| is_published_in(record, namespace))
             && self.shard.holds(&record.id)
@@ -166,7 +180,8 @@ impl Filter {
             let names = |arn: &str, name: &str| arn == name || arn.rsplit('/').next() == Some(name);
             name.as_deref().is_none_or(|name| any(wanted, |it| names(it, name) || names(name, it)))
         };
-        may_be(&self.clusters, &problem.cluster) && may_be(&self.services, &problem.service)
+        (self.keeps_any_cluster || may_be(&self.clusters, &problem.cluster))
+            && may_be(&self.services, &problem.service)
     }
 
     fn keeps_container(&self, container: &Container) -> bool {

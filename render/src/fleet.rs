@@ -9,9 +9,9 @@ use serde::Serialize;
 use crate::filter::{Filter, Selection};
 use crate::left_out::{label_problems, task_problems};
 use crate::notices::Notices;
-use crate::overlap;
 use crate::prometheus::{self, Shape, Target};
 use crate::traefik::{self, Configuration, Options, Route};
+use crate::{health, overlap};
 
 /// What is served of the tasks that pass a filter.
 #[derive(Clone, Debug)]
@@ -88,10 +88,13 @@ pub struct Service<'a> {
 }
 
 impl Fleet {
+    /// The tasks and targets that pass `filter`, and the routes of those that pass `traefik_filter`.
+    /// Of the routes and their problems, it shows only those of the services that `filter` names.
     /// `limit` is that of [`prometheus::build`].
     pub fn of(
         records: &Records,
         filter: &Filter,
+        traefik_filter: &Filter,
         options: &Options,
         home: &Home,
         limit: Option<usize>,
@@ -124,12 +127,23 @@ impl Fleet {
             &Shape::default(),
             limit,
             Some(&mut of_prometheus),
-            |it| it.endpoint.target(it.container, it.address),
+            |it| it.target(),
         );
         for (id, target) in targets {
             tasks.entry(id.clone()).and_modify(|task| task.targets.push(target));
         }
-        let configuration = traefik::build(&selection, options, home, Some(&mut of_traefik));
+        let of_routes = (traefik_filter != filter).then(|| traefik_filter.apply(records));
+        if of_routes.is_some() {
+            notices.warnings.extend(traefik_filter.unmatched(records));
+        }
+        let of_routes = of_routes.as_ref().unwrap_or(&selection);
+        let mut configuration = traefik::build(of_routes, options, home, Some(&mut of_traefik));
+        if !filter.services.is_empty() {
+            let is_shown = |name: &str| filter.services.iter().any(|it| it == name);
+            configuration.routes.retain(|it| Owner::service_in(&it.group).is_some_and(is_shown));
+            of_traefik.retain_services(is_shown);
+        }
+        health::report(&selection, &configuration.routes, home, &mut notices);
         [&of_prometheus, &of_traefik].into_iter().for_each(|it| notices.merge(it));
         if home.has_sources() {
             notices.warnings.extend(overlap::warnings(&selection));

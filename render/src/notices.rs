@@ -24,6 +24,12 @@ impl Notices {
         self.warnings.merge(&other.warnings);
     }
 
+    /// Keeps the notices of the services that are named so, and those of no service.
+    pub(crate) fn retain_services(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.problems.0.retain(|notice, _| notice.service.as_deref().is_none_or(&is_kept));
+        self.warnings.0.retain(|notice, _| notice.service.as_deref().is_none_or(&is_kept));
+    }
+
     /// Calls each notice's cluster what `name_of` gives for its task.
     pub(crate) fn rename_clusters<'a>(&mut self, name_of: impl Fn(&TaskId) -> Option<&'a str>) {
         self.problems.rename_clusters(&name_of);

@@ -25,6 +25,7 @@ pub enum Variable {
     LabelPrefixes,
     TagPrefixes,
     Sources,
+    TraefikParameters,
     QueueUrl,
     PrometheusSecret,
     TraefikSecret,
@@ -152,6 +153,8 @@ pub struct Settings {
     pub allow_list: AllowList,
     /// The other stacks' catalogs that are served too.
     pub sources: Vec<Source>,
+    /// The defaults of `/traefik`, as the part of a URL after `?`.
+    pub traefik_parameters: String,
     /// How long a read of Cloud Map is reused.
     pub cache: Duration,
 }
@@ -182,6 +185,7 @@ impl Settings {
             PlacementKind::InPlace => 5,
         };
         let cache_seconds = variables.number(Variable::CacheSeconds, 0..=3600, default_cache)?;
+        let traefik_parameters = variables.get(Variable::TraefikParameters).unwrap_or_default();
         Ok(Self {
             catalog,
             shards: variables.number(Variable::Shards, 1..=MAX_SHARDS, 4)?,
@@ -191,6 +195,7 @@ impl Settings {
             clusters: clusters(variables)?,
             allow_list: variables.allow_list(),
             sources: Source::list(variables)?,
+            traefik_parameters: traefik_parameters.trim_start_matches('?').to_owned(),
             cache: Duration::from_secs(cache_seconds),
         })
     }

@@ -27,8 +27,10 @@ pub fn describe_as_deployed(stack: &Stack, more: &[(&str, &str)]) {
             parameters.insert(name.to_owned(), value.unwrap_or_default().1.to_owned());
         }
     }
-    let sources = stack.variables.get(Variable::Sources);
-    parameters.extend(sources.map(|entries| ("Sources".to_owned(), entries.to_owned())));
+    for variable in [Variable::Sources, Variable::TraefikParameters] {
+        let value = stack.variables.get(variable);
+        parameters.extend(value.map(|value| (format!("{variable:?}"), value.to_owned())));
+    }
     let catalog = stack.settings().catalog.as_str();
     for (name, value) in [&[("Catalog", catalog), ("QueueUrl", QUEUE_URL)], more].concat() {
         assert!(template["Outputs"].get(name).is_some(), "the template has no output {name}");

@@ -274,3 +274,10 @@ async fn a_stack_with_no_url_is_checked_through_a_serve_or_else_noted() {
         assert!(ran.status == 0 && ran.stdout.contains(phrase), "{ran:?}");
     }
 }
+
+#[tokio::test]
+async fn a_stack_with_routes_fails_while_traefiks_url_would_be_refused() {
+    let patient = Patient::new(&[(Variable::TraefikParameters, "version=3.7")]).await;
+    patient.assert_fails(1, &["traefik"], "with no cluster Traefik gets 400").await;
+    assert_eq!(patient.run("--cluster shop").await.status, 0);
+}

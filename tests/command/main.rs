@@ -10,6 +10,7 @@ mod explain;
 mod file_forms;
 mod page;
 mod reasons;
+mod secrets;
 mod serve;
 mod shell;
 mod sidecar;

@@ -91,6 +91,18 @@ fn cause(reason: Reason) -> Cause {
             routed("traefik.http.middlewares.m.basicauth.users", "ann:x"),
             routed("traefik.http.routers.a.middlewares", "m"),
         ],
+        Reason::RejectedRule => vec![rule("PathPrefix(`api`)")],
+        Reason::GuardedService => vec![
+            labelled(
+                "bridge",
+                &[
+                    ("traefik.enable", "true"),
+                    ("traefik.http.routers.g.middlewares", "sso@file"),
+                    ("traefik.http.services.g.loadbalancer.server.port", "8080"),
+                ],
+            ),
+            routed("traefik.http.routers.a.service", "g"),
+        ],
         Reason::TooManyEndpoints => vec![with_endpoints(200)],
         Reason::NameConflict => vec![rule("Host(`a`)"), rule("Host(`b`)")],
         Reason::DuplicateRouter => vec![rule("Host(`a`)"), rule("Host(`a`)")],
@@ -140,7 +152,8 @@ async fn account_with(reason: Reason) -> Stack {
             let absent = "arn:aws:servicediscovery:us-east-1:123456789012:namespace/ns-absent";
             settings.push((Variable::Sources, absent));
         }
-        Reason::CorruptRecord
+        Reason::NoReadyTask
+        | Reason::CorruptRecord
         | Reason::ForeignRecord
         | Reason::ResponseTooLarge
         | Reason::ClusterNotSwept
@@ -149,7 +162,7 @@ async fn account_with(reason: Reason) -> Stack {
     }
     let mut stack = Stack::deploy(aws.clone(), placement, &settings);
     aws.deploy(&service);
-    aws.start_task("shop", "api", task);
+    let id = aws.start_task("shop", "api", task);
     stack.sweep().await;
     let fail = |action: &'static str, cluster: &'static str| {
         aws.interfere(move |call| {
@@ -161,6 +174,10 @@ async fn account_with(reason: Reason) -> Stack {
         Reason::CorruptRecord => {
             let attributes = [("a".into(), "b".into())].into();
             aws.put_instance("cloudmap-sd", "tasks-0", "by-hand", Some(attributes));
+        }
+        Reason::NoReadyTask => {
+            aws.set_health(&id, false);
+            stack.sweep().await;
         }
         Reason::ForeignRecord => {
             let (source, entry) = stack.add_source("222222222222", "us-east-1");

@@ -7,7 +7,7 @@ use cloudmap_sd_tests::{
     App, Process, Stack, TOKEN, definition, eventually, free_port, http_get, project_root, tool,
 };
 use serde_json::{Value, json};
-use shared::settings::PlacementKind::Catalog;
+use shared::settings::{PlacementKind::Catalog, Variable};
 use simulator::{Aim, Interference, Outage, Simulator, TaskSpec};
 
 use crate::account::describe_as_deployed;
@@ -29,7 +29,8 @@ async fn traefik_starts_once_the_sidecar_is_ready_and_outlives_it() {
     );
     assert_eq!(sidecar["essential"], false);
 
-    let (stack, app) = (Stack::deploy(Simulator::default(), Catalog, &[]), App::start("api").await);
+    let stack = Stack::deploy(Simulator::default(), Catalog, &[(Variable::TraefikParameters, "")]);
+    let app = App::start("api").await;
     let labels =
         json!({ "traefik.enable": "true", "traefik.http.routers.api.rule": "Host(`api`)" });
     let host_ports = [(8080, app.port())].into();
@@ -43,11 +44,13 @@ async fn traefik_starts_once_the_sidecar_is_ready_and_outlives_it() {
     let shell = Shell::new(&stack.aws).await;
     let serve = texts(&sidecar["command"]).join(" ").replace("cloudmap-sd", "sd");
     let (server, address) = shell.start(&format!("{serve} --listen 127.0.0.1:0"), LISTENING).await;
-    let ["CMD", "/cloudmap-sd", probe] = texts(&sidecar["healthCheck"]["command"])[..] else {
+    let fill_in =
+        |text: &str| text.replace("127.0.0.1:8470", &address).replace("YOUR-CLUSTER", "shop");
+    let ["CMD", "/cloudmap-sd", probe @ ..] = &texts(&sidecar["healthCheck"]["command"])[..] else {
         panic!("{sidecar}")
     };
     assert!(shell.run("ready --help").await.stdout.contains("http://127.0.0.1:8470/readyz"));
-    let probe = async || shell.run(&format!("{probe} --url http://{address}/readyz")).await.status;
+    let probe = async || shell.run(&fill_in(&probe.join(" "))).await.status;
     assert_eq!(probe().await, 1);
     assert!(server.output().contains("No sweep has finished"));
     stack.sweep().await;
@@ -57,8 +60,7 @@ async fn traefik_starts_once_the_sidecar_is_ready_and_outlives_it() {
     let mut command = Command::new(tool("traefik-3.7.1"));
     for variable in traefik["environment"].as_array().unwrap() {
         let value = variable["value"].as_str().unwrap();
-        let value =
-            if value == ":80" { web.clone() } else { value.replace("127.0.0.1:8470", &address) };
+        let value = if value == ":80" { web.clone() } else { fill_in(value) };
         command.env(variable["name"].as_str().unwrap(), value);
     }
     command.env(traefik["secrets"][0]["name"].as_str().unwrap(), "injected");

@@ -36,12 +36,14 @@ mod lifecycle;
 mod other_tools;
 mod prometheus_labels;
 mod queue;
+mod scrape_settings;
 mod side_by_side;
 mod simulator_limits;
 mod sources;
 mod sweep;
 mod teams;
 mod together;
+mod traefik_parameters;
 mod warm;
 
 use std::collections::BTreeSet;

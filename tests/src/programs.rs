@@ -107,6 +107,11 @@ impl Traefik {
         ]
     }
 
+    /// The port of the entry point `web`.
+    pub fn web_port(&self) -> u16 {
+        self.web.parse::<std::net::SocketAddr>().expect("an address").port()
+    }
+
     /// Where its API is.
     pub fn api_url(&self) -> String {
         format!("http://{}", self.api)

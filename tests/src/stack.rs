@@ -63,6 +63,7 @@ impl Stack {
             (Variable::QueueUrl, QUEUE_URL),
             (Variable::Token, TOKEN),
             (Variable::CacheSeconds, "0"),
+            (Variable::TraefikParameters, "version=3.0&cluster=*"),
         ];
         defaults
             .iter()

@@ -114,7 +114,7 @@ async fn the_readers_role_and_the_right_to_assume_it_are_exact() {
     template.assign("Sources", sources);
     let variables = template.variables("Discovery").into_iter().collect();
     let discovery = Discovery::new(&aws.sdk_config("Discovery"), &variables).unwrap();
-    assert!(discovery.is_ready("").await);
+    assert!(discovery.is_ready(&http::Request::new(())).await);
 
     let logs = BY_LAMBDA.into_iter().filter(|it| it.starts_with("logs:")).map(String::from);
     assert_eq!(unused(&template.statements("Discovery"), &calls, "Discovery"), logs.collect());

@@ -58,6 +58,7 @@ async fn every_parameter_reaches_both_functions() {
             tag_prefixes: list(["aws:ecs:", "cost centre"]),
         },
         sources: Vec::new(),
+        traefik_parameters: String::new(),
         cache: Duration::ZERO,
     };
     assert_eq!([stack.settings(), stack.annotator.store().settings()], [&expected; 2]);
@@ -92,6 +93,9 @@ async fn what_the_template_accepts_the_functions_accept() {
         "a/b",
         "*",
         "é",
+        "version=3.7&cluster=prod&supplier=prod/auth",
+        "version=4",
+        "cluster=*&exposedByDefault=true&ruleSyntax=v2&traffic=all&defaultRule=",
         "catalog",
         "in-place",
         "token",

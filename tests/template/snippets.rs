@@ -19,6 +19,7 @@ async fn serve() -> (Server, App, String) {
     let (stack, app) = (Deployment::new(&[]).stack, App::start("api").await);
     let port = app.port().to_string();
     let labels = json!({
+        "cloudmap.job": "federate",
         "prometheus.io/port": port,
         "traefik.enable": "true",
         "traefik.http.routers.api.rule": "Host(`shop.example`)",
@@ -39,14 +40,17 @@ fn snippets(heading: &str, routes: &Server) -> Vec<String> {
     let blocks = section.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     let point = |block: &str| {
         assert!(block.contains(HOST), "this snippet would not stay on loopback: {block}");
-        block.replace(HOST, &routes.address.to_string()).replace("https", "http")
+        block
+            .replace(HOST, &routes.address.to_string())
+            .replace("https", "http")
+            .replace("YOUR-CLUSTER", "shop")
     };
     blocks.map(point).collect()
 }
 
 #[test]
 fn no_snippet_is_left_out() {
-    assert_eq!(crate::read("docs/consumers.md").matches("```yaml").count(), 6);
+    assert_eq!(crate::read("docs/consumers.md").matches("```yaml").count(), 7);
 }
 
 #[tokio::test]
@@ -91,7 +95,23 @@ async fn assert_scrapes(heading: &str, program: &str) {
         })
         .await;
     }
-    assert_eq!(own.targets().await[0]["scrapeUrl"], routes.url("/metrics?version=3.0"));
+    assert_eq!(
+        own.targets().await[0]["scrapeUrl"],
+        routes.url("/metrics?cluster=shop&version=3.0")
+    );
+}
+
+#[tokio::test]
+async fn the_job_for_federation_sends_every_match() {
+    let (routes, app, _) = serve().await;
+    let token = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&token, "PrometheusToken\n").unwrap();
+    let snippet = snippets("Federation", &routes)[0]
+        .replace("/etc/prometheus/cloudmap-sd-token", token.path().to_str().unwrap());
+    let _prometheus =
+        Prometheus::start(&format!("global: {{ scrape_interval: 1s }}\n{snippet}")).await;
+    let scrape = eventually("the task is scraped", async || app.requests().pop_first().ok_or(()));
+    assert_eq!(scrape.await.matches("match%5B%5D=").count(), 2);
 }
 
 #[tokio::test]

@@ -3,10 +3,10 @@
 
 use std::sync::LazyLock;
 
-use model::{ClusterArn, Owner, TaskRecord};
-use model::{Problem, Reason, Warning, WarningReason};
+use model::{ClusterArn, TaskRecord};
+use model::{Problem, Reason};
 use regex::Regex;
-use render::traefik::{Options, Route};
+use render::traefik::Options;
 use serde_json::Value;
 
 use crate::fields::SETTABLE;
@@ -99,13 +99,15 @@ async fn check(
     let servers = &loaded["services"]["service-neighbour-app@http"]["loadBalancer"]["servers"];
     assert_eq!(servers[0]["url"], format!("http://127.0.0.1:{}", proxy.port), "{name}");
 
-    let (routes, warnings) = (configuration.routes(), notices.warnings.expand());
+    let routes = configuration.routes();
     for route in &routes {
         let section = format!("{}Routers", route.protocol).replace("httpR", "r");
         let router = &loaded[section][format!("{}@http", route.router)];
-        assert_eq!(router["rule"].as_str().unwrap_or_default(), route.rule, "{name}: {route:?}");
+        let sent = &document[route.protocol.to_string()]["routers"][&route.router];
+        let [read, sent] = [router, sent].map(|it| it["rule"].as_str().unwrap_or_default());
+        assert_eq!(read, sent, "{name}: {route:?}");
         assert!(router.is_object(), "{name}: {route:?}");
-        assert!(is_accounted_for(route, router, &warnings), "{name}: no word about {router}");
+        assert!(is_accounted_for(router), "{name}: no word about {router}");
     }
     for (middleware, sent) in document["http"]["middlewares"].as_object().into_iter().flatten() {
         let read = &loaded["middlewares"][format!("{middleware}@http")];
@@ -122,16 +124,9 @@ static BEYOND_THE_DOCUMENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("plugin|@|no valid entryPoint|{files}")).unwrap()
 });
 
-/// A router with a problem is closed, and Traefik then has only its rule to object to.
-fn is_accounted_for(route: &Route, router: &Value, warnings: &[Warning]) -> bool {
-    let owner = Some(Owner::name_in(&route.group));
-    let is_warned = || {
-        warnings
-            .iter()
-            .any(|it| it.reason == WarningReason::RejectedRule && it.service.as_deref() == owner)
-    };
+fn is_accounted_for(router: &Value) -> bool {
     let errors = router["error"].to_string().replace("@http", "");
-    router["status"] != "disabled" || is_warned() || BEYOND_THE_DOCUMENT.is_match(&errors)
+    router["status"] != "disabled" || BEYOND_THE_DOCUMENT.is_match(&errors)
 }
 
 /// Traefik's API leaves out zero values, qualifies a chain's names, and has its own spelling

@@ -11,6 +11,8 @@ mod fleet;
 mod generated;
 mod generator;
 mod proxy;
+mod safeguards;
+mod safety;
 mod teams;
 mod verdicts;
 mod yardstick;

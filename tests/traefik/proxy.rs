@@ -12,7 +12,7 @@ use serde_json::Value;
 
 /// Traefik, polling a server that answers every path with one document.
 pub struct Proxy {
-    traefik: Traefik,
+    pub traefik: Traefik,
     document: Arc<Mutex<Bytes>>,
     /// The server's port, and the only one that a label may name.
     pub port: u16,
@@ -28,9 +28,20 @@ impl Proxy {
         })
         .await;
         let mut arguments = Traefik::polling(&server.url("/traefik"));
+        arguments.push("--providers.http.pollinterval=20ms".to_owned());
         arguments.push(format!("--entrypoints.other.address=127.0.0.1:{}/udp", free_port()));
         let traefik = Traefik::start(version, &arguments, &[]).await;
         Self { traefik, document, port: server.address.port(), _server: server }
+    }
+
+    /// Serves `document`, and waits until its router for `host` answers 418.
+    pub async fn switch_to(&self, document: Bytes, host: &str) {
+        *self.document.lock().unwrap() = document;
+        eventually(&format!("Traefik routes {host}"), async || {
+            let status = self.traefik.request(host, "/").await.status;
+            if status == 418 { Ok(()) } else { Err(status) }
+        })
+        .await;
     }
 
     /// Serves `document`, and returns Traefik's configuration once that has `router`.

@@ -1,7 +1,7 @@
-//! We hold back a middleware, or warn of a rule, exactly when real Traefik cannot build it.
+//! We hold back a middleware, or leave out a router, exactly when real Traefik cannot build it.
 
 use model::Labels;
-use model::{Reason, WarningReason};
+use model::Reason;
 use render::traefik::Options;
 use serde_json::{Value, json};
 
@@ -144,8 +144,7 @@ async fn agrees_with(version: &str) {
         for (section, objects) in part.as_object().unwrap() {
             document[protocol][section][&name] = objects[&name].clone();
         }
-        let objections = notices.problems.count(|_| true)
-            + notices.warnings.count(|it| it == WarningReason::RejectedRule);
+        let objections = notices.problems.count(|_| true);
         ours.push((protocol, name, part, objections > 0));
     }
 

@@ -8,7 +8,7 @@ use crate::report::{Exit, terminal};
 const EXAMPLES: &str = "\
 Examples:
   cloudmap-sd ready
-  cloudmap-sd ready --url 'http://127.0.0.1:8470/readyz?cluster=prod'
+  cloudmap-sd ready --url 'http://127.0.0.1:8470/readyz?for=traefik&version=3.7&cluster=prod'
 
 Exit status: 0 if a poll would get a 200 now, else 1.";
 

@@ -2,13 +2,13 @@
 
 use discovery::function_url::MAX_BODY;
 use discovery::status::{self, LastSweep};
-use discovery::{Catalogs, Query, Reading, Route};
+use discovery::{Catalogs, Reading, Route};
 use shared::aws::Clock;
 
-use crate::input::{AccountFlags, FilterFlags, TraefikFlags};
+use crate::input::{self, AccountFlags, FilterFlags, TraefikFlags};
 use crate::report::{
-    Exit, Text, Tone, count, describe_deployment, describe_source, distinct, no_sweep, terminal,
-    write_table,
+    Exit, Text, Tone, assumptions, count, describe_deployment, describe_source, distinct, no_sweep,
+    terminal, write_table,
 };
 
 const EXAMPLES: &str = "\
@@ -37,7 +37,7 @@ impl Status {
         let (config, variables) = self.account.load().await?;
         let catalogs = Catalogs::new(&config, &variables)?.without_deadline();
         let parameters = self.filters.parameters(self.traefik.parameters());
-        let query = Query::parse(Route::Status, &parameters, catalogs.store().settings())?;
+        let query = input::query(Route::Status, &parameters, catalogs.store().settings())?;
         let reading = Reading::of(&catalogs, query).await?;
         let status = reading.status(Some(MAX_BODY));
         if self.json {
@@ -70,6 +70,9 @@ fn write(status: &status::Status, has_own: bool, now: jiff::Timestamp) -> Text {
         count(counts.routers, "route"),
     ];
     text.row(Tone::Plain, "records", &served.join(", "));
+    if let Some(sentence) = assumptions(&status.assumed).filter(|_| counts.routers > 0) {
+        text.row(Tone::Plain, "note", &sentence);
+    }
     let used =
         format!("{} of {} instances ({}%)", catalog.instances, catalog.capacity, catalog.percent);
     if has_own {

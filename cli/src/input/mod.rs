@@ -13,4 +13,4 @@ pub use account::AccountFlags;
 pub use definition::Assumptions;
 pub use files::{CLUSTER, Files, Named, STANDARD_INPUT};
 pub use filter_flags::FilterFlags;
-pub use traefik_flags::TraefikFlags;
+pub use traefik_flags::{TraefikFlags, query};

@@ -1,23 +1,29 @@
 //! The flags that stand for the parameters of `/traefik`.
 
-use discovery::{Query, QueryError, Route};
+use discovery::{Query, Route};
 use shared::Settings;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Traefik (as in the URL that it polls)")]
+#[command(
+    next_help_heading = "Traefik (as in its URL; each replaces the stack's TraefikParameters)"
+)]
 pub struct TraefikFlags {
-    /// Your Traefik's release, such as 2.11 or 3.7.1 [default: 3.0]
+    /// Your Traefik's release, such as 2.11 or 3.7.1 [default: the newest that we know]
     #[arg(long, value_name = "VERSION")]
-    traefik_version: Option<String>,
+    pub traefik_version: Option<String>,
     /// Route containers that have no traefik.enable label
-    #[arg(long)]
-    exposed_by_default: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    exposed_by_default: Option<String>,
     /// The rule of a router that has none
     #[arg(long, value_name = "TEMPLATE")]
     default_rule: Option<String>,
     /// Route only containers whose labels meet this expression
     #[arg(long, value_name = "EXPRESSION")]
     constraints: Option<String>,
+    /// Traefik's core.defaultRuleSyntax: v2 or v3 [default: v3]
+    #[arg(long, value_name = "SYNTAX")]
+    rule_syntax: Option<String>,
     /// Share only this service's middlewares and services; repeat it for several
     #[arg(long, value_name = "CLUSTER/SERVICE")]
     supplier: Vec<String>,
@@ -30,33 +36,27 @@ impl TraefikFlags {
     /// The part of a URL after `?`.
     pub fn parameters(&self) -> String {
         let pairs = [
-            ("version", self.traefik_version.as_deref()),
-            ("exposedByDefault", self.exposed_by_default.then_some("true")),
-            ("defaultRule", self.default_rule.as_deref()),
-            ("constraints", self.constraints.as_deref()),
-            ("traffic", self.traffic.as_deref()),
+            ("version", &self.traefik_version),
+            ("exposedByDefault", &self.exposed_by_default),
+            ("defaultRule", &self.default_rule),
+            ("constraints", &self.constraints),
+            ("ruleSyntax", &self.rule_syntax),
+            ("traffic", &self.traffic),
         ];
+        let given = pairs.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(pairs.into_iter().filter_map(|(name, value)| Some((name, value?))))
+            .extend_pairs(given)
             .extend_pairs(self.supplier.iter().map(|it| ("supplier", it)))
             .finish()
     }
 
-    pub fn asks_for_traefik_2(&self) -> bool {
-        !self.asks_for_more_than("2.999")
+    pub fn query(&self, settings: &Settings) -> anyhow::Result<Query> {
+        query(Route::Status, &self.parameters(), settings)
     }
+}
 
-    /// A `release` that is no number, such as a nightly build's, is taken to be the latest.
-    pub fn asks_for_more_than(&self, release: &str) -> bool {
-        let numbers = |text: &str| -> Vec<u32> {
-            text.trim().trim_start_matches('v').split('.').map_while(|it| it.parse().ok()).collect()
-        };
-        let (asked, release) = (self.traefik_version.as_deref().unwrap_or("3.0"), numbers(release));
-        !release.is_empty() && numbers(asked) > release
-    }
-
-    /// Read as discovery reads them, so that both refuse the same mistakes.
-    pub fn query(&self, settings: &Settings) -> Result<Query, QueryError> {
-        Query::parse(Route::Status, &self.parameters(), settings)
-    }
+/// Reads parameters as discovery does, so that both refuse the same mistakes.
+pub fn query(route: Route, parameters: &str, settings: &Settings) -> anyhow::Result<Query> {
+    Query::check_defaults(settings)?;
+    Ok(Query::parse(route, parameters, settings)?)
 }

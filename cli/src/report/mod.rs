@@ -8,6 +8,6 @@ pub mod services;
 pub mod terminal;
 pub mod unserved;
 
-pub use notices::{distinct, no_sweep, within_service, write_table};
+pub use notices::{assumptions, distinct, no_sweep, within_service, write_table};
 pub use services::{describe_deployment, describe_route, describe_source, describe_target};
 pub use terminal::{Exit, Text, Tone, count};

@@ -15,6 +15,14 @@ pub fn no_sweep(placement: impl Display, shards: u16) -> String {
     )
 }
 
+/// What the routes were computed with, if `assumed` has any `name=value`.
+pub fn assumptions(assumed: &[String]) -> Option<String> {
+    (!assumed.is_empty()).then(|| {
+        let assumed = assumed.join(" and ");
+        format!("The routes assume {assumed}. Traefik's URL, or TraefikParameters, must say which.")
+    })
+}
+
 /// Each notice once, however many tasks have it.
 pub fn distinct<'a, R: Copy + Ord + 'a>(
     all: impl IntoIterator<Item = &'a Notice<R>>,

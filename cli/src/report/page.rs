@@ -4,11 +4,11 @@ use std::fmt::Display;
 
 use discovery::status::Status;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use model::Notice;
+use model::{Notice, text};
 use render::Grouped;
 use render::fleet::Service;
 
-use super::notices::distinct;
+use super::notices::{assumptions, distinct};
 use super::services;
 use super::terminal::count;
 
@@ -16,9 +16,6 @@ use super::terminal::count;
 const UNFOLDED: usize = 8;
 
 pub fn render(status: &Status) -> Markup {
-    let fleet = &status.fleet;
-    let (notices, mut services) = (&fleet.notices, Vec::from_iter(fleet.services()));
-    services.sort_by_key(|(_, service)| service.problems.is_empty());
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -30,25 +27,34 @@ pub fn render(status: &Status) -> Markup {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                (header(status))
-                h2 { "Problems" }
-                @if status.counts.problems == 0 {
-                    p.quiet { "Nothing is held back." }
-                } @else {
-                    (table("problems", "bad", &notices.problems))
-                }
-                @if notices.warnings.distinct().next().is_some() {
-                    h2 { "Warnings" }
-                    (table("warnings", "doubtful", &notices.warnings))
-                }
-                h2 { "Services" }
-                @if services.is_empty() {
-                    p.quiet { "No running task has a record." }
-                }
-                @for ((cluster, name), it) in &services {
-                    (service(&format!("{cluster}/{name}"), it, services.len() <= UNFOLDED))
-                }
+                (PreEscaped(text::escape(&body(status).into_string())))
             }
+        }
+    }
+}
+
+fn body(status: &Status) -> Markup {
+    let notices = &status.fleet.notices;
+    let mut services = Vec::from_iter(status.fleet.services());
+    services.sort_by_key(|(_, service)| service.problems.is_empty());
+    html! {
+        (header(status))
+        h2 { "Problems" }
+        @if status.counts.problems == 0 {
+            p.quiet { "Nothing is held back." }
+        } @else {
+            (table("problems", "bad", &notices.problems))
+        }
+        @if notices.warnings.distinct().next().is_some() {
+            h2 { "Warnings" }
+            (table("warnings", "doubtful", &notices.warnings))
+        }
+        h2 { "Services" }
+        @if services.is_empty() {
+            p.quiet { "No running task has a record." }
+        }
+        @for ((cluster, name), it) in &services {
+            (service(&format!("{cluster}/{name}"), it, services.len() <= UNFOLDED))
         }
     }
 }
@@ -67,6 +73,9 @@ fn header(status: &Status) -> Markup {
             @if let Some(sweep) = &status.last_sweep {
                 "The last sweep finished at " (sweep.finished_at.strftime("%F %T UTC")) "."
             }
+        }
+        @if let Some(sentence) = assumptions(&status.assumed).filter(|_| counts.routers > 0) {
+            p.quiet { (sentence) }
         }
         @for source in sources {
             p class=(if source.error.is_none() { "quiet" } else { "bad" }) {
@@ -134,8 +143,7 @@ fn service(title: &str, service: &Service, unfolded: bool) -> Markup {
                         th { "Target" }
                         td { (target.container) }
                         td {
-                            // A parameter may be a credential, and Traefik's token opens this page.
-                            code { (target.url.split('?').next().unwrap_or_default()) } " "
+                            code { (target.url) } " "
                             code.quiet { (services::label_set(target)) }
                         }
                     }

@@ -7,6 +7,7 @@ use std::io::{self, Write as _};
 use anstyle::{AnsiColor, Style};
 use comfy_table::presets::NOTHING;
 use comfy_table::{ColumnConstraint, ContentArrangement, Table};
+use model::text::{escape, escape_json};
 use serde::Serialize;
 
 /// What a row's keyword means for the reader.
@@ -92,16 +93,9 @@ pub fn print(bytes: &[u8]) -> io::Result<()> {
     }
 }
 
-/// Prints a document. JSON itself escapes only the first 32 of the characters that steer a terminal.
+/// Prints a document.
 pub fn print_json(document: &impl Serialize) -> io::Result<()> {
-    let mut json = String::new();
-    for c in serde_json::to_string_pretty(document)?.chars().chain(['\n']) {
-        if steers(c) && c != '\n' {
-            let _ = write!(json, "\\u{:04x}", u32::from(c));
-        } else {
-            json.push(c);
-        }
-    }
+    let json = escape_json(&serde_json::to_string_pretty(document)?) + "\n";
     print(json.as_bytes())
 }
 
@@ -114,22 +108,6 @@ pub fn error(message: &str) {
 /// `1 task`, `2 tasks`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// Spells out the characters that a terminal would obey instead of showing.
-fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if steers(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
-    }
-    escaped
-}
-
-/// Control characters, line separators, and the marks that hide or change the direction of text.
-fn steers(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// How a command ended. The numbers are its exit status.

@@ -26,9 +26,10 @@ variable "security_groups" {
 }
 
 module "cloudmap_sd" {
-  source   = "../"
-  release  = "${path.module}/../.."
-  clusters = [var.cluster]
+  source             = "../"
+  release            = "${path.module}/../.."
+  clusters           = [var.cluster]
+  traefik_parameters = "version=3.7&cluster=${var.cluster}"
 }
 
 resource "aws_iam_role" "execution" {
@@ -60,7 +61,7 @@ resource "aws_ecs_task_definition" "traefik" {
     portMappings = [{ containerPort = 80 }]
     environment = [
       { name = "TRAEFIK_ENTRYPOINTS_WEB_ADDRESS", value = ":80" },
-      { name = "TRAEFIK_PROVIDERS_HTTP_ENDPOINT", value = "${module.cloudmap_sd.traefik_url}?version=3.7" },
+      { name = "TRAEFIK_PROVIDERS_HTTP_ENDPOINT", value = "${module.cloudmap_sd.traefik_url}?version=3.7&cluster=${var.cluster}" },
     ]
     # ECS injects the token, so it is in neither the task definition nor the state.
     secrets = [{ name = "TRAEFIK_PROVIDERS_HTTP_HEADERS_AUTHORIZATION", valueFrom = module.cloudmap_sd.traefik_secret }]

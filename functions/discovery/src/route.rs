@@ -17,6 +17,11 @@ pub enum Route {
 }
 
 impl Route {
+    /// Whether a consumer polls it.
+    pub fn is_poll(self) -> bool {
+        matches!(self, Self::Prometheus | Self::Traefik)
+    }
+
     /// The route at `path`. A Function URL ends in a slash, so people often double it.
     pub fn at(path: &str) -> Option<Self> {
         path.trim_matches('/').parse().ok()

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::{Labels, Problem, Reason, Warning, WarningReason};
 
 use super::keys::{self, COMMON_LABELS, ENDPOINT_FIELDS, ENDPOINTS, FLAT, Field};
+use crate::secrets::mask;
 
 /// A label as written.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +25,7 @@ impl Label<'_> {
             "true" | "1" => Ok(true),
             "false" | "0" => Ok(false),
             _ => {
-                let rest = format!("is {:?}: use true or false", self.value);
+                let rest = format!("is {:?}: use true or false", mask(self.value));
                 Err(self.problem(Reason::InvalidLabel, rest))
             }
         }

@@ -5,16 +5,21 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use model::{Container, PortError, Problem, Protocol, Reason, ResolvedPort, TaskRecord};
+use model::{
+    Container, PortError, Problem, Protocol, Reason, ResolvedPort, TaskRecord, Warning,
+    WarningReason,
+};
 use serde::Serialize;
 
 use super::conventions::{Declared, Label};
 use super::duration;
 use super::keys::Field;
 use super::labels::{self, TargetLabels};
+use crate::secrets::mask;
 
-/// Prometheus's default. It drops a target whose interval is shorter than its timeout.
+/// Prometheus's defaults. It drops a target whose interval is shorter than its timeout.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_INTERVAL: Duration = Duration::from_mins(1);
 
 /// The interval and timeout of the Helm chart's job for `prometheus.io/scrape-slow`.
 const SLOW: [&str; 2] = ["5m", "30s"];
@@ -39,7 +44,7 @@ pub(crate) struct Endpoint<'a> {
 pub struct Target {
     /// The container's name.
     pub container: String,
-    /// The URL with its parameters, and with Prometheus's defaults for what no label sets.
+    /// The URL with its parameters' values masked, and with Prometheus's defaults for what no label sets.
     pub url: String,
     /// How often, if a label says so.
     pub interval: Option<String>,
@@ -52,6 +57,7 @@ impl<'a> Endpoint<'a> {
     pub fn check(
         declared: Declared<'a>,
         problems: &mut Vec<Problem>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Option<Self>, Problem> {
         let switch = |field| declared.fields.get(&field).map(|label| label.boolean()).transpose();
         let is_slow = switch(Field::Slow)?.is_some();
@@ -66,7 +72,7 @@ impl<'a> Endpoint<'a> {
         let port = declared.fields.get(&Field::Port).map(|label| label.value);
         let mut endpoint = Self { name, port_key, port, labels, ..Self::default() };
         endpoint.set_url(&declared)?;
-        endpoint.set_timing(&declared)?;
+        endpoint.set_timing(&declared, warnings)?;
         if is_slow {
             [endpoint.interval, endpoint.timeout] = SLOW.map(|it| Some(it.to_owned()));
         }
@@ -98,7 +104,7 @@ impl<'a> Endpoint<'a> {
             form_urlencoded::Serializer::for_suffix(&mut url, start).extend_pairs(&self.parameters);
         }
         let (interval, labels) = (self.interval.clone(), self.labels.clone());
-        Target { container: container.name.clone(), url, interval, labels }
+        Target { container: container.name.clone(), url: mask(&url), interval, labels }
     }
 
     /// The problem of a scrape in the clear at a port where Service Connect answers with TLS.
@@ -121,7 +127,7 @@ impl<'a> Endpoint<'a> {
         container: &'c Container,
     ) -> Result<ResolvedPort<'c>, Problem> {
         let label = Label { key: &self.port_key, value: "" };
-        let refuse = |error: PortError| label.problem(error.reason(), &error);
+        let refuse = |error: PortError| label.problem(error.reason(), error.quoting(mask));
         let mappings = || container.mappings(Protocol::Tcp);
         let own_name =
             self.name.filter(|name| mappings().any(|it| it.name.as_deref() == Some(name)));
@@ -149,7 +155,7 @@ impl<'a> Endpoint<'a> {
         if let Some(label) = declared.text(Field::Scheme) {
             let scheme = label.value.trim().to_ascii_lowercase();
             if scheme != "http" && scheme != "https" {
-                let rest = format!("is {:?}: use http or https", label.value);
+                let rest = format!("is {:?}: use http or https", mask(label.value));
                 return Err(label.problem(Reason::InvalidLabel, rest));
             }
             self.scheme = Some(scheme);
@@ -185,7 +191,11 @@ impl<'a> Endpoint<'a> {
         Err(label.problem(Reason::InvalidLabel, rest))
     }
 
-    fn set_timing(&mut self, declared: &Declared) -> Result<(), Problem> {
+    fn set_timing(
+        &mut self,
+        declared: &Declared,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Problem> {
         let read = |field| {
             let parse = |label: &Label| -> Result<_, Problem> {
                 let rest = || {
@@ -202,20 +212,29 @@ impl<'a> Endpoint<'a> {
             declared.fields.get(&field).map(parse).transpose()
         };
         let interval: Option<(String, Duration)> = read(Field::Interval)?;
-        self.timeout = match (read(Field::Timeout)?, &interval) {
-            (Some((text, length)), Some((every, interval))) if length > *interval => {
+        (self.interval, self.timeout) = match (interval, read(Field::Timeout)?) {
+            (Some((every, interval)), Some((text, timeout))) if timeout > interval => {
                 let rest = format!(
                     "is {text:?}, which is longer than the interval of {every}: shorten it"
                 );
                 return Err(declared.fields[&Field::Timeout].problem(Reason::InvalidLabel, rest));
             }
-            (Some((text, _)), _) => Some(text),
-            (None, Some((every, interval))) if *interval < DEFAULT_TIMEOUT => Some(every.clone()),
-            // The job's own timeout may be longer than this interval.
-            (None, Some(_)) => Some(format!("{}s", DEFAULT_TIMEOUT.as_secs())),
-            (None, None) => None,
+            (Some((every, _)), Some((text, _))) => (Some(every), Some(text)),
+            // The job's own timeout may be longer than this interval, or too short for the exporter.
+            (Some((every, _)), None) => (Some(every.clone()), Some(every)),
+            // The job's own interval may be shorter than this timeout.
+            (None, Some((text, timeout))) if timeout > DEFAULT_TIMEOUT => {
+                let every = if timeout > DEFAULT_INTERVAL { text.clone() } else { "1m".to_owned() };
+                let rest = format!(
+                    "is {text} with no interval, and may not pass it, so the endpoint is scraped \
+                     every {every}: set its interval too"
+                );
+                let key = declared.fields[&Field::Timeout].key;
+                warnings.push(Warning::about(key, WarningReason::ImpliedInterval, rest));
+                (Some(every), Some(text))
+            }
+            (None, timeout) => (None, timeout.map(|(text, _)| text)),
         };
-        self.interval = interval.map(|(text, _)| text);
         Ok(())
     }
 }

@@ -87,6 +87,14 @@ pub(super) fn is_for_prometheus(key: &str) -> bool {
     prefixes.iter().any(|prefix| strip_prefix(key, prefix).is_some())
 }
 
+/// Whether the label sets a scrape's parameters, or a path, which may have them too.
+pub(crate) fn may_hold_a_secret(key: &str) -> bool {
+    let key = key.to_lowercase();
+    is_for_prometheus(&key)
+        && !key.starts_with(COMMON_LABELS)
+        && (key.contains("param") || key.contains("path"))
+}
+
 /// The key's convention in [`FLAT`], and its field.
 pub(super) fn flat(key: &str) -> Option<(usize, Field)> {
     let find = |(index, keys): (_, &&[(&str, Field)])| {

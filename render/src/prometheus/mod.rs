@@ -23,6 +23,7 @@ use crate::filter::Selection;
 use crate::notices::Notices;
 
 pub use self::endpoint::Target;
+pub(crate) use self::keys::may_hold_a_secret;
 pub use self::labels::TargetLabels;
 pub use self::renderer::Renderer;
 pub use self::scrape::TargetGroup;

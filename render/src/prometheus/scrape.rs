@@ -1,12 +1,13 @@
 //! How one container of a revision is scraped, and the targets that this gives in each task.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use model::{Container, Problem, Reason, TaskRecord, Warning};
 use serde::Serialize;
 
 use super::conventions;
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Target};
 use super::labels::{self, TargetLabels};
 use super::shape::Shape;
 use crate::filter::Replicas;
@@ -15,6 +16,8 @@ use crate::notices::Notices;
 /// Every endpoint repeats all of its container's labels, so a few hundred of them, which compress
 /// into one record, would take everybody's answer past Lambda's 6 MB.
 const MAX_BYTES_PER_CONTAINER: usize = 256 * 1024;
+
+const ENDPOINT_LABEL: &str = "endpoint";
 
 /// One target with its labels.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,6 +34,22 @@ pub(crate) struct Scraped<'a> {
     pub container: &'a Container,
     pub address: SocketAddr,
     pub group: TargetGroup,
+}
+
+impl Scraped<'_> {
+    /// As people read it.
+    pub fn target(&self) -> Target {
+        let mut target = self.endpoint.target(self.container, self.address);
+        let name = self.group.labels.get_key_value(ENDPOINT_LABEL);
+        target.labels.extend(name.map(|(label, name)| (label.clone(), name.clone())));
+        target
+    }
+
+    /// What tells its series from those of another target: Prometheus drops all labels with `__`.
+    fn identity(&self) -> (SocketAddr, Vec<(&str, &str)>) {
+        let kept = self.group.labels.iter().filter(|(name, _)| !name.starts_with("__"));
+        (self.address, kept.map(|(name, value)| (&**name, value.as_str())).collect())
+    }
 }
 
 /// All that a container's labels decide.
@@ -55,7 +74,7 @@ impl<'a> Scrape<'a> {
             return scrape;
         }
         for declared in declared {
-            match Endpoint::check(declared, problems) {
+            match Endpoint::check(declared, problems, warnings) {
                 Ok(endpoint) => endpoints.extend(endpoint),
                 Err(problem) => problems.push(problem),
             }
@@ -111,7 +130,23 @@ impl<'a> Scrape<'a> {
             let group = TargetGroup { targets: [address.to_string()], labels };
             targets.push(Scraped { endpoint, container, address, group });
         }
+        if targets.len() > 1 {
+            tell_apart(&mut targets);
+        }
         Ok(targets)
+    }
+}
+
+/// Gives the label `endpoint` to targets that would otherwise write to the same series.
+fn tell_apart(targets: &mut [Scraped]) {
+    let mut alike = HashMap::<_, Vec<usize>>::new();
+    for (index, target) in targets.iter().enumerate() {
+        alike.entry(target.identity()).or_default().push(index);
+    }
+    let clashing: Vec<_> = alike.into_values().filter(|it| it.len() > 1).flatten().collect();
+    for index in clashing {
+        let Scraped { endpoint, group, .. } = &mut targets[index];
+        group.labels.extend(endpoint.name.map(|name| (ENDPOINT_LABEL.into(), name.to_owned())));
     }
 }
 

@@ -23,10 +23,12 @@ use crate::filter::{Filter, Selection};
 use crate::notices::Notices;
 
 pub use self::labels::Exposure;
+pub(crate) use self::labels::may_hold_a_secret;
 pub use self::merge::{Configuration, Route};
 pub use self::options::{OptionError, Options};
 pub use self::renderer::Renderer;
-pub use self::syntax::{Protocol, normalize};
+pub(crate) use self::syntax::expression;
+pub use self::syntax::{Protocol, Version, normalize};
 
 /// The configuration for `selection`.
 pub fn build(

@@ -10,12 +10,16 @@ const MAX_LENGTH: usize = 4096;
 /// How `/traefik` reads labels.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    pub(crate) version: Version,
+    /// The release that will read the document.
+    pub version: Version,
+    /// Whether Traefik's `core.defaultRuleSyntax` is v2.
+    has_v2_default: bool,
     pub(crate) exposed_by_default: bool,
     pub(crate) default_rule: Template,
     pub(crate) constraints: Option<Constraints>,
     pub(crate) suppliers: Vec<Supplier>,
     pub(crate) audience: Audience,
+    pub(crate) omits_safeguards: bool,
 }
 
 /// The parameter `traffic`: whose requests the routers are for.
@@ -47,11 +51,13 @@ impl Supplier {
         (is_cluster && is_ecs_name(service)).then(|| Self { cluster, service: service.to_owned() })
     }
 
-    /// A bare name means the stack's own account and Region.
     pub fn is(&self, owner: &Owner, home: &Home) -> bool {
-        owner.service() == Some(&self.service)
-            && (owner.cluster.as_str() == self.cluster
-                || (home.holds(&owner.cluster) && owner.cluster.name() == self.cluster))
+        owner.service() == Some(&self.service) && self.is_in(&owner.cluster, home)
+    }
+
+    /// A bare name means the stack's own account and Region.
+    pub fn is_in(&self, cluster: &ClusterArn, home: &Home) -> bool {
+        cluster.as_str() == self.cluster || (home.holds(cluster) && cluster.name() == self.cluster)
     }
 }
 
@@ -64,15 +70,20 @@ pub struct OptionError {
 }
 
 impl Options {
-    /// The parameters that stand for options of the ECS provider, and `version`.
-    pub const PARAMETERS: [&str; 4] = ["version", "exposedByDefault", "defaultRule", "constraints"];
-
-    /// The parameter that may be repeated.
-    pub const SUPPLIER: &str = "supplier";
-
     /// The names that [`set`](Self::set) takes.
-    pub fn names() -> Vec<&'static str> {
-        Self::PARAMETERS.into_iter().chain([Self::SUPPLIER, "traffic"]).collect()
+    pub const PARAMETERS: [&str; 7] = [
+        "version",
+        "exposedByDefault",
+        "defaultRule",
+        "constraints",
+        "ruleSyntax",
+        "supplier",
+        "traffic",
+    ];
+
+    /// Whether a URL may have the parameter several times.
+    pub fn is_repeatable(name: &str) -> bool {
+        name == "supplier"
     }
 
     /// Sets one parameter from its decoded value.
@@ -95,6 +106,8 @@ impl Options {
                 self.exposed_by_default = scalar::boolean(value)
                     .ok_or_else(|| format!("is {value:?}: use true or false"))?;
             }
+            "ruleSyntax" if ["v2", "v3"].contains(&value) => self.has_v2_default = value == "v2",
+            "ruleSyntax" => return Err(format!("is {value:?}: use v2 or v3")),
             "traffic" => {
                 self.audience = value
                     .parse()
@@ -103,12 +116,25 @@ impl Options {
             "defaultRule" => self.default_rule = Template::parse(value)?,
             "constraints" if value.is_empty() => self.constraints = None,
             "constraints" => self.constraints = Some(Constraints::parse(value)?),
-            Self::SUPPLIER => self.suppliers.push(Supplier::parse(value).ok_or_else(|| {
+            "supplier" => self.suppliers.push(Supplier::parse(value).ok_or_else(|| {
                 format!("is {value:?}: write CLUSTER/SERVICE or the service's ARN, once for each")
             })?),
-            _ => return Err(format!("is no parameter: use {}", Self::names().join(", "))),
+            _ => return Err(format!("is no parameter: use {}", Self::PARAMETERS.join(", "))),
         }
         Ok(())
+    }
+
+    /// The same, without the routers and middlewares that we add only for safety. The document is
+    /// then for comparing with what the labels say, and not for serving.
+    #[must_use]
+    pub fn without_safeguards(self) -> Self {
+        Self { omits_safeguards: true, ..self }
+    }
+
+    /// Whether Traefik reads a rule in its new syntax, given the router's own `ruleSyntax`.
+    pub(crate) fn uses_v3_syntax(&self, of_router: &str) -> bool {
+        let is_v2 = if of_router.is_empty() { self.has_v2_default } else { of_router == "v2" };
+        self.version.is_at_least(3, 0) && !is_v2
     }
 
     /// The label keys that `constraints` and `defaultRule` read. One that is not copied to Cloud Map

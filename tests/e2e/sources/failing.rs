@@ -29,7 +29,7 @@ async fn a_required_source_that_is_down_gives_503_unless_the_url_leaves_it_out()
         break_reads(&company.payments, fault);
         assert!(company.refusal("").await.contains(&format!("{PAYMENTS}/us-east-1")));
         assert_eq!(company.served(&format!("account={ACCOUNT}&account={LAB}")).await, [1, 3]);
-        assert!(!company.hub.discovery.is_ready("").await);
+        assert!(!company.hub.discovery.is_ready(&http::Request::new(())).await);
 
         let status = company.hub.get("/status").await.json();
         let down = status["sources"].as_array().unwrap().iter().filter(|it| !it["error"].is_null());

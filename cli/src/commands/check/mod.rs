@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use model::NetworkMode;
+use render::Filter;
 use serde_json::json;
 use shared::settings::Variable;
 use shared::{Settings, Variables};
@@ -44,6 +45,9 @@ pub struct Check {
     /// The stack's LabelPrefixes, separated by commas
     #[arg(long, value_name = "PREFIXES", env = "CLOUDMAP_SD_LABEL_PREFIXES")]
     label_prefixes: Option<String>,
+    /// The stack's TraefikParameters. Those that choose clusters and services do not apply to files
+    #[arg(long, value_name = "QUERY", env = "CLOUDMAP_SD_TRAEFIK_PARAMETERS")]
+    traefik_parameters: Option<String>,
     /// Exit with 1 on warnings too
     #[arg(long)]
     strict: bool,
@@ -63,8 +67,11 @@ impl Check {
         let mut variables = Variables::default();
         variables.set(Variable::Catalog, "ns-unused");
         variables.set(Variable::LabelPrefixes, self.label_prefixes.unwrap_or_default());
+        variables.set(Variable::TraefikParameters, self.traefik_parameters.unwrap_or_default());
         let settings = Settings::read(&variables)?;
-        let query = self.traefik.query(&settings)?;
+        let mut query = self.traefik.query(&settings)?;
+        let labels = std::mem::take(&mut query.traefik_filter.labels);
+        query.traefik_filter = Filter { labels, ..Filter::default() };
 
         let given = Assumptions { network_mode: self.network_mode, parameters: self.parameters };
         let mut files = Files::read(&self.files, &given);
@@ -83,6 +90,9 @@ impl Check {
         stand_ins::choose(&mut files, |files| Ok(render(files)?.1))?;
         let (snapshot, fleet) = render(&files)?;
         let notices = &fleet.notices;
+        // The files are one cluster, so only the version is open.
+        let mut assumed = query.assumed();
+        assumed.retain(|it| it.starts_with("version="));
         let general: Vec<_> =
             notices.warnings.distinct().filter(|it| it.service.is_none()).collect();
         let outcomes =
@@ -90,12 +100,21 @@ impl Check {
 
         definitions::complain(&files);
         if self.json {
-            terminal::print_json(
-                &json!({ "definitions": outcomes, "warnings": general, "unreadable": files.unreadable }),
-            )?;
+            terminal::print_json(&json!({
+                "definitions": outcomes,
+                "warnings": general,
+                "unreadable": files.unreadable,
+                "assumed": assumed,
+            }))?;
         } else if !outcomes.is_empty() {
             let mut text = Text::default();
             general.iter().for_each(|it| text.row(Tone::Doubtful, "warning", &it.message));
+            if !assumed.is_empty() && fleet.configuration.router_count() > 0 {
+                text.line(&format!(
+                    "The routes assume Traefik {}: for another, pass --traefik-version.",
+                    query.traefik.version
+                ));
+            }
             definitions::write(&files, &outcomes, &mut text);
             text.print()?;
         }

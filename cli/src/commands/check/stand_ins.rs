@@ -1,10 +1,8 @@
 //! Values for the labels that only a deploy knows. Leaving such a label out, or giving it a value of
 //! the wrong form, would show problems that the deploy will not have.
 
-use model::WarningReason::RejectedRule;
 use model::{Notice, Reason};
 use regex::{NoExpand, Regex};
-use render::Notices;
 use render::fleet::Fleet;
 
 use crate::input::{Files, Named};
@@ -75,9 +73,8 @@ fn is_refused(files: &Files, (definition, container, key): &Place, fleet: &Fleet
     let Named { service, definition, .. } = &files.definitions[*definition];
     let container = &definition.containers[*container].name;
     let place = [service, container, key].map(Some);
-    let Notices { problems, warnings, .. } = &fleet.notices;
-    problems.distinct().any(|it| place_of(it) == place && it.reason != Reason::UnknownLabel)
-        || warnings.distinct().any(|it| place_of(it) == place && it.reason == RejectedRule)
+    let mut problems = fleet.notices.problems.distinct();
+    problems.any(|it| place_of(it) == place && it.reason != Reason::UnknownLabel)
 }
 
 fn place_of<R>(notice: &Notice<R>) -> [Option<&String>; 3] {

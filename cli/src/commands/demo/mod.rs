@@ -12,13 +12,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use discovery::Query;
 use indicatif::ProgressBar;
 use shared::settings::PlacementKind;
 use tokio::net::TcpListener;
 
 use self::stack::Stack;
 use super::serve::{connections, server};
-use crate::input::TraefikFlags;
+use crate::input::{CLUSTER, TraefikFlags};
 use crate::report::{Exit, Text, count, definitions};
 
 const EXAMPLES: &str = "\
@@ -53,7 +54,8 @@ fn placements() -> impl TypedValueParser<Value = PlacementKind> {
 
 impl Demo {
     pub async fn run(self) -> anyhow::Result<Exit> {
-        let stack = Stack::deploy(self.placement)?;
+        let cluster = if self.task_definitions.is_some() { CLUSTER } else { shop::CLUSTER };
+        let stack = Stack::deploy(self.placement, cluster)?;
         let settings = stack.discovery.settings();
         let query = self.traefik.query(settings)?;
         let files = match &self.task_definitions {
@@ -97,7 +99,7 @@ impl Demo {
         }
 
         let (listener, stop) = (self.listen().await?, server::stop_signal()?);
-        self.write_settings(listener.local_addr()?, &mut text).await?;
+        self.write_settings(listener.local_addr()?, &query, &mut text).await?;
         text.print()?;
         tokio::select! {
             () = connections::serve(listener, server::router(stack.discovery.clone()), stop) => {}
@@ -113,10 +115,14 @@ impl Demo {
         bound.with_context(|| format!("cannot listen on port {port}, so choose another --port"))
     }
 
-    async fn write_settings(&self, address: SocketAddr, text: &mut Text) -> io::Result<()> {
+    async fn write_settings(
+        &self,
+        address: SocketAddr,
+        query: &Query,
+        text: &mut Text,
+    ) -> io::Result<()> {
         let entry_point = bind_near(address.port().wrapping_add(1)).await?.local_addr()?;
-        let parameters = Some(self.traefik.parameters()).filter(|it| !it.is_empty());
-        let parameters = parameters.map(|it| format!("?{it}")).unwrap_or_default();
+        let parameters = query.traefik_parameters(|_| None);
 
         text.heading("Prometheus: save this as prometheus.yml, and run `prometheus`");
         text.line("  scrape_configs:");
@@ -125,17 +131,19 @@ impl Demo {
         text.line("      http_sd_configs:");
         text.line(&format!("        - url: http://{address}/prometheus"));
 
-        text.heading("Traefik: run");
+        text.heading("Traefik: set version to that of yours, and run");
         text.line(&format!("  traefik --entryPoints.web.address={entry_point} \\"));
-        text.line(&format!("    --providers.http.endpoint='http://{address}/traefik{parameters}'"));
+        text.line(&format!(
+            "    --providers.http.endpoint='http://{address}/traefik?{parameters}'"
+        ));
         if self.task_definitions.is_none() {
             text.line(&format!("  curl -H 'Host: {}' http://{entry_point}/api", shop::HOST));
         }
         text.gap();
         text.line("A deployed stack has the same routes, each behind a token.");
-        text.line(&format!(
-            "Open http://{address}/{parameters} to see it all. Ctrl-C stops the demo."
-        ));
+        let own = Some(self.traefik.parameters()).filter(|it| !it.is_empty());
+        let own = own.map(|it| format!("?{it}")).unwrap_or_default();
+        text.line(&format!("Open http://{address}/{own} to see it all. Ctrl-C stops the demo."));
         Ok(())
     }
 }

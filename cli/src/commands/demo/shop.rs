@@ -15,7 +15,7 @@ use crate::report::{Text, count, services};
 /// The host name in the shop's routes.
 pub const HOST: &str = "shop.localhost";
 
-const CLUSTER: &str = "shop";
+pub const CLUSTER: &str = "shop";
 /// The service that is always in the middle of a deploy.
 const CANARY: &str = "storefront";
 const STAGE_TIME: Duration = Duration::from_secs(15);

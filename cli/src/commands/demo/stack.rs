@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use annotator::{Annotator, SweepMode};
 use discovery::Discovery;
+use render::traefik::Version;
 use shared::Variables;
 use shared::settings::{PlacementKind, Variable};
 use simulator::{Batch, QUEUE_URL, Simulator};
@@ -24,7 +25,8 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub fn deploy(placement: PlacementKind) -> anyhow::Result<Self> {
+    /// Traefik is to serve `cluster`.
+    pub fn deploy(placement: PlacementKind, cluster: &str) -> anyhow::Result<Self> {
         let aws = Simulator::default();
         aws.create_namespace(NAMESPACE);
         let mut variables = Variables::default();
@@ -33,6 +35,8 @@ impl Stack {
         variables.set(Variable::Placement, placement.to_string());
         variables.set(Variable::Namespaces, NAMESPACE);
         variables.set(Variable::QueueUrl, QUEUE_URL);
+        let for_traefik = format!("version={}&cluster={cluster}", Version::NEWEST);
+        variables.set(Variable::TraefikParameters, for_traefik);
         variables.set(Variable::Auth, "none");
         Ok(Self {
             annotator: Annotator::new(&aws.sdk_config("annotator"), &variables)?,

@@ -12,6 +12,8 @@ mod traefik;
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use render::fleet::Fleet;
+use render::traefik::Version;
 use serde_json::json;
 
 use self::consumer::{Access, Consumer, Reading};
@@ -20,11 +22,11 @@ use self::next_steps::NextSteps;
 use self::ours::Ours;
 use self::source::{Source, Tasks};
 use crate::input::{AccountFlags, FilterFlags, TraefikFlags};
-use crate::report::{Exit, Text, terminal};
+use crate::report::{Exit, Text, assumptions, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
-  cloudmap-sd diff --traefik http://traefik.internal:8080 --traefik-version 3.7 --cluster prod
+  cloudmap-sd diff --traefik http://traefik.internal:8080 --cluster prod
   cloudmap-sd diff --traefik rawdata.json --exposed-by-default --stack cloudmap-sd
   cloudmap-sd diff --prometheus https://prometheus.internal --job ecs --ca-cert ca.pem
 
@@ -73,14 +75,13 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub async fn run(self) -> anyhow::Result<Exit> {
+    pub async fn run(mut self) -> anyhow::Result<Exit> {
         ensure!(
             self.account.names_a_stack() || !self.filters.chooses_catalogs(),
             "--source-account and --source-region choose among a stack's catalogs: pass --stack."
         );
         let source = Source::open(&self.account, self.label_prefixes.as_deref()).await?;
-        let parameters = self.filters.parameters(self.options.parameters());
-        let asked = source.query(&parameters)?;
+        let mut asked = source.query(&self.filters.parameters(self.options.parameters()))?;
 
         let access = Access::new(self.user.as_deref(), self.ca_cert.as_deref())?;
         let (traefik, prometheus) = (
@@ -88,12 +89,17 @@ impl Diff {
             access.read(Consumer::Prometheus, self.prometheus.as_deref()).await?,
         );
         if let Some(release) = traefik.as_ref().and_then(|it| it.about["Version"].as_str()) {
+            if asked.missing().contains(&"version") && Version::parse(release).is_some() {
+                self.options.traefik_version = Some(release.to_owned());
+                asked = source.query(&self.filters.parameters(self.options.parameters()))?;
+            }
             ensure!(
-                !self.options.asks_for_more_than(release),
+                !is_later(asked.traefik.version, release),
                 "That Traefik is {release}, and would reject a document for a later one: pass \
                  --traefik-version {release}."
             );
         }
+        asked.traefik = asked.traefik.without_safeguards();
         let compare = |tasks: &Tasks| {
             let (ours, mut findings) =
                 (Ours::new(tasks, source.settings(), &asked), Findings::default());
@@ -110,20 +116,45 @@ impl Diff {
         }
         let findings = findings?;
 
+        let for_traefik = asked.traefik_parameters(|name| match name {
+            "cluster" => only_routed_cluster(&asked.fleet(&tasks.snapshot, None)),
+            _ => None,
+        });
+        let for_prometheus = self.filters.parameters(String::new());
         let urls = [
-            traefik.map(|_| source.url("TraefikUrl", &parameters)),
-            prometheus
-                .map(|_| source.url("PrometheusUrl", &self.filters.parameters(String::new()))),
+            traefik.is_some().then(|| source.url("TraefikUrl", &for_traefik)),
+            prometheus.is_some().then(|| source.url("PrometheusUrl", &for_prometheus)),
         ];
-        let next_steps = NextSteps::new(urls, self.options.asks_for_traefik_2(), &tasks.snapshot);
+        let is_traefik_2 = !asked.traefik.version.is_at_least(3, 0);
+        let next_steps = NextSteps::new(urls, is_traefik_2, &tasks.snapshot);
+        let assumed = if traefik.is_some() { asked.assumed() } else { Vec::new() };
         if self.json {
-            terminal::print_json(&json!({ "comparison": findings, "next_steps": next_steps }))?;
+            terminal::print_json(
+                &json!({ "comparison": findings, "next_steps": next_steps, "assumed": assumed }),
+            )?;
         } else {
             let mut text = Text::default();
             findings.write(&mut text);
+            assumptions(&assumed).iter().for_each(|it| text.line(it));
             next_steps.write(&mut text);
             text.print()?;
         }
         Ok(Exit::clean_if(findings.are_harmless()))
     }
+}
+
+/// A `release` that is no number, such as a nightly build's, is taken to be the latest.
+fn is_later(asked: Version, release: &str) -> bool {
+    let numbers = |text: &str| -> Vec<u32> {
+        text.trim().trim_start_matches('v').split('.').map_while(|it| it.parse().ok()).collect()
+    };
+    let release = numbers(release);
+    !release.is_empty() && numbers(&asked.to_string()) > release
+}
+
+/// If only one cluster has routes, naming it changes nothing.
+fn only_routed_cluster(fleet: &Fleet) -> Option<String> {
+    let mut clusters = fleet.configuration.routes().into_iter().map(|route| route.cluster);
+    let first = clusters.next()?;
+    clusters.all(|it| it == first).then_some(first)
 }

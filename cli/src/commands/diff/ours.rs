@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use anyhow::ensure;
 use discovery::Query;
 use jiff::SignedDuration;
-use model::{Container, Problem, TaskId, TaskRecord};
+use model::{Container, Problem, Reason, TaskId, TaskRecord, WarningReason};
 use render::fleet::Fleet;
 use render::traefik::{self, Exposure};
 use shared::{Settings, Snapshot};
@@ -114,13 +114,17 @@ impl<'a> Ours<'a> {
         container: &Container,
     ) -> Explanation {
         let lasting = |message: &str| Explanation::Lasting(Cause::new(message));
-        let (record, clusters) = (self.records.get(&task.id), &self.query.filter.clusters);
+        let record = self.records.get(&task.id);
+        let filter = match consumer {
+            Consumer::Traefik => &self.query.traefik_filter,
+            Consumer::Prometheus => &self.query.filter,
+        };
         let copied =
             record.and_then(|it| it.containers.iter().find(|it| it.name == container.name));
         let is_own = self.snapshot.home.source_of(&task.owner.cluster).is_none();
         if is_own && !self.settings.watches(&task.owner.cluster) {
             return lasting("The stack ignores its cluster: add it to Clusters.");
-        } else if !clusters.is_empty() && !clusters.iter().any(|it| task.owner.cluster.is(it)) {
+        } else if !filter.keeps_cluster(&task.owner.cluster) {
             return lasting("Its cluster is not among those named: add a --cluster.");
         } else if let Some(problem) = self.problem(consumer, task, container) {
             let reason = Some(problem.reason.to_string());
@@ -140,13 +144,17 @@ impl<'a> Ours<'a> {
             let message = "Its task has no record in Cloud Map: see `cloudmap-sd explain`.";
             return Explanation::Passing(Cause::new(message));
         };
-        if self.query.filter.select([*record]).all(|(_, it)| it.name != copied.name) {
+        if filter.select([*record]).all(|(_, it)| it.name != copied.name) {
             return lasting("The filters leave it out: widen --service, --namespace or --label.");
         }
         let served = self.fleet.tasks.get(&task.id);
         match consumer {
             Consumer::Traefik if served.is_some_and(|it| it.percent == Some(0.0)) => lasting(
                 "ECS gives its deployment no production traffic: to ignore that, pass --traffic all.",
+            ),
+            Consumer::Traefik if self.is_a_job(task) => lasting(
+                "It is a standalone task of an ECS service's family, and so no server: to route it, \
+                 give it a family or router names of its own.",
             ),
             Consumer::Traefik => self.exposure(record, copied),
             _ if served
@@ -170,12 +178,18 @@ impl<'a> Ours<'a> {
         let Fleet { notices, of_traefik, of_prometheus, .. } = &self.fleet;
         let others = if consumer == Consumer::Traefik { of_prometheus } else { of_traefik };
         let own = if consumer == Consumer::Traefik { of_traefik } else { of_prometheus };
-        // Those about the record belong to neither answer.
+        // Those about the record belong to neither answer. A task that is not ready may be starting.
         let general = notices.problems.of_task(&task.id);
+        let general = general.filter(|it| it.reason != Reason::NoReadyTask);
         let general =
             general.filter(|it| !others.problems.of_task(&task.id).any(|other| other == *it));
         let mut problems = own.problems.of_task(&task.id).chain(general);
         problems.find(|it| it.container.as_ref().is_none_or(|it| *it == container.name))
+    }
+
+    fn is_a_job(&self, task: &RunningTask) -> bool {
+        let mut warnings = self.fleet.of_traefik.warnings.of_task(&task.id);
+        warnings.any(|it| it.reason == WarningReason::StandaloneTask)
     }
 
     fn exposure(&self, record: &TaskRecord, container: &Container) -> Explanation {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 use jiff::SignedDuration;
 use render::prometheus::{self, TargetGroup};
+use render::secrets::mask;
 use reqwest::Url;
 use serde::Deserialize;
 
@@ -190,7 +191,7 @@ fn differences(
     {
         if theirs != ours {
             found.push((
-                format!("the {field} {theirs} would be {ours}"),
+                format!("the {field} {} would be {}", mask(theirs), mask(ours)),
                 set(&format!("prometheus.io/{field}")),
             ));
         }

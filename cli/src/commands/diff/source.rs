@@ -7,12 +7,13 @@ use annotator::{Surveyed, survey};
 use anyhow::bail;
 use discovery::{Catalogs, Query, Reading, Route};
 use model::Home;
+use render::Filter;
 use shared::settings::Variable;
 use shared::{Settings, Snapshot, Variables, placement};
 
-use crate::input::AccountFlags;
 use crate::input::account::Outputs;
 use crate::input::running::{Running, RunningTask};
+use crate::input::{self, AccountFlags};
 use crate::report::progress;
 
 pub struct Source {
@@ -55,7 +56,8 @@ impl Source {
     }
 
     pub fn query(&self, parameters: &str) -> anyhow::Result<Query> {
-        Ok(Query::parse(Route::Status, parameters, self.settings())?)
+        // As on `/metrics`, `service` is a filter of Traefik's URL, and nothing is required.
+        input::query(Route::Metrics, parameters, self.settings())
     }
 
     /// The URL in the stack's `output`, or a place for it.
@@ -70,7 +72,8 @@ impl Source {
     /// The least that gives our answers.
     pub async fn read(&self, query: &Query) -> anyhow::Result<Tasks> {
         if !self.has_stack {
-            return self.survey(&query.filter.clusters).await;
+            let Filter { clusters, keeps_any_cluster, .. } = &query.filter;
+            return self.survey(if *keeps_any_cluster { &[] } else { clusters }).await;
         }
         let reading = Reading::of(&self.catalogs, query.clone()).await?;
         // Without an optional source too, its tasks would seem to have stopped.

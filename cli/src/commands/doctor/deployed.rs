@@ -5,6 +5,7 @@ use anyhow::Context;
 use aws_sdk_cloudformation::types::StackResource;
 use aws_types::SdkConfig;
 use reqwest::Url;
+use shared::Variables;
 use shared::aws::{AwsError, bounded};
 
 use crate::input::AccountFlags;
@@ -16,6 +17,7 @@ pub const RESTORE: &str = "Undo the change by hand: CloudFormation's drift detec
 pub struct Deployed {
     pub name: String,
     pub config: SdkConfig,
+    pub variables: Variables,
     pub annotator: Annotator,
     pub outputs: Outputs,
     /// In place of the Function URL.
@@ -31,7 +33,15 @@ impl Deployed {
         let reply = client.describe_stack_resources().stack_name(&name).send().await;
         let reply = reply.map_err(AwsError::from_sdk("cloudformation:DescribeStackResources"))?;
         let (annotator, resources) = (Annotator::new(&config, &variables)?, reply.stack_resources);
-        Ok(Self { name, config, annotator, outputs, url, resources: resources.unwrap_or_default() })
+        Ok(Self {
+            name,
+            config,
+            variables,
+            annotator,
+            outputs,
+            url,
+            resources: resources.unwrap_or_default(),
+        })
     }
 
     pub fn output(&self, name: &str) -> anyhow::Result<&str> {

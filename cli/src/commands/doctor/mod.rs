@@ -5,6 +5,7 @@ mod deployed;
 mod queues;
 mod records;
 mod rules;
+mod traefik;
 mod url;
 mod verdict;
 
@@ -16,14 +17,16 @@ use serde_json::json;
 
 use self::deployed::Deployed;
 use self::verdict::{Check, Outcome, Verdict};
-use crate::input::AccountFlags;
+use crate::input::{AccountFlags, FilterFlags, TraefikFlags};
 use crate::report::{Exit, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
   cloudmap-sd doctor --stack cloudmap-sd
+  cloudmap-sd doctor --stack cloudmap-sd --traefik-version 3.7 --cluster prod
   cloudmap-sd doctor --stack cloudmap-sd --json > report.json
 
+Give it the parameters of Traefik's URL, unless the stack's TraefikParameters have them.
 It sends one sweep to the stack's queue, and changes nothing else.
 
 Exit status: 0 if no check failed, 1 if one did, 2 if one could not be made.";
@@ -43,6 +46,10 @@ pub struct Doctor {
     json: bool,
     #[command(flatten)]
     account: AccountFlags,
+    #[command(flatten)]
+    traefik: TraefikFlags,
+    #[command(flatten)]
+    filters: FilterFlags,
 }
 
 impl Doctor {
@@ -59,8 +66,9 @@ impl Doctor {
         };
         note("sweep", queues::sweep(&stack, Duration::from_secs(self.wait.into())).await)?;
         note("no token", url::refuses_strangers(&stack).await)?;
-        note("prometheus", url::answers(&stack, "Prometheus").await)?;
-        note("traefik", url::answers(&stack, "Traefik").await)?;
+        note("prometheus", url::answers(&stack, "Prometheus", "").await)?;
+        let parameters = self.filters.parameters(self.traefik.parameters());
+        note("traefik", traefik::answers(&stack, &parameters).await)?;
         note("events", rules::task_events(&stack).await)?;
         note("schedule", rules::schedule(&stack).await)?;
         note("records", records::agree_with_ecs(&stack).await)?;

@@ -28,9 +28,13 @@ pub async fn refuses_strangers(stack: &Deployed) -> anyhow::Result<Verdict> {
 }
 
 /// `consumer` is how the names of its outputs begin.
-pub async fn answers(stack: &Deployed, consumer: &str) -> anyhow::Result<Verdict> {
+pub async fn answers(
+    stack: &Deployed,
+    consumer: &str,
+    parameters: &str,
+) -> anyhow::Result<Verdict> {
     let Some(url) = url(stack, consumer) else { return Ok(no_url()) };
-    let request = http::Request::get(url);
+    let request = http::Request::get(format!("{url}?{parameters}").trim_end_matches('?'));
     let (request, means) = match stack.outputs.get(&format!("{consumer}Secret")) {
         Some(secret) => {
             let bearer = format!("Bearer {}", token(stack, secret).await?.trim());
@@ -92,14 +96,16 @@ fn failure(stack: &Deployed, answer: anyhow::Result<(StatusCode, Vec<u8>)>) -> V
             "That is Lambda's: allow lambda:InvokeFunctionUrl and lambda:InvokeFunction \
                                   in the function's policy, and in your organisation's."
         }
+        StatusCode::BAD_REQUEST => "Correct the parameter, or give this command Traefik's own.",
         StatusCode::TOO_MANY_REQUESTS => "Lambda is out of concurrency: set ReservedConcurrency.",
         StatusCode::OK | StatusCode::NOT_FOUND => {
             "That is not the function's answer: check the URL."
         }
         _ => &stack.logs("discovery"),
     };
-    // Our own 503 says what it waits for.
-    let said = said.lines().next().filter(|_| status == StatusCode::SERVICE_UNAVAILABLE);
+    // Our own 503 says what it waits for, and our 400 which parameter is wrong.
+    let is_ours = [StatusCode::SERVICE_UNAVAILABLE, StatusCode::BAD_REQUEST].contains(&status);
+    let said = said.lines().next().and_then(|it| it.split(" Use http").next()).filter(|_| is_ours);
     let said: String = said.unwrap_or_default().chars().take(500).collect();
     Verdict::failed(format!("The URL answers {status}. {said}").trim_end(), fix)
 }

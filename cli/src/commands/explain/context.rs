@@ -2,16 +2,19 @@
 
 use annotator::Wanted;
 use annotator::ecs::{Definition, Lifecycle, Task};
-use model::{Owner, PortMapping, TaskId, TaskRecord};
+use discovery::Query;
+use model::{Owner, PortMapping, Reason, TaskId, TaskRecord};
 use render::fleet::{Deployment, Fleet};
 use render::record_problems;
-use render::traefik::{self, Exposure, Options};
+use render::traefik::{self, Exposure};
 use shared::placement::{Goal, Site, Standing, Step};
 use shared::{Entry, Snapshot, Store};
 
 use super::subject::Found;
 use super::trace::{Outcome, Stage, Trace};
-use crate::report::{count, describe_deployment, describe_route, describe_target, unserved};
+use crate::report::{
+    assumptions, count, describe_deployment, describe_route, describe_target, unserved,
+};
 
 const REPAIR: &str = "If that lasts, run `cloudmap-sd sweep`.";
 
@@ -20,7 +23,7 @@ pub struct Context<'a> {
     pub store: &'a Store,
     pub entries: Vec<Entry>,
     pub snapshot: &'a Snapshot,
-    pub options: Options,
+    pub query: &'a Query,
     pub now: jiff::Timestamp,
     pub fleet: Fleet,
 }
@@ -69,6 +72,10 @@ impl Context<'_> {
         // The answers come from what is stored, whatever ECS says now.
         if let Some(stored) = stored {
             record_problems(stored).iter().for_each(|it| trace.report(Stage::Record, it));
+            let problems = self.fleet.notices.problems.of_task(&stored.id);
+            for problem in problems.filter(|it| it.reason == Reason::NoReadyTask) {
+                trace.report(Stage::Record, problem);
+            }
             self.prometheus(stored, &mut trace);
             self.traefik(stored, &mut trace);
         }
@@ -196,10 +203,14 @@ impl Context<'_> {
     }
 
     fn traefik(&self, record: &TaskRecord, trace: &mut Trace) {
+        if !self.query.traefik_filter.keeps(record) {
+            let message = "The stack's TraefikParameters leave it out.";
+            return trace.add(Stage::Traefik, Outcome::Note, message);
+        }
         self.share(record, trace);
         let mut is_exposed = false;
         for container in &record.containers {
-            let exposure = traefik::exposure(record, container, &self.options);
+            let exposure = traefik::exposure(record, container, &self.query.traefik);
             is_exposed |=
                 matches!(exposure, Exposure::Routed | Exposure::NotReady | Exposure::HeldBack);
             if exposure != Exposure::Routed {
@@ -213,6 +224,9 @@ impl Context<'_> {
             }
         }
         trace.report_own(Stage::Traefik, &self.fleet.of_traefik);
+        if let Some(sentence) = assumptions(&self.query.assumed()).filter(|_| is_exposed) {
+            trace.add(Stage::Traefik, Outcome::Note, sentence);
+        }
     }
 }
 

@@ -50,8 +50,9 @@ impl Explain {
         let (snapshot, entries) = (store.snapshot().await?, store.read(Scope::Served).await?);
         let fleet = query.fleet(&snapshot, None);
         let found = self.subject.find(&ecs, &snapshot.records.tasks, &store, &fleet).await?;
-        let (now, options) = (shared::aws::Clock::of(&config).now(), query.traefik);
-        let context = Context { now, store: &store, entries, snapshot: &snapshot, options, fleet };
+        let now = shared::aws::Clock::of(&config).now();
+        let context =
+            Context { now, store: &store, entries, snapshot: &snapshot, query: &query, fleet };
         let traces: Vec<_> = found.iter().map(|task| context.trace(task)).collect();
 
         let mut problems = Vec::new();

@@ -55,7 +55,7 @@ impl Serve {
         let catalog = discovery.settings().catalog.clone();
         let count_errors = map_response(move |uri: Uri, response: Response| {
             // ServerErrorsAlarm sees this if the log goes to CloudWatch. A probe is no poll.
-            if response.status().is_server_error() && uri.path() != "/readyz" {
+            if discovery::is_failure(&response) && uri.path() != "/readyz" {
                 shared::telemetry::emit_metrics(&catalog, &[("ServerErrors", 1.0)]);
             }
             std::future::ready(response)

@@ -53,7 +53,7 @@ async fn answer(State(discovery): State<Arc<Discovery>>, request: Parts) -> Resp
 }
 
 async fn show_readiness(State(discovery): State<Arc<Discovery>>, request: Parts) -> Response {
-    match discovery.is_ready(request.uri.query().unwrap_or_default()).await {
+    match discovery.is_ready(&Request::from_parts(request, ())).await {
         true => "ok\n".into_response(),
         // Anybody may ask, so it does not say why.
         false => {

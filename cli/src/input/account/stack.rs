@@ -13,7 +13,7 @@ use shared::settings::Variable;
 pub type Outputs = BTreeMap<String, String>;
 
 /// `Auth` is not among them. It may say `iam`, which only a Function URL enforces.
-const PARAMETERS: [(&str, Variable); 9] = [
+const PARAMETERS: [(&str, Variable); 10] = [
     ("Placement", Variable::Placement),
     ("Namespaces", Variable::Namespaces),
     ("Clusters", Variable::Clusters),
@@ -22,6 +22,7 @@ const PARAMETERS: [(&str, Variable); 9] = [
     ("LabelPrefixes", Variable::LabelPrefixes),
     ("TagPrefixes", Variable::TagPrefixes),
     ("Sources", Variable::Sources),
+    ("TraefikParameters", Variable::TraefikParameters),
     ("CacheSeconds", Variable::CacheSeconds),
 ];
 

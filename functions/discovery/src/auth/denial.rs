@@ -1,6 +1,7 @@
 //! Why a request may not read a route.
 
 use http::StatusCode;
+use render::secrets::Consumer;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Denial {
@@ -12,6 +13,11 @@ pub(crate) enum Denial {
     TokensUnread,
     #[error("Your address, {0}, is not in CLOUDMAP_SD_ALLOWED_CIDRS: add its range.")]
     OutOfRange(String),
+    #[error(
+        "The URL tests the label {key:?}, which only {reader}'s token may read: use that token, or \
+         another label, or put the parameter in the stack's TraefikParameters."
+    )]
+    OthersLabel { key: String, reader: Consumer },
 }
 
 impl Denial {
@@ -19,7 +25,7 @@ impl Denial {
         match self {
             Self::NoToken | Self::WrongToken => StatusCode::UNAUTHORIZED,
             Self::TokensUnread => StatusCode::SERVICE_UNAVAILABLE,
-            Self::OutOfRange(_) => StatusCode::FORBIDDEN,
+            Self::OutOfRange(_) | Self::OthersLabel { .. } => StatusCode::FORBIDDEN,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod denial;
 mod ranges;
+mod rights;
 mod secret;
 
 use aws_types::SdkConfig;
@@ -9,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use render::secrets::Consumer;
 use shared::settings::Variable;
 use shared::{SettingError, Variables};
 
@@ -18,6 +20,7 @@ use crate::route::Route;
 pub(crate) use self::denial::Denial;
 pub use self::ranges::Caller;
 pub(crate) use self::ranges::Ranges;
+pub(crate) use self::rights::Rights;
 
 pub(crate) enum Auth {
     /// Nobody is checked.
@@ -28,7 +31,7 @@ pub(crate) enum Auth {
         /// Opens every route.
         fixed: Option<String>,
         /// Each opens its own route, `/status` and `/metrics`.
-        secrets: Vec<(Route, Secret)>,
+        secrets: Vec<(Consumer, Secret)>,
     },
 }
 
@@ -43,12 +46,12 @@ impl Auth {
         }
         let fixed = variables.get(Variable::Token).map(str::to_owned);
         let secrets = [
-            (Route::Prometheus, Variable::PrometheusSecret),
-            (Route::Traefik, Variable::TraefikSecret),
+            (Consumer::Prometheus, Variable::PrometheusSecret),
+            (Consumer::Traefik, Variable::TraefikSecret),
         ];
         let secrets: Vec<_> = secrets
             .into_iter()
-            .filter_map(|(route, it)| Some((route, Secret::new(config, variables.get(it)?))))
+            .filter_map(|(consumer, it)| Some((consumer, Secret::new(config, variables.get(it)?))))
             .collect();
         if fixed.is_none() && secrets.is_empty() {
             return Err(Variable::Token.error(
@@ -72,24 +75,31 @@ impl Auth {
         !verdicts.contains(&Verdict::Unknown)
     }
 
-    pub async fn check(&self, route: Route, headers: &HeaderMap) -> Result<(), Denial> {
-        let Self::Tokens { fixed, secrets } = self else { return Ok(()) };
+    pub async fn check(&self, route: Route, headers: &HeaderMap) -> Result<Rights, Denial> {
+        let Self::Tokens { fixed, secrets } = self else { return Ok(Rights::All) };
         let offered = offered_token(headers).ok_or(Denial::NoToken)?;
         if fixed.as_ref().is_some_and(|token| is_token(&offered, token)) {
-            return Ok(());
+            return Ok(Rights::All);
         }
-        let opens = |own: Route| own == route || matches!(route, Route::Status | Route::Metrics);
-        let secrets = || secrets.iter().filter(|(own, _)| opens(*own)).map(|(_, secret)| secret);
-        let mut verdicts = join_all(secrets().map(|secret| secret.verdict(&offered))).await;
+        let (consumers, secrets): (Vec<_>, Vec<_>) =
+            secrets.iter().filter(|it| opens(it.0, route)).map(|it| (it.0, &it.1)).unzip();
+        let mut verdicts = join_all(secrets.iter().map(|it| it.verdict(&offered))).await;
         if !verdicts.contains(&Verdict::Right) {
-            verdicts =
-                join_all(secrets().map(|secret| secret.verdict_after_rotation(&offered))).await;
+            verdicts = join_all(secrets.iter().map(|it| it.verdict_after_rotation(&offered))).await;
         }
-        match verdicts.into_iter().min().unwrap_or(Verdict::Wrong) {
-            Verdict::Right => Ok(()),
-            Verdict::Unknown => Err(Denial::TokensUnread),
-            Verdict::Wrong => Err(Denial::WrongToken),
+        match verdicts.iter().position(|it| *it == Verdict::Right) {
+            Some(index) => Ok(Rights::Of(consumers[index])),
+            None if verdicts.contains(&Verdict::Unknown) => Err(Denial::TokensUnread),
+            None => Err(Denial::WrongToken),
         }
+    }
+}
+
+fn opens(token: Consumer, route: Route) -> bool {
+    match route {
+        Route::Prometheus => token == Consumer::Prometheus,
+        Route::Traefik => token == Consumer::Traefik,
+        Route::Status | Route::Metrics => true,
     }
 }
 

@@ -16,8 +16,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// The read holds up a poll, which has Cloud Map still to ask.
 const DEADLINE: Duration = Duration::from_millis(1500);
 
-/// Whether an offered token is one of a secret's. The best of several is the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Whether an offered token is one of a secret's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Right,
     /// The secret has never been read.

@@ -1,16 +1,14 @@
 //! The stack's own catalog and its sources, read side by side.
 
-pub(crate) mod places;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_types::SdkConfig;
 use futures::future::{BoxFuture, join, join_all};
+use render::Places;
 use shared::{Remote, SettingError, Settings, Snapshot, Source, SourceError, Store, Variables};
 use tokio::time::timeout;
 
-use self::places::Places;
 use crate::cache::snapshot::{DEADLINE, ReadError, Reader};
 
 /// All that a stack reads.

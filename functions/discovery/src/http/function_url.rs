@@ -9,7 +9,7 @@ use http::header::CONTENT_ENCODING;
 use http::{Request, Response, StatusCode};
 use serde::Serialize;
 
-use super::response::{Refusal, SweepAge};
+use super::response::{Refusal, SweepAge, is_failure};
 use super::routes::{Discovery, SizeLimit};
 use crate::auth::Caller;
 use crate::route::Route;
@@ -48,12 +48,13 @@ pub async fn handle(
         }
     };
     let sweep_age = response.extensions().get::<SweepAge>().copied();
+    let has_failed = is_failure(&response);
     let mut response = encode(&response);
     let size = escaped_length(&response.body);
     if size > MAX_BODY {
         response = encode(&too_large(route, size).into_response());
     }
-    let mut metrics = vec![("ServerErrors", f64::from(response.status_code >= 500))];
+    let mut metrics = vec![("ServerErrors", f64::from(has_failed || size > MAX_BODY))];
     metrics.extend(sweep_age.map(|age| ("SweepAgeSeconds", age.0.as_secs_f64())));
     (response, metrics)
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use model::ClusterArn;
+use model::{ClusterArn, text};
 use render::Grouped;
 use render::fleet::{Fleet, Service};
 use strum::IntoEnumIterator;
@@ -118,8 +118,7 @@ fn family(
 /// A task's group is whatever `RunTask` was given.
 fn label_set(labels: &[(&str, &str)]) -> String {
     let pairs = labels.iter().map(|(name, value)| {
-        let plain =
-            String::from_iter(value.chars().filter(|it| !it.is_control()).take(MAX_VALUE_CHARS));
+        let plain = text::escape(&String::from_iter(value.chars().take(MAX_VALUE_CHARS)));
         format!("{name}=\"{}\"", plain.replace('\\', r"\\").replace('"', "\\\""))
     });
     format!("{{{}}}", Vec::from_iter(pairs).join(","))

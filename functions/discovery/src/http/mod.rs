@@ -3,6 +3,7 @@
 pub mod function_url;
 mod gaps;
 mod metrics;
+mod parameters;
 pub mod query;
 pub mod reading;
 pub mod response;

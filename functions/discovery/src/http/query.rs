@@ -1,164 +1,187 @@
-//! A route's URL parameters. A mistake in them is refused: ignored, it would be a wrong 200.
+//! What a URL asks for: its own parameters, and for Traefik's routes the stack's defaults too.
 
-use std::collections::BTreeSet;
-
-use model::{ClusterArn, is_ecs_name};
+use render::Filter;
 use render::fleet::Fleet;
 use render::prometheus::Shape;
-use render::{Filter, traefik};
-use shared::{Settings, Snapshot};
+use render::traefik::{Options, Version};
+use shared::settings::Variable;
+use shared::{SettingError, Settings, Snapshot};
 
-use crate::catalogs::places::Places;
+use super::parameters::{self, Mistake, Pairs, Parameters};
 use crate::route::Route;
 
 /// Lambda itself allows 10,240 bytes for the request line and headers together.
 const MAX_QUERY_BYTES: usize = 8192;
 
-const FILTERS: [&str; 6] = ["cluster", "service", "namespace", "label", "account", "region"];
+/// `/traefik` has no safe default for these. Without a cluster, staging could serve production's
+/// hosts, and a wrong guess at the version either closes valid routes or freezes Traefik.
+const REQUIRED: [&str; 2] = ["version", "cluster"];
 
 /// What the parameters ask for.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
-    /// Which containers.
+    /// Which tasks are counted and scraped.
     pub filter: Filter,
-    /// How to read Traefik labels.
-    pub traefik: traefik::Options,
-    /// Which catalogs.
-    pub(crate) places: Places,
+    /// Which containers Traefik gets.
+    pub traefik_filter: Filter,
+    /// How their labels are read.
+    pub traefik: Options,
     /// Which labels Prometheus's targets get.
     pub(crate) shape: Shape,
+    /// The parameters behind `traefik_filter` and `traefik`.
+    traefik_pairs: Pairs,
+    /// The keys of the labels that the URL itself tests.
+    pub(crate) own_label_keys: Vec<String>,
 }
 
 /// A sentence about a wrong parameter.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct QueryError(pub(super) String);
+#[error("{message}")]
+pub struct QueryError {
+    pub(super) message: String,
+    /// For `/traefik`, the parameters to use, with a placeholder for each value that we cannot know.
+    pub(super) correction: Option<String>,
+}
+
+impl QueryError {
+    pub(super) fn new(message: String) -> Self {
+        Self { message, correction: None }
+    }
+}
 
 impl Query {
     /// Reads the part of a URL after `?`.
     pub fn parse(route: Route, text: &str, settings: &Settings) -> Result<Self, QueryError> {
         if text.len() > MAX_QUERY_BYTES {
-            return Err(QueryError(format!(
+            return Err(QueryError::new(format!(
                 "The URL's parameters have {} bytes: use at most {MAX_QUERY_BYTES}.",
                 text.len()
             )));
         }
-        let own = match route {
-            Route::Prometheus => [&["shard"][..], &Shape::PARAMETERS].concat(),
-            _ => traefik::Options::names(),
-        };
-        let (mut query, mut seen) = (Self::default(), BTreeSet::new());
-        for (name, value) in form_urlencoded::parse(text.as_bytes()) {
-            let set = if FILTERS.contains(&&*name) {
-                query.add_filter(&name, &value)
-            } else if !own.contains(&&*name) {
-                let known = [&own[..], &FILTERS].concat().join(", ");
-                Err(format!("/{route} has no parameter {name:?}: use {known}."))
-            } else if name != traefik::Options::SUPPLIER && !seen.insert(name.clone()) {
-                Err(format!("The parameter {name} is given twice: give it once."))
-            } else if name == "shard" {
-                value.parse().map(|shard| query.filter.shard = shard)
-            } else if route == Route::Prometheus {
-                query.shape.set(&name, &value)
-            } else {
-                query.traefik.set(&name, &value).map_err(|error| error.to_string())
-            };
-            set.map_err(QueryError)?;
+        let own = parameters::split(text);
+        Self::of(route, &own, settings).map_err(|Mistake { parameter, message }| QueryError {
+            message,
+            correction: (route == Route::Traefik).then(|| correct(own, &parameter, settings)),
+        })
+    }
+
+    /// Checks the stack's own defaults, so that a poll is not blamed for them.
+    pub fn check_defaults(settings: &Settings) -> Result<(), SettingError> {
+        let defaults = parameters::split(&settings.traefik_parameters);
+        Parameters::read(Route::Traefik, &defaults, settings).map(drop).map_err(|mistake| {
+            let rest = format!("has a wrong {:?}. {}", mistake.parameter, mistake.message);
+            Variable::TraefikParameters.error(rest)
+        })
+    }
+
+    fn of(route: Route, own: &Pairs, settings: &Settings) -> Result<Self, Mistake> {
+        let asked = Parameters::read(route, own, settings)?;
+        let own_label_keys = asked.label_keys().map(str::to_owned).collect();
+        let Parameters { filter, shape, .. } = asked;
+        let mut query = Self { filter, shape, own_label_keys, ..Self::default() };
+        if route == Route::Prometheus {
+            return Ok(query);
         }
 
-        query.check_names().map_err(QueryError)?;
-        if settings.sources.is_empty() {
-            query.check_clusters(settings)?;
-        }
-        let unseen = query.label_keys().find(|key| !settings.allow_list.allows_label(key));
-        if let Some(key) = unseen {
-            return Err(QueryError(format!(
-                "The URL names the label {key:?}, which is not copied to Cloud Map, so no container \
-                 would seem to have it: add its prefix to CLOUDMAP_SD_LABEL_PREFIXES."
-            )));
+        // Routes depend on each other, so a report on one service is still computed from all.
+        let mut own = own.clone();
+        own.retain(|(name, _)| route != Route::Status || name != "service");
+        query.traefik_pairs = with_defaults(own, settings);
+        let routing = Parameters::read(route, &query.traefik_pairs, settings)?;
+        query.traefik_filter = routing.filter;
+        query.traefik = routing.traefik;
+        if route == Route::Traefik {
+            query.require_all()?;
+            query.filter = query.traefik_filter.clone();
         }
         Ok(query)
+    }
+
+    fn require_all(&self) -> Result<(), Mistake> {
+        let missing = self.missing();
+        let Some(parameter) = missing.first() else { return Ok(()) };
+        let message = format!(
+            "/traefik needs version and cluster, and has no {}: add to the URL, or to the stack's \
+             TraefikParameters, the release of your oldest Traefik, such as 3.7, and the cluster that \
+             it serves, or * for all.",
+            missing.join(" or ")
+        );
+        Err(Mistake { parameter: (*parameter).to_owned(), message })
+    }
+
+    /// The parameters that `/traefik` needs, and that neither the URL nor the stack gives.
+    pub fn missing(&self) -> Vec<&'static str> {
+        REQUIRED.into_iter().filter(|name| !has(&self.traefik_pairs, name)).collect()
+    }
+
+    /// What a report takes those for, each as `name=value`.
+    pub fn assumed(&self) -> Vec<String> {
+        let assume = |name| match name {
+            "version" => format!("version={}", Version::NEWEST),
+            _ => format!("{name}=*"),
+        };
+        self.missing().into_iter().map(assume).collect()
+    }
+
+    /// The parameters of a URL of `/traefik` that gives these routes. For one that is missing it has
+    /// what `fill` gives, or else a placeholder.
+    pub fn traefik_parameters(&self, fill: impl Fn(&str) -> Option<String>) -> String {
+        join(&self.traefik_pairs, &self.missing(), fill)
     }
 
     /// Both answers and all their problems, from a server that can send `limit` bytes.
     pub fn fleet(&self, snapshot: &Snapshot, limit: Option<usize>) -> Fleet {
         let Snapshot { records, home, .. } = snapshot;
-        let mut fleet = Fleet::of(records, &self.filter, &self.traefik, home, limit);
+        let mut fleet =
+            Fleet::of(records, &self.filter, &self.traefik_filter, &self.traefik, home, limit);
         let unrecorded = snapshot.unrecorded().filter(|it| self.filter.may_keep(it));
         fleet.notices.problems.extend(unrecorded.cloned());
         fleet
     }
 
-    /// Refuses a URL that names only clusters that the stack ignores.
-    fn check_clusters(&self, settings: &Settings) -> Result<(), QueryError> {
-        let may_be_one = |a: &String, b: &String| {
-            let names = |arn: &str, name| arn.parse::<ClusterArn>().is_ok_and(|it| it.is(name));
-            a == b || names(a, b) || names(b, a)
-        };
-        let (named, watched) = (&self.filter.clusters, &settings.clusters);
-        let is_watched = |name| watched.iter().any(|it| may_be_one(it, name));
-        if named.is_empty() || watched.is_empty() || named.iter().any(is_watched) {
-            return Ok(());
-        }
-        Err(QueryError(format!(
-            "The parameter cluster is {:?}, which the stack ignores: use one of {watched:?}, or \
-             add it to CLOUDMAP_SD_CLUSTERS.",
-            named[0]
-        )))
-    }
-
-    /// A filter none of whose values AWS allows as a name would give an empty fleet for ever.
-    fn check_names(&self) -> Result<(), String> {
-        let check = |parameter, values: &[String], is_possible: fn(&str) -> bool, form| {
-            let impossible = values.first().filter(|_| !values.iter().any(|it| is_possible(it)));
-            let Some(value) = impossible else { return Ok(()) };
-            Err(format!(
-                "The parameter {parameter} is {value:?}, which no {parameter} can be called: use {form}."
-            ))
-        };
-        let Filter { clusters, services, namespaces, .. } = &self.filter;
-        let is_cluster = ClusterArn::is_name_or_arn;
-        let is_namespace = |it: &str| it.len() <= 1024 && it.bytes().all(|b| b.is_ascii_graphic());
-        check("cluster", clusters, is_cluster, "its ARN or its name, with no quotes or brackets")?;
-        check("service", services, is_ecs_name, "its name alone, with no quotes or brackets")?;
-        check("namespace", namespaces, is_namespace, "its name, in ASCII with no spaces")
-    }
-
-    /// The label keys that it tests.
+    /// The label keys that the answer depends on.
     pub(crate) fn label_keys(&self) -> impl Iterator<Item = &str> {
-        self.filter.labels.iter().map(|(key, _)| key.as_str()).chain(self.traefik.label_keys())
-    }
-
-    fn add_filter(&mut self, name: &str, value: &str) -> Result<(), String> {
-        let list = match (name, value.split_once('=')) {
-            ("label", Some((key, value))) => {
-                self.filter.labels.push((key.to_owned(), value.to_owned()));
-                return Ok(());
-            }
-            ("label", None) if !value.is_empty() => {
-                return Err(format!("The parameter label is {value:?}: write label=key=value."));
-            }
-            ("cluster", _) => &mut self.filter.clusters,
-            ("service", _) => &mut self.filter.services,
-            ("account", _) => &mut self.places.accounts,
-            ("region", _) => &mut self.places.regions,
-            _ => &mut self.filter.namespaces,
-        };
-        list.push(check_filter(name, value)?);
-        Ok(())
+        let filtered = self.filter.labels.iter().chain(&self.traefik_filter.labels);
+        filtered.map(|(key, _)| key.as_str()).chain(self.traefik.label_keys())
     }
 }
 
-/// One alternative of a filter.
-fn check_filter(name: &str, value: &str) -> Result<String, String> {
-    // Most likely a variable that was not set, and the answer would be an empty fleet.
-    if value.is_empty() {
-        return Err(format!("The parameter {name} is empty: give it a value, or leave it out."));
+/// A parameter in the URL replaces all of the stack's defaults of that name.
+fn with_defaults(mut own: Pairs, settings: &Settings) -> Pairs {
+    let mut all = parameters::split(&settings.traefik_parameters);
+    all.retain(|(name, _)| !has(&own, name));
+    all.append(&mut own);
+    all
+}
+
+fn has(pairs: &Pairs, name: &str) -> bool {
+    pairs.iter().any(|(it, _)| it == name)
+}
+
+/// The URL's own parameters, without `wrong` and with those that it needs.
+fn correct(mut own: Pairs, wrong: &str, settings: &Settings) -> String {
+    let known = parameters::names(Route::Traefik);
+    own.retain(|(name, _)| name != wrong && known.contains(&name.as_str()));
+    let all = with_defaults(own.clone(), settings);
+    let mut open = Vec::from_iter(REQUIRED.into_iter().filter(|name| !has(&all, name)));
+    // To drop a filter or a supplier would be no fix.
+    if known.contains(&wrong) && !open.contains(&wrong) {
+        open.push(wrong);
     }
-    if value.contains(',') {
-        return Err(format!(
-            "The parameter {name} is {value:?}: for several, repeat it, as in {name}=a&{name}=b."
-        ));
-    }
-    Ok(value.to_owned())
+    join(&own, &open, |name| match (name, &settings.clusters[..]) {
+        ("cluster", [only]) => Some(only.clone()),
+        _ => None,
+    })
+}
+
+/// `pairs` and the `open` names as the part of a URL after `?`. A placeholder is refused if it is
+/// sent as it is.
+fn join(pairs: &Pairs, open: &[&str], fill: impl Fn(&str) -> Option<String>) -> String {
+    let encode = |value: &str| String::from_iter(form_urlencoded::byte_serialize(value.as_bytes()));
+    let given = pairs.iter().map(|(name, value)| format!("{name}={}", encode(value)));
+    let filled = open.iter().map(|name| match fill(name) {
+        Some(value) => format!("{name}={}", encode(&value)),
+        None => format!("{name}=<{}>", name.to_uppercase()),
+    });
+    Vec::from_iter(given.chain(filled)).join("&")
 }

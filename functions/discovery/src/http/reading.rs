@@ -36,14 +36,14 @@ pub struct Reading<'a> {
 impl<'a> Reading<'a> {
     /// Reads the catalogs.
     pub async fn of(catalogs: &'a Catalogs, query: Query) -> Result<Self, ReadingError> {
-        let Reads { own, sources, unmatched } = catalogs.read(&query.places).await?;
+        let Reads { own, sources, unmatched } = catalogs.read(&query.filter.places).await?;
         if own.is_none() && sources.is_empty() {
             let message = format!(
                 "The URL's {:?} keeps no catalog: name the account and Region of this stack, or of \
                  an entry of CLOUDMAP_SD_SOURCES.",
                 unmatched.join("&")
             );
-            return Err(QueryError(message).into());
+            return Err(QueryError::new(message).into());
         }
         let sources = sources.into_iter().map(|(source, read)| {
             let checked = read.map_err(|error| error.to_string()).and_then(|snapshot| {
@@ -120,6 +120,7 @@ impl<'a> Reading<'a> {
         Status {
             ready: has_swept && self.missing_source().is_none(),
             sources: self.sources.iter().map(|(it, read)| SourceStatus::of(it, read)).collect(),
+            assumed: self.query.assumed(),
             ..Status::of(fleet, &snapshot, self.settings())
         }
     }

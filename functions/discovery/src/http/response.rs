@@ -8,6 +8,7 @@ use http::header::{
     ACCEPT_ENCODING, ALLOW, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use model::text;
 use serde::Serialize;
 use serde_json::json;
 
@@ -17,18 +18,34 @@ pub(super) const JSON: &str = "application/json";
 #[derive(Clone, Copy, Debug)]
 pub struct SweepAge(pub Duration);
 
+/// Marks a response that refuses a poll with the right token. Its consumer learns of no change, as
+/// after a 5xx.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct WrongPoll;
+
+/// Whether `response` counts towards the alarm for failing polls.
+pub fn is_failure<B>(response: &Response<B>) -> bool {
+    response.status().is_server_error() || response.extensions().get::<WrongPoll>().is_some()
+}
+
 /// Any answer but a 200. Both consumers keep their last state when they get one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub(super) status: StatusCode,
     pub(super) message: String,
+    /// Whether the caller is admitted, and the URL's parameters are at fault.
+    pub(super) is_about_parameters: bool,
 }
 
 impl Refusal {
     /// `message` is a sentence that names the fix.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), is_about_parameters: false }
+    }
+
+    pub(super) fn of_parameters(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { is_about_parameters: true, ..Self::new(status, message) }
     }
 
     /// `{"error": <message>}`.
@@ -49,7 +66,8 @@ impl Refusal {
 }
 
 pub(super) fn to_json(value: &impl Serialize) -> Bytes {
-    serde_json::to_vec(value).expect("our documents have string keys and no failing field").into()
+    let json = serde_json::to_string(value);
+    text::escape_json(&json.expect("our documents have string keys and no failing field")).into()
 }
 
 pub(super) fn respond(content_type: &'static str, body: Bytes) -> Response<Bytes> {

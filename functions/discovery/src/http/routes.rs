@@ -2,7 +2,7 @@
 
 use aws_types::SdkConfig;
 use bytes::Bytes;
-use http::header::CONTENT_ENCODING;
+use http::header::{CONTENT_ENCODING, HOST};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use render::{prometheus, traefik};
 use shared::aws::{Clock, causes};
@@ -10,15 +10,19 @@ use shared::{SettingError, Settings, Variables};
 use strum::IntoEnumIterator;
 
 use super::metrics;
-use super::query::Query;
+use super::query::{Query, QueryError};
 use super::reading::{Reading, ReadingError};
-use super::response::{JSON, Refusal, SweepAge, accepts_gzip, gzip, respond, to_json};
+use super::response::{JSON, Refusal, SweepAge, WrongPoll, accepts_gzip, gzip, respond, to_json};
 use super::status::Status;
-use crate::auth::{Auth, Denial, Ranges};
+use crate::auth::{Auth, Denial, Ranges, Rights};
 use crate::cache::rendered::{Key, RenderCache, Renderers};
 use crate::cache::snapshot::DEADLINE;
 use crate::catalogs::Catalogs;
 use crate::route::Route;
+
+/// What the log says of a 400 or a 403. The answer itself may quote the URL, and so a label's value.
+const WRONG_PARAMETERS: &str = "A parameter is missing or wrong, and the answer to a poll with it \
+                                says which. /traefik needs version and cluster.";
 
 /// The most bytes that the server can send as a JSON string. It is an extension of a request.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +41,7 @@ impl Discovery {
     /// Reads the settings. Makes no call.
     pub fn new(config: &SdkConfig, variables: &Variables) -> Result<Self, SettingError> {
         let catalogs = Catalogs::new(config, variables)?;
+        Query::check_defaults(catalogs.store().settings())?;
         let (ranges, auth) = (Ranges::read(variables)?, Auth::new(config, variables)?);
         Ok(Self {
             ranges,
@@ -64,21 +69,32 @@ impl Discovery {
 
     /// Whether a request with these headers may read `route`.
     pub async fn authorize(&self, route: Route, headers: &HeaderMap) -> Result<(), Refusal> {
-        self.auth.check(route, headers).await.map_err(refusal)
+        self.auth.check(route, headers).await.map(drop).map_err(refusal)
     }
 
-    /// Whether a poll with these parameters and the right token would get a 200 now. If not, it
-    /// logs why.
-    pub async fn is_ready(&self, parameters: &str) -> bool {
-        let read = self.read(Route::Status, parameters);
-        let cause = match futures::join!(self.auth.is_ready(), read) {
+    /// Whether a poll with the parameters of `request` and the right token would get a 200 now. If
+    /// not, it logs why. The parameter `for` names the poll's route.
+    pub async fn is_ready(&self, request: &Request<()>) -> bool {
+        let cause = match futures::join!(self.auth.is_ready(), self.probe(request)) {
             (false, _) => Some(Denial::TokensUnread.to_string()),
             (_, Ok(reading)) => reading.gap(),
             (_, Err(refusal)) if refusal.status.is_server_error() => Some(refusal.message),
-            // That message may quote a label's value.
-            (_, Err(_)) => Some("A parameter is wrong: /status with the same says which.".into()),
+            (_, Err(_)) => Some(WRONG_PARAMETERS.to_owned()),
         };
         cause.inspect(|cause| tracing::warn!(cause, "not ready")).is_none()
+    }
+
+    async fn probe(&self, request: &Request<()>) -> Result<Reading<'_>, Refusal> {
+        let pairs = request.uri().query().unwrap_or_default().split('&');
+        let (routes, others): (Vec<_>, Vec<_>) = pairs.partition(|it| it.starts_with("for="));
+        let route = match routes[..] {
+            [] => Route::Status,
+            ["for=traefik"] => Route::Traefik,
+            ["for=prometheus"] => Route::Prometheus,
+            _ => return Err(Refusal::new(StatusCode::BAD_REQUEST, "Use for=traefik.")),
+        };
+        let rights = self.auth.check(route, request.headers()).await.unwrap_or(Rights::None);
+        self.read(route, &others.join("&"), rights, request).await
     }
 
     /// Whether callers must have signed their requests, which only the server can tell.
@@ -95,14 +111,20 @@ impl Discovery {
     pub async fn handle(&self, request: &Request<()>) -> Response<Bytes> {
         let route = Route::at(request.uri().path());
         self.answer(route, request).await.unwrap_or_else(|refusal| {
+            let is_wrong_poll = refusal.is_about_parameters && route.is_some_and(Route::is_poll);
             let (route, status) = (route.map(tracing::field::display), refusal.status.as_u16());
             if refusal.status.is_server_error() {
                 tracing::error!(route, status, error = refusal.message, "a poll failed");
+            } else if is_wrong_poll {
+                tracing::error!(route, status, error = WRONG_PARAMETERS, "a poll failed");
             } else {
-                // The message may quote the URL, and so a label's value.
                 tracing::warn!(route, status, "refused a request");
             }
-            refusal.into_response()
+            let mut response = refusal.into_response();
+            if is_wrong_poll {
+                response.extensions_mut().insert(WrongPoll);
+            }
+            response
         })
     }
 
@@ -120,7 +142,7 @@ impl Discovery {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "Use GET."));
         }
         let reading = self.admit(route, request).await?;
-        let is_poll = matches!(route, Route::Prometheus | Route::Traefik);
+        let is_poll = route.is_poll();
         if is_poll && let Some(gap) = reading.gap() {
             return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, gap));
         }
@@ -159,22 +181,44 @@ impl Discovery {
     /// Checks the address, the token and the parameters, and only then reads Cloud Map.
     async fn admit(&self, route: Route, request: &Request<()>) -> Result<Reading<'_>, Refusal> {
         self.ranges.check(request).map_err(refusal)?;
-        self.authorize(route, request.headers()).await?;
-        self.read(route, request.uri().query().unwrap_or_default()).await
+        let rights = self.auth.check(route, request.headers()).await.map_err(refusal)?;
+        self.read(route, request.uri().query().unwrap_or_default(), rights, request).await
     }
 
-    async fn read(&self, route: Route, parameters: &str) -> Result<Reading<'_>, Refusal> {
-        let read = async {
-            Reading::of(&self.catalogs, Query::parse(route, parameters, self.settings())?).await
-        };
-        read.await.map_err(|error| match error {
-            ReadingError::Query(error) => Refusal::new(StatusCode::BAD_REQUEST, error.to_string()),
+    async fn read(
+        &self,
+        route: Route,
+        parameters: &str,
+        rights: Rights,
+        request: &Request<()>,
+    ) -> Result<Reading<'_>, Refusal> {
+        let query = Query::parse(route, parameters, self.settings());
+        let query = query.map_err(|error| bad_request(error, request))?;
+        let allowed = rights.check(&query.own_label_keys);
+        allowed.map_err(|denial| Refusal::of_parameters(denial.status(), denial.to_string()))?;
+        Reading::of(&self.catalogs, query).await.map_err(|error| match error {
+            ReadingError::Query(error) => bad_request(error, request),
             ReadingError::Read(error) => {
                 let message = format!("Cloud Map could not be read: {}", causes(&error));
                 Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
             }
         })
     }
+}
+
+fn bad_request(
+    QueryError { mut message, correction }: QueryError,
+    request: &Request<()>,
+) -> Refusal {
+    if let Some(parameters) = correction {
+        // Only a Function URL has a size limit, and only it speaks TLS.
+        let has_tls = request.extensions().get::<SizeLimit>().is_some();
+        let scheme = if has_tls { "https" } else { "http" };
+        let host = request.headers().get(HOST).and_then(|it| it.to_str().ok());
+        let origin = host.map(|host| format!("{scheme}://{host}")).unwrap_or_default();
+        message += &format!(" Use {origin}/traefik?{parameters}");
+    }
+    Refusal::of_parameters(StatusCode::BAD_REQUEST, message)
 }
 
 fn render(route: Route, reading: &Reading, limit: Option<usize>, kept: &mut Renderers) -> Bytes {
@@ -186,7 +230,8 @@ fn render(route: Route, reading: &Reading, limit: Option<usize>, kept: &mut Rend
             kept.prometheus.get_or_insert_with(new).render(&reading.snapshot().records).into()
         }
         Route::Traefik => {
-            let new = || traefik::Renderer::new(query.filter.clone(), query.traefik.clone());
+            let new =
+                || traefik::Renderer::new(query.traefik_filter.clone(), query.traefik.clone());
             let snapshot = reading.snapshot();
             kept.traefik.get_or_insert_with(new).render(&snapshot.records, &snapshot.home).into()
         }

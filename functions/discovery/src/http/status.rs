@@ -40,6 +40,8 @@ pub struct Status {
     pub warnings: Vec<Warning>,
     /// How many entries did not fit.
     pub omitted: Omitted,
+    /// What the routers are computed with, where neither the URL nor the stack says.
+    pub assumed: Vec<String>,
     /// What it counts, with all problems and warnings.
     #[serde(skip)]
     pub fleet: Fleet,
@@ -156,6 +158,7 @@ impl Status {
             deployments: fleet.deployments.clone(),
             warnings,
             omitted,
+            assumed: Vec::new(),
             fleet,
         }
     }

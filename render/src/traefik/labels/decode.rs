@@ -11,11 +11,15 @@ use serde_json::{Map, Value};
 use super::error::LabelError;
 use super::schema::{Field, ROOT};
 use super::tree::{self, Node};
+use crate::secrets::mask;
 use crate::traefik::syntax::{LIST_SEPARATOR, Type, Version, scalar};
 use crate::typo;
 
 /// Older releases garble a plugin option of the form `a.b[0].c[0]` in a document.
 const NESTED_LISTS_SINCE: [&str; 2] = ["2.11.21", "3.3.4"];
+
+/// It stands for the names in a list that cannot be read. No label can define it.
+const UNREADABLE_NAME: &str = "cloudmap-sd.unreadable";
 
 /// The configuration in `labels`, in the shape of a document, and what is wrong with them.
 pub(crate) fn decode(labels: &Labels, version: Version) -> (Map<String, Value>, Vec<LabelError>) {
@@ -82,6 +86,12 @@ impl Decoder {
             Some(meant) => {
                 format!("the nearest is {}", node.label_with(&meant.to_lowercase()).escape_debug())
             }
+            None if self.version.is_unknown() => format!(
+                "we know the fields of Traefik up to {}, so if {} has this one, upgrade \
+                 cloudmap-sd, and else correct or remove it",
+                Version::NEWEST,
+                self.version
+            ),
             None => {
                 format!("{} has no field {:?}, so correct or remove it", schema.name, node.name)
             }
@@ -120,6 +130,10 @@ impl Decoder {
                 });
                 Some(items.collect())
             }
+            // A list that cannot be read still shows that a middleware was meant.
+            Type::Middlewares => {
+                self.leaf(field, node).or_else(|| Some(vec![UNREADABLE_NAME].into()))
+            }
             _ => self.leaf(field, node),
         }
     }
@@ -140,11 +154,17 @@ impl Decoder {
         (!node.children.is_empty()).then(|| self.object(section, node).into())
     }
 
-    /// Any value but `true` or none turns a switch off, whatever stands under it.
+    /// Any value but `true` or none turns a switch off, whatever stands under it. For `tls`
+    /// that would serve a route in the clear, so there the value must plainly mean off.
     fn switch(&mut self, field: &Field, node: &Node) -> Value {
         let mut inner = Self { version: self.version, errors: Vec::new() };
         let object = inner.object(field, node);
-        let is_on = scalar::read(Type::Switch, node.value) == Ok(true.into());
+        let mut is_on = scalar::read(Type::Switch, node.value) == Ok(true.into());
+        if field.name == "tls" && !is_on && !scalar::means_off(node.value) {
+            let rest = format!("is {:?}, which Traefik takes for false: write true", node.value);
+            self.refuse::<()>(node, Reason::InvalidLabel, rest);
+            is_on = true;
+        }
         let counts = |error: &LabelError| is_on || error.reason != Reason::InvalidLabel;
         self.errors.extend(inner.errors.into_iter().filter(counts));
         // `false` stays in the document: Traefik rejects a parent that is left empty.
@@ -180,7 +200,7 @@ impl Decoder {
                 let rest = if is_secret {
                     format!("must be {expected}")
                 } else {
-                    format!("is {:?}, but must be {expected}", node.value)
+                    format!("is {:?}, but must be {expected}", mask(node.value))
                 };
                 self.refuse(node, Reason::InvalidLabel, rest)
             },

@@ -6,14 +6,11 @@ use serde_json::{Map, Value};
 
 use super::error::LabelError;
 use super::hold_back::{self, Doubt};
-use super::object::{Kind, Object, Section, lacks_provider};
+use super::object::{Kind, Object, Section};
 use super::server::Server;
-use super::{decode, exposure, middleware};
+use super::{decode, middleware, router, tree, v1};
 use crate::traefik::options::Options;
-use crate::traefik::syntax::{Protocol, normalize, rule, yaml};
-
-/// Traefik keeps the thousand highest for its own routers.
-const MAX_PRIORITY: i64 = i64::MAX - 1000;
+use crate::traefik::syntax::{Protocol, normalize, yaml};
 
 #[derive(Debug, Default)]
 pub(crate) struct Definition {
@@ -43,12 +40,15 @@ impl Definition {
         let (configuration, mut errors) = decode::decode(labels, options.version);
         let mut definition = Self { objects: objects(configuration), ..Self::default() };
         definition.has_unreadable_label = !errors.is_empty() || !refusals.is_empty();
-        let v1 = definition.check_v1_labels(labels);
+        let ignored_keys = labels.keys().filter(|key| tree::is_ignored(key));
+        definition.warnings.extend(ignored_keys.map(|key| ignored(key)));
+        let has_rule = definition.objects.iter().any(|object| !object.text("rule").is_empty());
+        let v1_route = v1::as_only_route(labels).filter(|_| !has_rule);
         let name = yaml::shorten(normalize(&format!("{}-{}", record.group, container.name)));
         definition.add_default_objects(&name, options);
 
         let (mut doubts, is_unplaced) = hold_back::place(&errors, &mut definition.objects);
-        definition.is_held_back = is_unplaced || v1.is_some() || !refusals.is_empty();
+        definition.is_held_back = is_unplaced || v1_route.is_some() || !refusals.is_empty();
         for mut object in std::mem::take(&mut definition.objects) {
             let is_shared = matches!(object.kind.section, Section::Services | Section::Middlewares);
             object.is_held_back |= !refusals.is_empty() || (definition.is_held_back && !is_shared);
@@ -59,17 +59,23 @@ impl Definition {
                         LabelError::new(&object.label(labels, &field), Reason::InvalidLabel, rest)
                     })
                 }
-                Section::Stores => check_store(&object, labels),
+                Section::Stores => Ok(()),
                 Section::Routers => {
-                    if let Err(error) = settle_rule(&mut object, &name, labels, options) {
+                    if let Err(error) = router::settle_rule(&mut object, &name, labels, options) {
                         // Without a rule, a router cannot even fail closed.
-                        errors.extend((!object.is_held_back).then_some(error));
+                        let may_have_a_guard = object.middlewares().next().is_some();
+                        if may_have_a_guard {
+                            doubts.push(Doubt::about(&object, errors.len()));
+                        }
+                        if may_have_a_guard || !object.is_held_back {
+                            errors.push(error);
+                        }
                         continue;
                     }
-                    let priority = check_priority(&mut object, labels).inspect_err(|_| {
+                    let priority = router::check_priority(&mut object, labels).inspect_err(|_| {
                         doubts.push(Doubt::about(&object, errors.len()));
                     });
-                    let tls = check_tls_options(&mut object, labels);
+                    let tls = router::check_tls_options(&mut object, labels);
                     priority.and(tls).and(definition.link_service(&mut object, labels))
                 }
             };
@@ -83,21 +89,12 @@ impl Definition {
             definition.objects.push(object);
         }
         definition.lacks_a_router = hold_back::close(&doubts, &mut definition.objects, &mut errors);
-        errors.extend(refusals.into_iter().chain(v1));
-        Self { problems: errors.into_iter().map(Problem::from).collect(), ..definition }
-    }
-
-    /// Beside a router with a rule they are leftovers, which Traefik ignores. Without one, they are
-    /// the route that was meant.
-    fn check_v1_labels(&mut self, labels: &Labels) -> Option<LabelError> {
-        if self.objects.iter().all(|object| object.text("rule").is_empty()) {
-            return exposure::v1_labels(labels).next().map(exposure::v1_error);
+        if has_rule {
+            let Self { objects, warnings, .. } = &mut definition;
+            errors.extend(v1::as_leftovers(labels, objects, warnings));
         }
-        let rest = "is a Traefik v1 label, which has no effect: remove it, or set its like under \
-                    traefik.http.*";
-        let warn = |key| Warning::about(key, WarningReason::IgnoredLabel, rest);
-        self.warnings.extend(exposure::v1_labels(labels).map(warn));
-        None
+        errors.extend(refusals.into_iter().chain(v1_route));
+        Self { problems: errors.into_iter().map(Problem::from).collect(), ..definition }
     }
 
     fn of_kind(&self, protocol: Protocol, section: Section) -> impl Iterator<Item = &Object> {
@@ -154,64 +151,10 @@ impl Definition {
     }
 }
 
-fn check_store(store: &Object, labels: &Labels) -> Result<(), LabelError> {
-    if store.name.eq_ignore_ascii_case("default") {
-        return Ok(());
-    }
-    let rest = "sets a TLS store that Traefik does not take from labels: use \
-                traefik.tls.stores.default";
-    Err(LabelError::new(&store.label(labels, ""), Reason::ForbiddenLabel, rest))
-}
-
-/// Gives the router the default rule if it has none, and checks that Traefik can read its rule.
-fn settle_rule(
-    router: &mut Object,
-    name: &str,
-    labels: &Labels,
-    options: &Options,
-) -> Result<(), LabelError> {
-    let (protocol, written) = (router.kind.protocol, router.text("rule"));
-    let outcome = match protocol {
-        Protocol::Udp | Protocol::Tls => Ok(()),
-        _ if !written.is_empty() => {
-            rule::check(protocol, written).map_err(|rest| (Reason::InvalidLabel, rest))
-        }
-        Protocol::Tcp => {
-            Err((Reason::IncompleteRouter, "is missing: a TCP router needs a rule".to_owned()))
-        }
-        Protocol::Http => {
-            let rule = options.default_rule.evaluate(name, labels).unwrap_or_default();
-            let checked = rule::check(protocol, &rule);
-            router.fields.insert("rule".to_owned(), rule.into());
-            checked.map_err(|_| {
-                let rest = "is missing, and defaultRule gives no rule that Traefik can read: set \
-                            the label, or correct defaultRule";
-                (Reason::IncompleteRouter, rest.to_owned())
-            })
-        }
-    };
-    outcome.map_err(|(reason, rest)| LabelError::new(&router.label(labels, "rule"), reason, rest))
-}
-
-/// It also removes the priority, over which Traefik would disable the closed router too.
-fn check_priority(router: &mut Object, labels: &Labels) -> Result<(), LabelError> {
-    if router.priority() <= MAX_PRIORITY {
-        return Ok(());
-    }
-    router.fields.remove("priority");
-    let rest = format!("must be at most {MAX_PRIORITY}");
-    Err(LabelError::new(&router.label(labels, "priority"), Reason::InvalidLabel, rest))
-}
-
-fn check_tls_options(router: &mut Object, labels: &Labels) -> Result<(), LabelError> {
-    let Some(Value::Object(tls)) = router.fields.get_mut("tls") else { return Ok(()) };
-    let is_unused = tls.get("passthrough").is_some_and(|it| *it == true);
-    let name =
-        tls.get("options").and_then(Value::as_str).filter(|it| *it != "default" && !is_unused);
-    let Some(rest) = name.and_then(lacks_provider) else { return Ok(()) };
-    // Or Traefik would disable the closed router too.
-    tls.insert("options".to_owned(), "default".into());
-    Err(LabelError::new(&router.label(labels, "tls.options"), Reason::MissingReference, rest))
+fn ignored(key: &str) -> Warning {
+    let rest = "has no effect, as Traefik does not take it from labels: remove it, or move it to \
+                Traefik's file provider";
+    Warning::about(key, WarningReason::IgnoredLabel, rest)
 }
 
 fn objects(mut configuration: Map<String, Value>) -> Vec<Object> {

@@ -3,7 +3,7 @@
 use model::{Container, Labels, Reason, TaskRecord, strip_prefix};
 
 use super::error::LabelError;
-use super::tree::after_root;
+use super::v1;
 use crate::traefik::options::Options;
 use crate::traefik::syntax::scalar;
 
@@ -50,10 +50,8 @@ pub(crate) fn admit(
         return Err(Exposure::FailsConstraints);
     }
     // Behind an unreadable switch the routers fail closed, unless it was plainly meant to be off.
-    let means_off = |error: &LabelError| {
-        let value = labels.get(&error.key);
-        value.is_some_and(|it| ["false", "0", "no", "off"].contains(&&*it.trim().to_lowercase()))
-    };
+    let means_off =
+        |error: &LabelError| labels.get(&error.key).is_some_and(|it| scalar::means_off(it));
     let is_admitted = enable.unwrap_or(match &unreadable[..] {
         [] => options.exposed_by_default,
         all => !all.iter().all(means_off),
@@ -63,18 +61,8 @@ pub(crate) fn admit(
         return Ok(());
     }
     // Traefik 1 exposed containers by default, so its labels count without traefik.enable.
-    errors.extend(v1_labels(labels).next().map(v1_error));
+    errors.extend(v1::as_only_route(labels));
     Err(if errors.is_empty() { Exposure::NotEnabled } else { Exposure::HeldBack })
-}
-
-pub(crate) fn v1_labels(labels: &Labels) -> impl Iterator<Item = &str> {
-    labels.keys().map(String::as_str).filter(|key| is_v1(key))
-}
-
-pub(crate) fn v1_error(key: &str) -> LabelError {
-    let rest = "is a Traefik v1 label: replace the v1 labels with traefik.http.routers.* and \
-                traefik.http.services.*";
-    LabelError::new(key, Reason::TraefikV1Label, rest)
 }
 
 /// Traefik decodes every key that starts with `traefik.enable`, and skips the container if one fails.
@@ -93,12 +81,4 @@ fn read_enable(labels: &Labels, errors: &mut Vec<LabelError>) -> Option<bool> {
         }
     }
     enable
-}
-
-/// `traefik.port`, `traefik.frontend.rule` and the like, also under a v1 segment's name.
-fn is_v1(key: &str) -> bool {
-    let is_one_of =
-        |segment: &str, names: &[&str]| names.iter().any(|it| it.eq_ignore_ascii_case(segment));
-    let mut segments = after_root(key).unwrap_or_default().split('.').take(2);
-    segments.any(|it| is_one_of(it, &["frontend", "backend", "port", "protocol", "weight"]))
 }

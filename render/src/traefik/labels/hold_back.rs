@@ -9,7 +9,7 @@ use model::Reason;
 
 use super::error::LabelError;
 use super::object::{Kind, Object, Section};
-use crate::traefik::syntax::{Protocol, rule};
+use crate::traefik::syntax::Protocol;
 
 /// A router that may get other requests than its labels, as far as they were read, say.
 pub(crate) struct Doubt {
@@ -23,7 +23,7 @@ pub(crate) struct Doubt {
 
 impl Doubt {
     pub fn about(router: &Object, error: usize) -> Self {
-        let has_rule = !router.text("rule").is_empty();
+        let has_rule = !router.text("rule").is_empty() && !router.has_default_rule;
         Self { kind: router.kind, router: router.name.clone(), has_rule, error }
     }
 
@@ -80,9 +80,7 @@ pub(crate) fn close(
     let mut lacks_a_router = false;
     for doubt in doubts {
         let position = objects.iter().position(|it| doubt.is_about(it));
-        let is_exact =
-            |at: &usize| rule::names_exact_hosts(doubt.kind.protocol, objects[*at].text("rule"));
-        let exact = position.filter(is_exact);
+        let exact = position.filter(|at| objects[*at].rule.hosts.is_some());
         match (exact, position) {
             (Some(at), _) => outrank_siblings(at, objects),
             // Routers come last, so the other objects keep their indexes.

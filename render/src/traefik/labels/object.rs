@@ -6,7 +6,17 @@ use model::{Labels, strip_prefix};
 use serde_json::{Map, Value};
 
 use super::schema::{Field, ROOT};
+use crate::traefik::syntax::rule::Rule;
 use crate::traefik::syntax::{Protocol, Type};
+
+/// The types of middleware that decide who gets in.
+const GUARDS: [&str; 6] =
+    ["basicAuth", "digestAuth", "forwardAuth", "ipAllowList", "ipWhiteList", "plugin"];
+
+/// The fields that name a plugin or may name a file.
+const ON_TRAEFIKS_HOST: [&str; 5] = ["plugin", "usersFile", "ca", "cert", "key"];
+/// The fields that can name another provider's object.
+const NAMING: [&str; 4] = ["middlewares", "service", "serversTransport", "options"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "camelCase")]
@@ -34,6 +44,12 @@ pub(crate) struct Object {
     pub references: Vec<Reference>,
     /// Whether a problem keeps it from being served.
     pub is_held_back: bool,
+    /// What a router matches.
+    pub rule: Rule,
+    /// Whether a router's rule comes from `defaultRule`.
+    pub has_default_rule: bool,
+    /// Whether it names a plugin, a file or another provider's object, which Traefik may lack.
+    pub needs_outside: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,10 +76,19 @@ impl fmt::Display for Kind {
 
 impl Object {
     pub fn new(kind: Kind, name: String, fields: Map<String, Value>) -> Self {
-        Self { kind, name, fields, references: Vec::new(), is_held_back: false }
+        Self {
+            kind,
+            name,
+            fields,
+            references: Vec::new(),
+            is_held_back: false,
+            rule: Rule::default(),
+            has_default_rule: false,
+            needs_outside: false,
+        }
     }
 
-    /// Fills `references`. `name@ecs` meant an object from labels, and those are `@http` now.
+    /// Finds what it names. `name@ecs` meant an object from labels, and those are `@http` now.
     pub fn find_references(&mut self) {
         let (kind, references) = (self.kind, &mut self.references);
         kind.schema().visit_references(&mut self.fields, &mut Vec::new(), &mut |ty, path, name| {
@@ -78,6 +103,7 @@ impl Object {
                 references.push(Reference { kind, name: name.clone(), field });
             }
         });
+        self.needs_outside = needs_outside(&self.fields);
     }
 
     /// Its fields, with `names` in the place of its references.
@@ -99,6 +125,22 @@ impl Object {
     /// A text field; empty if it is not set, as in Traefik.
     pub fn text(&self, field: &str) -> &str {
         self.fields.get(field).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn is_http_router(&self) -> bool {
+        self.kind == Kind { protocol: Protocol::Http, section: Section::Routers }
+    }
+
+    /// Whether a middleware itself decides who gets in. One whose type could not be read may.
+    pub fn is_guard(&self) -> bool {
+        self.fields.is_empty() || GUARDS.iter().any(|ty| self.fields.contains_key(*ty))
+    }
+
+    /// The middlewares that a router or a chain names.
+    pub fn middlewares(&self) -> impl Iterator<Item = &str> {
+        let of_chain = || self.fields.get("chain")?.get("middlewares");
+        let list = self.fields.get("middlewares").or_else(of_chain).and_then(Value::as_array);
+        list.into_iter().flatten().filter_map(Value::as_str)
     }
 
     /// Whether a router ends or passes TLS.
@@ -139,6 +181,18 @@ impl Object {
         let written = labels.keys().find(|key| strip_prefix(key, &wanted).is_some_and(is_under));
         written.cloned().unwrap_or(wanted)
     }
+}
+
+fn needs_outside(fields: &Map<String, Value>) -> bool {
+    let is_another_providers =
+        |it: &Value| it.as_str().is_some_and(|it| it.contains('@') && !it.ends_with("@internal"));
+    fields.iter().any(|(field, value)| match value {
+        _ if ON_TRAEFIKS_HOST.contains(&field.as_str()) => true,
+        Value::Object(inner) => needs_outside(inner),
+        _ if !NAMING.contains(&field.as_str()) => false,
+        Value::Array(names) => names.iter().any(is_another_providers),
+        name => is_another_providers(name),
+    })
 }
 
 /// For the name of what no label can define, such as a servers transport: the rest of a sentence,

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::error::LabelError;
 use super::object::{Object, lacks_provider};
+use crate::secrets::mask;
 use crate::traefik::syntax::Protocol;
 
 /// A service's `loadbalancer.server.*` labels.
@@ -47,8 +48,10 @@ impl Server {
             let rest = "excludes server.port and server.scheme: set one or the other";
             refuse("loadBalancer.server.url", rest)
         } else if !server.scheme.is_empty() && !is_scheme(&server.scheme) {
-            let rest =
-                format!("is {:?}, which is not a scheme: use http, https or h2c", server.scheme);
+            let rest = format!(
+                "is {:?}, which is not a scheme: use http, https or h2c",
+                mask(&server.scheme)
+            );
             refuse("loadBalancer.server.scheme", &rest)
         } else if !server.url.is_empty() && !is_url(&server.url) {
             refuse("loadBalancer.server.url", "must be a URL, such as http://example.com:8080")
@@ -77,6 +80,18 @@ impl Server {
         })
     }
 
+    /// Whether Traefik would speak in the clear to a port where Service Connect answers with TLS.
+    pub fn misses_tls(&self, service: &Object, record: &TaskRecord, container: &Container) -> bool {
+        let has_tls = |port: ResolvedPort| {
+            record.publication(container, port.container_port).is_some_and(|it| it.tls)
+        };
+        record.registrations.iter().any(|it| it.tls)
+            && service.kind.protocol == Protocol::Http
+            && self.url.is_empty()
+            && !self.scheme.eq_ignore_ascii_case("https")
+            && self.port(service, record, container).is_ok_and(has_tls)
+    }
+
     fn port<'a>(
         &self,
         service: &Object,
@@ -86,7 +101,7 @@ impl Server {
         let transport = transport(service);
         if !self.port.is_empty() {
             let resolved = container.resolve_port(record.network_mode, &self.port, transport);
-            return resolved.map_err(Unreachable::Port);
+            return resolved.map_err(|error| Unreachable::Port(error.quoting(mask)));
         }
         // Traefik takes the lowest host port. Outside bridge mode that works for either protocol.
         let is_usable = |it: &&PortMapping| {
@@ -131,7 +146,7 @@ impl Server {
     }
 }
 
-/// Why a task is no server of a service.
+/// Why Traefik cannot reach a task.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unreachable {
     /// With the fix.
@@ -139,6 +154,7 @@ pub(crate) enum Unreachable {
     NoPort,
     Port(PortError),
     HealthCheckPort(i64),
+    ServiceConnectTls,
 }
 
 impl Unreachable {
@@ -156,6 +172,12 @@ impl Unreachable {
                 ("server.port", Reason::NoPort, rest)
             }
             Self::Port(error) => ("server.port", error.reason(), error.to_string()),
+            Self::ServiceConnectTls => {
+                let rest = "leads to a port where Service Connect answers with TLS, so requests in \
+                            the clear get 502: use a port that it does not publish, or set its \
+                            ingressPortOverride";
+                ("server.port", Reason::ServiceConnectTls, rest.to_owned())
+            }
             Self::HealthCheckPort(port) => {
                 let rest = format!(
                     "is {port}, a container port that has another number on the host: check the \

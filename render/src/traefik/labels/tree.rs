@@ -35,7 +35,13 @@ pub(crate) fn after_root(key: &str) -> Option<&str> {
 pub(crate) fn build<'a>(labels: &'a Labels, errors: &mut Vec<LabelError>) -> Node<'a> {
     let mut root = Node::default();
     for (key, value) in labels {
-        if !after_root(key).is_some_and(is_configuration) {
+        if !after_root(key).is_some_and(is_configuration) || is_ignored(key) {
+            continue;
+        }
+        if let Some((start, _)) = key.split_once('=') {
+            // What follows is the value, and may be a secret.
+            let rest = "has its value in its key: in dockerLabels, write \"key\": \"value\"";
+            errors.push(LabelError::new(start, Reason::UnknownLabel, rest));
             continue;
         }
         if !key.starts_with("traefik.") {
@@ -55,10 +61,23 @@ pub(crate) fn build<'a>(labels: &'a Labels, errors: &mut Vec<LabelError>) -> Nod
 
 /// Also true of `traefik.htp.routers.a.middlewares`, which Traefik would ignore, and with it the
 /// router's authentication.
-fn is_configuration(key: &str) -> bool {
+pub(crate) fn is_configuration(key: &str) -> bool {
     let is_section = |segment: &str| SECTIONS.iter().any(|it| it.eq_ignore_ascii_case(segment));
     DECODED.iter().any(|prefix| strip_prefix(key, prefix).is_some())
         || (key.split('.').count() > 2 && key.split('.').take(2).any(is_section))
+}
+
+/// Whether the label is about something that only Traefik's file provider can define. The ECS
+/// provider ignores it, and no router depends on it without naming it.
+pub(crate) fn is_ignored(key: &str) -> bool {
+    let key = after_root(key).unwrap_or_default().to_lowercase();
+    match Vec::from_iter(key.split('.'))[..] {
+        ["http" | "tcp", "serverstransports" | "models", ..] => true,
+        ["tls", "stores", "default", ..] => false,
+        ["tls", section, ..] => !SECTIONS.contains(&section),
+        ["tls"] => true,
+        _ => false,
+    }
 }
 
 fn segments(key: &str) -> Result<Vec<(usize, &str)>, &'static str> {

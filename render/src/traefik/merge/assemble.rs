@@ -1,17 +1,17 @@
 //! From settled claims to the document: what is served, and what fails closed.
 
-use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use serde_json::{Map, Value, json};
 
-use super::claim::Candidate;
 use super::document::{Configuration, Json};
-use super::exposed::Readiness;
 use super::groups::{Claims, Group};
+use super::routers::Router;
+use super::safeguards::{self, Safeguards};
 use super::weighted;
 use crate::traefik::labels::{Kind, Section};
+use crate::traefik::options::Options;
 use crate::traefik::syntax::Protocol;
 
 /// The service of every router that fails closed. No label can give a name with a dot.
@@ -20,92 +20,39 @@ pub(super) const UNAVAILABLE: &str = "cloudmap-sd.unavailable";
 /// The fields of a router that decide which requests it gets.
 const MATCHING: [&str; 5] = ["rule", "ruleSyntax", "entryPoints", "priority", "tls"];
 
-/// The document, and what became of the routers.
-pub(crate) struct Assembly<'a> {
+/// The header with which a default router marks its requests.
+const LOOP_HEADER: &str = "X-Cloudmap-Sd-Router";
+
+struct Assembly<'a> {
     claims: &'a Claims<'a>,
-    pub configuration: Configuration,
-    /// The routers in the document.
-    pub routers: Vec<Router<'a>>,
-    /// Each router that is left out for an older one of its name and rule, with that one.
-    pub duplicates: Vec<(&'a Group, &'a Group)>,
+    options: &'a Options,
+    configuration: Configuration,
 }
 
-pub(crate) fn assemble<'a>(claims: &'a Claims<'a>) -> Assembly<'a> {
-    let mut assembly = Assembly {
-        claims,
-        configuration: Configuration::default(),
-        routers: Vec::new(),
-        duplicates: Vec::new(),
-    };
-    let (routers, others): (Vec<_>, Vec<_>) = (claims.groups.iter().enumerate())
-        .partition(|(_, group)| claims.claims[group.served].name().0.section == Section::Routers);
-    let usable = claims.groups.iter().filter(|group| group.is_usable);
-    let references = usable.flat_map(|group| claims.references(claims.served(group)));
+pub(crate) fn assemble<'a>(
+    claims: &'a Claims<'a>,
+    routers: &[Router<'a>],
+    options: &'a Options,
+) -> Configuration {
+    let mut assembly = Assembly { claims, options, configuration: Configuration::default() };
+    let usable = || claims.groups.iter().enumerate().filter(|(_, group)| group.is_usable);
+    let references = usable().flat_map(|(_, group)| claims.references(claims.served(group)));
     let needed: HashSet<_> = references.filter_map(|(_, group)| group).collect();
-    for (index, group) in others.into_iter().filter(|(_, group)| group.is_usable) {
-        if needed.contains(&index) || !claims.served(group).revision.definition.is_held_back {
+    for (index, group) in usable() {
+        let served = claims.served(group);
+        let is_wanted = needed.contains(&index) || !served.revision.definition.is_held_back;
+        if is_wanted && served.object.kind.section != Section::Routers {
             assembly.add_object(group);
         }
     }
-    let routers = routers.into_iter().map(|(_, group)| Router::of(claims, group)).collect();
-    let routers = assembly.without_duplicates(routers);
-    for router in without_shadows(&routers).filter(|it| it.is_open || can_close(it)) {
-        assembly.add_router(router);
+    let safeguards = match options.omits_safeguards {
+        true => vec![Safeguards::default(); routers.len()],
+        false => safeguards::plan(routers, claims),
+    };
+    for (router, safeguards) in routers.iter().zip(safeguards) {
+        assembly.add_router(router, safeguards);
     }
-    assembly
-}
-
-#[derive(Clone)]
-pub(crate) struct Router<'a> {
-    pub group: &'a Group,
-    pub served: &'a Candidate<'a>,
-    /// Routers that agree on this, and share an entry point, tie: Traefik picks one by chance.
-    pub contest: (Kind, &'a str, i64, bool),
-    entry_points: BTreeSet<&'a str>,
-    pub is_open: bool,
-}
-
-impl<'a> Router<'a> {
-    fn of(claims: &'a Claims<'a>, group: &'a Group) -> Self {
-        let served = claims.served(group);
-        let is_open = group.is_usable && served.readiness() == Readiness::Ready;
-        let object = served.object;
-        let contest = (object.kind, object.text("rule"), object.priority(), object.has_tls());
-        Self { group, served, contest, entry_points: object.entry_points().collect(), is_open }
-    }
-
-    pub fn shares_an_entry_point(&self, other: &Self) -> bool {
-        self.entry_points.is_empty()
-            || other.entry_points.is_empty()
-            || !self.entry_points.is_disjoint(&other.entry_points)
-    }
-
-    /// Whether `other`, which ties with it, should get its requests.
-    fn yields_to(&self, other: &Self) -> bool {
-        let (mine, theirs) = (self.served.revision, other.served.revision);
-        if self.is_open {
-            // A deploy that renames a router.
-            self.entry_points == other.entry_points
-                && self.group.members.len() == 1
-                && (mine.owner, &mine.record().family) == (theirs.owner, &theirs.record().family)
-                && mine.record().revision != theirs.record().revision
-                && mine.precedence() < theirs.precedence()
-        } else {
-            self.shares_an_entry_point(other)
-        }
-    }
-}
-
-/// Leaves out the routers that would take requests from a better one with the same rule.
-fn without_shadows<'r, 'a>(routers: &'r [Router<'a>]) -> impl Iterator<Item = &'r Router<'a>> {
-    let mut open = HashMap::<_, Vec<&Router>>::default();
-    for router in routers.iter().filter(|router| router.is_open) {
-        open.entry(router.contest).or_default().push(router);
-    }
-    routers.iter().filter(move |router| {
-        let mut ties = open.get(&router.contest).into_iter().flatten();
-        !ties.any(|other| !std::ptr::eq(*router, *other) && router.yields_to(other))
-    })
+    assembly.configuration
 }
 
 impl<'a> Assembly<'a> {
@@ -159,56 +106,61 @@ impl<'a> Assembly<'a> {
         weighted::services(&group.name, self.fields(group), listed.collect())
     }
 
-    /// Of routers with one name, rule and set of entry points, keeps the oldest. One that is closed
-    /// gives way, but not to another cluster: production's requests must not reach staging.
-    fn without_duplicates(&mut self, routers: Vec<Router<'a>>) -> Vec<Router<'a>> {
-        let mut kept = Vec::<Router>::new();
-        let mut places = HashMap::default();
-        for router in routers {
-            let claim = &self.claims.claims[router.group.served];
-            if !claim.has_rivals {
-                kept.push(router);
-                continue;
-            }
-            let key =
-                (claim.name(), router.served.object.text("rule"), router.entry_points.clone());
-            let place = *places.entry(key).or_insert(kept.len());
-            let Some(older) = kept.get_mut(place) else {
-                kept.push(router);
-                continue;
-            };
-            let owners = [&*older, &router].map(|it| it.served.revision.owner);
-            if router.is_open && !older.is_open && self.claims.trust.joins(owners[0], owners[1]) {
-                *older = router;
-            } else {
-                self.duplicates.push((router.group, older.group));
-            }
-        }
-        kept
-    }
-
-    fn add_router(&mut self, router: &Router<'a>) {
-        self.routers.push(router.clone());
-        if router.is_open {
+    fn add_router(&mut self, router: &Router<'a>, safeguards: Safeguards) {
+        let (name, object) = (&router.group.name, router.served.object);
+        if router.is_open && safeguards == Safeguards::default() {
             return self.add_object(router.group);
         }
+        let mut fields =
+            if router.is_open { self.fields(router.group) } else { object.fields.clone() };
+        if let Some(priority) = safeguards.priority {
+            fields.insert("priority".to_owned(), priority.into());
+        }
+        if !router.is_open {
+            return self.add_closed(object.kind, name, fields);
+        }
+
+        let priority = safeguards.priority.unwrap_or_else(|| object.priority());
+        if safeguards.has_fallback {
+            let mut fallback = fields.clone();
+            fallback.insert("priority".to_owned(), safeguards::below(priority).into());
+            self.add_closed(object.kind, &format!("{name}.cloudmap-sd.fallback"), fallback);
+        }
+        if safeguards.stops_loops {
+            self.stop_loops(router, priority, &mut fields);
+        }
+        self.configuration.insert(object.kind, name, Value::from(fields));
+    }
+
+    /// Makes the router with these `fields` mark its requests, and adds one above it that refuses
+    /// them. Its own rule stays as it is, or a client could send the mark to pass by its guard.
+    fn stop_loops(&mut self, router: &Router, priority: i64, fields: &mut Map<String, Value>) {
         let object = router.served.object;
-        let service = Kind { section: Section::Services, ..object.kind };
+        let name = format!("{}.cloudmap-sd.loop", router.group.name);
+        let mark = format!("{:08x}", crc32fast::hash(name.as_bytes()));
+        let is_v3 = self.options.uses_v3_syntax(object.text("ruleSyntax"));
+        let matcher = if is_v3 { "Header" } else { "Headers" };
+        let rule = format!("{matcher}(`{LOOP_HEADER}`, `{mark}`) && ({})", object.text("rule"));
+
+        let mut refusing = fields.clone();
+        refusing.insert("rule".to_owned(), rule.into());
+        refusing.insert("priority".to_owned(), safeguards::above(priority).into());
+        self.add_closed(object.kind, &name, refusing);
+
+        let middleware = json!({ "headers": { "customRequestHeaders": { LOOP_HEADER: mark } } });
+        let kind = Kind { section: Section::Middlewares, ..object.kind };
+        self.configuration.insert(kind, &name, middleware);
+        if let Value::Array(names) = fields.entry("middlewares").or_insert_with(|| json!([])) {
+            names.push(name.into());
+        }
+    }
+
+    /// Adds a router that matches what `fields` match, and answers 503.
+    fn add_closed(&mut self, kind: Kind, name: &str, mut fields: Map<String, Value>) {
+        let service = Kind { section: Section::Services, ..kind };
         self.configuration.insert(service, UNAVAILABLE, json!({"loadBalancer": {"servers": []}}));
-        let mut fields = object.fields.clone();
         fields.retain(|name, _| MATCHING.contains(&name.as_str()));
         fields.insert("service".to_owned(), UNAVAILABLE.into());
-        self.configuration.insert(object.kind, &router.group.name, Value::from(fields));
-    }
-}
-
-/// UDP has no rules, so no broader router. A TCP catch-all whose entry points are unknown would
-/// take every connection of every team.
-fn can_close(router: &Router) -> bool {
-    let object = router.served.object;
-    match object.kind.protocol {
-        Protocol::Http => true,
-        Protocol::Tcp => !router.entry_points.is_empty() || !object.text("rule").contains('*'),
-        Protocol::Udp | Protocol::Tls => false,
+        self.configuration.insert(kind, name, Value::from(fields));
     }
 }

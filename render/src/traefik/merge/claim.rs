@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use model::{Home, Owner};
+use jiff::Timestamp;
+use model::Owner;
 use smallvec::SmallVec;
 
 use super::exposed::Readiness;
 use super::revision::Revision;
+use super::trust::Trust;
 use crate::traefik::labels::{Kind, Object};
 use crate::traefik::syntax::normalize;
 
@@ -66,6 +68,17 @@ impl<'a> Claim<'a> {
         self.name
     }
 
+    pub fn is_standalone(&self) -> bool {
+        self.party.owner.service().is_none()
+    }
+
+    /// The lowest has the best right to a name or a rule: suppliers, then ECS services, then the
+    /// stack's own owners, since a source could claim any age, and then the oldest.
+    pub fn seniority(&self) -> (bool, bool, bool, Option<Timestamp>) {
+        let age = self.candidates.iter().map(|it| it.revision.oldest).min();
+        (!self.is_supplier, self.is_standalone(), self.party.source.is_some(), age)
+    }
+
     /// No label can hold a dot in a name, so this one is free. The checksum tells apart owners
     /// whose names normalise alike.
     pub fn suffixed_name(&self) -> String {
@@ -77,20 +90,15 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// The claims by name. For each name the suppliers come first, then the stack's own owners, and then
-/// the oldest: a source could claim any age.
-pub(crate) fn collect<'a>(
-    revisions: &'a [Revision<'a>],
-    home: &Home,
-    is_supplier: impl Fn(&Owner) -> bool,
-) -> Vec<Claim<'a>> {
+/// The claims by name, and for each name by seniority.
+pub(crate) fn collect<'a>(revisions: &'a [Revision<'a>], trust: Trust) -> Vec<Claim<'a>> {
     let conflicting = conflicting(revisions);
     let mut claims = Vec::new();
     for revision in revisions {
         let (owner, container) = (revision.owner, revision.container.name.as_str());
         let container = conflicting.contains(&(owner, container)).then_some(container);
-        let party = Party { owner, container, source: home.source_of(&owner.cluster) };
-        let is_supplier = is_supplier(owner);
+        let party = Party { owner, container, source: trust.home.source_of(&owner.cluster) };
+        let is_supplier = trust.is_supplier(owner);
         for (index, object) in revision.definition.objects.iter().enumerate() {
             let candidates = vec![Candidate { revision, object, index, targets: SmallVec::new() }];
             let name = (object.kind, object.name.as_str());
@@ -105,10 +113,9 @@ pub(crate) fn collect<'a>(
         }
         is_same
     });
-    let age = |claim: &Claim| claim.candidates.iter().map(|it| it.revision.oldest).min();
     for rivals in claims.chunk_by_mut(|a, b| a.name == b.name).filter(|it| it.len() > 1) {
         rivals.iter_mut().for_each(|claim| claim.has_rivals = true);
-        rivals.sort_by_key(|claim| (!claim.is_supplier, claim.party.source.is_some(), age(claim)));
+        rivals.sort_by_key(Claim::seniority);
     }
     claims
 }

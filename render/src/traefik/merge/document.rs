@@ -44,7 +44,7 @@ impl PartialEq for Json {
 
 impl Eq for Json {}
 
-/// One router of the document, and where it leads.
+/// One router from labels, and where it leads. It is for reports, so its secrets are masked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Route {
     /// HTTP, TCP or UDP.
@@ -65,6 +65,9 @@ pub struct Route {
     pub group: String,
     /// Whether it answers 503, or for TCP closes the connection.
     pub fails_closed: bool,
+    /// Whether that is because its container is ready in no task.
+    #[serde(skip)]
+    pub lacks_ready_task: bool,
 }
 
 impl Configuration {
@@ -83,7 +86,7 @@ impl Configuration {
         self.routes.clone()
     }
 
-    /// How many routers there are, with those that fail closed.
+    /// How many routes there are, with those that fail closed.
     pub fn router_count(&self) -> usize {
         self.routes.len()
     }

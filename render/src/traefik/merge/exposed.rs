@@ -138,6 +138,15 @@ struct Reached<'a> {
     is_empty: bool,
 }
 
+impl<'a> Reached<'a> {
+    fn miss(&mut self, cause: Unreachable, task: &'a TaskRecord) {
+        match self.missed.iter_mut().find(|(known, _)| *known == cause) {
+            Some((_, tasks)) => tasks.push(task),
+            None => self.missed.push((cause, vec![task])),
+        }
+    }
+}
+
 fn reach<'a>(
     server: &Server,
     service: &mut Object,
@@ -157,11 +166,12 @@ fn reach<'a>(
             Ok(address) => {
                 reached.is_empty = false;
                 reached.addresses.extend(task.is_ready(container).then_some(address));
+                // It stays a server: the proxy may be set up otherwise than ECS's API shows.
+                if server.misses_tls(service, task, container) {
+                    reached.miss(Unreachable::ServiceConnectTls, task);
+                }
             }
-            Err(cause) => match reached.missed.iter_mut().find(|(known, _)| *known == cause) {
-                Some((_, tasks)) => tasks.push(task),
-                None => reached.missed.push((cause, vec![task])),
-            },
+            Err(cause) => reached.miss(cause, task),
         }
     }
     reached

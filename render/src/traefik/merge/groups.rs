@@ -1,42 +1,25 @@
 //! From claims to the objects of the document: the newest ready revision supplies each claim, equal
 //! claims merge into a group, and one group keeps the name.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::hash::Hash;
+use std::collections::BTreeMap;
 
-use foldhash::HashMap;
-use model::{ClusterArn, Home, Owner};
+use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value};
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use super::claim::{self, Candidate, Claim, Members, least_fixed_point};
+use super::equality;
 use super::exposed::Readiness;
+use super::holders::{Holder, Holders};
 use super::revision::Revision;
-use super::scope::{Holder, Holders};
+use super::trust::Trust;
 use crate::traefik::labels::{Reference, Section};
-use crate::traefik::options::Supplier;
-
-/// What the URL says about who may share with whom.
-#[derive(Clone, Copy)]
-pub(crate) struct Trust<'a> {
-    /// The clusters whose equal objects merge.
-    pub named_clusters: &'a BTreeSet<&'a ClusterArn>,
-    pub suppliers: &'a [Supplier],
-    pub home: &'a Home,
-}
-
-impl Trust<'_> {
-    /// Whether the owners' clusters count as one.
-    pub fn joins(&self, a: &Owner, b: &Owner) -> bool {
-        a.cluster == b.cluster || [a, b].iter().all(|it| self.named_clusters.contains(&it.cluster))
-    }
-}
 
 /// Claims that merge into one object of the document.
 pub(crate) struct Group {
     /// Its name in the document.
     pub name: String,
-    /// The oldest claim first.
+    /// By seniority.
     pub members: Members,
     /// The member whose object is served.
     pub served: usize,
@@ -54,18 +37,21 @@ pub(crate) struct Claims<'a> {
     pub group_of: Vec<usize>,
     pub holders: Holders<'a>,
     pub trust: Trust<'a>,
+    /// The revisions that have a router with middlewares that cannot be served.
+    with_broken_guard: HashSet<*const Revision<'a>>,
 }
 
 impl<'a> Claims<'a> {
     pub fn settle(revisions: &'a [Revision<'a>], trust: Trust<'a>) -> Self {
-        let is_supplier = |owner: &Owner| trust.suppliers.iter().any(|it| it.is(owner, trust.home));
-        let mut claims = claim::collect(revisions, trust.home, is_supplier);
-        let holders = Holders::of(&claims, !trust.suppliers.is_empty());
-        link(&mut claims, &holders);
-        rank(&mut claims);
-        let group_of = partition(&claims, trust);
+        let mut claims = claim::collect(revisions, trust);
+        let mut holders = Holders::of(&claims, trust);
+        let mut group_of = merge(&mut claims, &holders, trust);
+        if contest(&claims, &group_of, &mut holders) {
+            group_of = merge(&mut claims, &holders, trust);
+        }
         let groups = groups(&claims, &group_of, &holders);
-        let mut settled = Self { groups, claims, group_of, holders, trust };
+        let with_broken_guard = HashSet::default();
+        let mut settled = Self { groups, claims, group_of, holders, trust, with_broken_guard };
         let usable = least_fixed_point(settled.groups.len(), |group, usable| {
             let served = settled.served(&settled.groups[group]);
             served.is_usable(|claim| usable[settled.group_of[claim]])
@@ -73,6 +59,12 @@ impl<'a> Claims<'a> {
         for (group, is_usable) in settled.groups.iter_mut().zip(usable) {
             group.is_usable = is_usable;
         }
+        let routers = settled.claims.iter().filter(|it| it.name().0.section == Section::Routers);
+        let broken = routers.flat_map(|claim| &claim.candidates).filter(|router| {
+            router.object.middlewares().next().is_some()
+                && !router.is_usable(|claim| settled.groups[settled.group_of[claim]].is_usable)
+        });
+        settled.with_broken_guard = broken.map(|it| std::ptr::from_ref(it.revision)).collect();
         settled
     }
 
@@ -80,17 +72,23 @@ impl<'a> Claims<'a> {
         self.claims[group.served].best()
     }
 
-    /// The ready servers of every revision of every member, each address once. Those that lack a
-    /// router or are held back are the last resort: another revision's router could lead past its guard.
+    /// The ready servers of every revision of every member, each address once.
+    ///
+    /// Another revision's router could lead past a guard that only this one asks for. So a revision
+    /// is the last resort if it lacks a router, is held back, or has broken a guard that was sound.
     pub fn servers_of(
         &self,
         group: &Group,
     ) -> BTreeMap<&'a str, (&'a Map<String, Value>, &Candidate<'a>)> {
         let mut servers = BTreeMap::new();
         let all = || group.members.iter().flat_map(|it| &self.claims[*it].candidates);
-        let is_whole = |it: &Candidate| {
-            let definition = &it.revision.definition;
-            !definition.lacks_a_router && !definition.is_held_back
+        let is_broken = |it: &Candidate<'a>| self.with_broken_guard.contains(&(it.revision as _));
+        let sound = all().filter(|it| !is_broken(it) && it.readiness() == Readiness::Ready);
+        let first_sound = sound.map(|it| it.revision.newest).min();
+        let is_whole = |it: &Candidate<'a>| {
+            let Revision { definition, newest, .. } = it.revision;
+            let broke_a_guard = is_broken(it) && first_sound.is_some_and(|at| at < *newest);
+            !definition.lacks_a_router && !definition.is_held_back && !broke_a_guard
         };
         let has_whole = all().any(|it| is_whole(it) && it.readiness() == Readiness::Ready);
         for candidate in all().filter(|it| is_whole(it) || !has_whole) {
@@ -117,17 +115,37 @@ impl<'a> Claims<'a> {
     }
 }
 
+/// Gives each claim its group's number.
+fn merge<'a>(claims: &mut [Claim<'a>], holders: &Holders<'a>, trust: Trust) -> Vec<usize> {
+    link(claims, holders);
+    rank(claims);
+    equality::classes(claims, |cluster| trust.names(cluster))
+}
+
+/// Returns whether any name is contested. Equal guards of two clusters do not merge, but either will
+/// do for a route that names them.
+fn contest(claims: &[Claim], group_of: &[usize], holders: &mut Holders) -> bool {
+    let mut in_any_cluster = None;
+    holders.contest(claims, |a, b| {
+        if group_of[a] == group_of[b] || claims[a].name().0.section == Section::Services {
+            return group_of[a] == group_of[b];
+        }
+        let classes = in_any_cluster.get_or_insert_with(|| equality::classes(claims, |_| true));
+        classes[a] == classes[b]
+    })
+}
+
 /// Points each reference at a claim.
 fn link<'a>(claims: &mut [Claim<'a>], holders: &Holders<'a>) {
-    for Claim { party, candidates, .. } in claims {
-        for candidate in candidates {
-            let targets = candidate.object.references.iter().map(|it| {
-                match holders.seen_by(*party, (it.kind, &it.name)) {
-                    Holder::Claim(claim) => Some(claim),
-                    Holder::Contested(_) | Holder::Nobody => None,
-                }
-            });
-            candidate.targets = targets.collect();
+    for index in 0..claims.len() {
+        for at in 0..claims[index].candidates.len() {
+            let (party, object) = (claims[index].party, claims[index].candidates[at].object);
+            let target = |reference| match holders.resolve(claims, party, object, reference) {
+                Holder::Claim(claim) => Some(claim),
+                Holder::Contested(..) | Holder::Guarded(_) | Holder::Nobody => None,
+            };
+            let targets: SmallVec<_> = object.references.iter().map(target).collect();
+            claims[index].candidates[at].targets = targets;
         }
     }
 }
@@ -145,50 +163,6 @@ fn rank(claims: &mut [Claim]) {
     }
 }
 
-/// Numbers the claims so that equal ones share a number. Two chains that read the same are still
-/// unequal if their members are, so the classes are split until their references agree.
-fn partition(claims: &[Claim], trust: Trust) -> Vec<usize> {
-    let mut classes = number(claims, |_, claim| {
-        let (section, cluster, best) =
-            (claim.name().0.section, &claim.party.owner.cluster, claim.best());
-        // There is only one default store, whatever the cluster.
-        let is_global = section == Section::Stores || trust.named_clusters.contains(cluster);
-        // What is held back only seems equal. Nobody stands in for a supplier, or adds servers.
-        let apart = match section {
-            Section::Middlewares | Section::Stores => {
-                (best.readiness() == Readiness::Absent, false)
-            }
-            Section::Routers | Section::Services => (best.object.is_held_back, claim.is_supplier),
-        };
-        (claim.name(), (!is_global).then_some(cluster), apart, best.object.without_defaults())
-    });
-    loop {
-        let split = number(claims, |index, claim| {
-            let targets = claim.best().targets.iter().map(|it| it.map(|target| classes[target]));
-            (classes[index], targets.collect::<Vec<_>>())
-        });
-        if split == classes {
-            return classes;
-        }
-        classes = split;
-    }
-}
-
-/// Numbers the claims from 0, in their order. Rivals with one `key` share a number.
-fn number<'c, 'a, K: Eq + Hash>(
-    claims: &'c [Claim<'a>],
-    key: impl Fn(usize, &'c Claim<'a>) -> K,
-) -> Vec<usize> {
-    let (mut numbers, mut next) = (HashMap::default(), 0);
-    let number = |(index, claim): (usize, &'c Claim<'a>)| {
-        let number =
-            if claim.has_rivals { *numbers.entry(key(index, claim)).or_insert(next) } else { next };
-        next = next.max(number + 1);
-        number
-    };
-    claims.iter().enumerate().map(number).collect()
-}
-
 fn groups<'a>(claims: &[Claim<'a>], group_of: &[usize], holders: &Holders<'a>) -> Vec<Group> {
     let mut groups = Vec::<Group>::new();
     let mut oldest = HashMap::default();
@@ -201,7 +175,10 @@ fn groups<'a>(claims: &[Claim<'a>], group_of: &[usize], holders: &Holders<'a>) -
             continue;
         }
         // A middleware that no supplier has keeps no name that another provider could mean.
-        let holder = match holders.everywhere(claim.name()) {
+        let holder = match holders.in_document(claim.name()) {
+            Holder::Contested(senior, _) if claim.name().0.section == Section::Services => {
+                Holder::Claim(senior)
+            }
             Holder::Nobody if claim.name().0.section != Section::Middlewares => {
                 Holder::Claim(*oldest.entry(claim.name()).or_insert(index))
             }

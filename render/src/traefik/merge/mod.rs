@@ -2,21 +2,29 @@
 
 mod assemble;
 mod claim;
+mod contests;
 mod document;
+mod equality;
 mod exposed;
 mod groups;
+mod guards;
+mod holders;
 mod report;
 mod revision;
 mod route;
-mod scope;
+mod routers;
+mod safeguards;
 mod shares;
+mod standalone;
+mod trust;
 mod weighted;
 
 use model::Home;
 
-use self::groups::{Claims, Trust};
+use self::groups::Claims;
 use self::report::Reporter;
-use super::options::Options;
+use self::trust::Trust;
+use super::options::{Options, Supplier};
 use crate::filter::Selection;
 use crate::notices::Notices;
 
@@ -47,16 +55,21 @@ pub(crate) fn merge<'a>(
     for (replicas, containers) in selection.revisions.iter().zip(exposed) {
         revisions.extend(containers.iter().map(|it| Revision::new(replicas, it)));
     }
+    standalone::leave_out_jobs(&mut revisions, notices.as_deref_mut());
     shares::apply(&mut revisions, selection, options.audience, home, notices.as_deref_mut());
     let (named_clusters, suppliers) = (&selection.named_clusters, &options.suppliers);
-    let claims = Claims::settle(&revisions, Trust { named_clusters, suppliers, home });
-    let mut assembly = assemble::assemble(&claims);
+    let is_absent = |it: &&Supplier| !revisions.iter().any(|revision| it.is(revision.owner, home));
+    let absent_suppliers = &Vec::from_iter(suppliers.iter().filter(is_absent));
+    let trust = Trust { named_clusters, suppliers, absent_suppliers, home };
+    let claims = Claims::settle(&revisions, trust);
+    let routers = routers::choose(&claims);
+    let mut configuration = assemble::assemble(&claims, &routers.served, options);
     if let Some(notices) = notices {
-        Reporter { claims: &claims, notices }.report(&revisions, &assembly, options.version);
+        Reporter { claims: &claims, notices }.report(&routers);
     }
     if lists_routes {
-        let routes = assembly.routers.iter().map(|router| Route::of(&claims, router));
-        assembly.configuration.routes = routes.collect();
+        let routes = routers.served.iter().map(|router| Route::of(&claims, router));
+        configuration.routes = routes.collect();
     }
-    assembly.configuration
+    configuration
 }

@@ -5,15 +5,17 @@ use std::collections::HashMap;
 
 use model::{Notice, Reason, Warning, WarningReason};
 
-use super::assemble::{Assembly, Router};
 use super::claim::{Candidate, Claim};
 use super::exposed::Readiness;
 use super::groups::{Claims, Group};
+use super::holders::Holder;
 use super::revision::Revision;
-use super::scope::Holder;
+use super::routers::{Router, Routers};
 use crate::notices::{Grouped, Notices};
 use crate::traefik::labels::{Object, Reference, Section};
-use crate::traefik::syntax::{Protocol, Version, matchers};
+
+const NOT_SUPPLIED: &str = "no running container with valid labels supplies: correct the name, or \
+                            add its provider, as in @file";
 
 pub(crate) struct Reporter<'a> {
     pub claims: &'a Claims<'a>,
@@ -21,7 +23,7 @@ pub(crate) struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub fn report(&mut self, revisions: &[Revision], assembly: &Assembly<'a>, version: Version) {
+    pub fn report(&mut self, routers: &Routers<'a>) {
         let claims = self.claims;
         for claim in &claims.claims {
             claim.candidates.iter().for_each(|candidate| self.references(claim, candidate));
@@ -29,11 +31,10 @@ impl<'a> Reporter<'a> {
         let others = claims.groups.iter().filter(|group| {
             group.is_usable && claims.served(group).object.kind.section != Section::Routers
         });
-        others.chain(assembly.routers.iter().map(|it| it.group)).for_each(|it| self.lost_name(it));
-        assembly.duplicates.iter().for_each(|(loser, winner)| self.duplicate(loser, winner));
-        self.ties(&assembly.routers);
-        revisions.iter().for_each(|revision| self.rules(revision, version));
-        self.absent_suppliers(revisions);
+        others.chain(routers.served.iter().map(|it| it.group)).for_each(|it| self.lost_name(it));
+        routers.duplicates.iter().for_each(|(loser, winner)| self.duplicate(loser, winner));
+        self.ties(&routers.served);
+        self.absent_suppliers();
     }
 
     fn references(&mut self, claim: &Claim<'a>, candidate: &Candidate<'a>) {
@@ -41,66 +42,75 @@ impl<'a> Reporter<'a> {
         if candidate.readiness() == Readiness::Absent {
             return;
         }
-        for (Reference { kind, name, field }, group) in claims.references(candidate) {
-            let about = |rest: &str| format!("names the {kind} {name:?}, which {rest}");
-            let holder = claims.holders.seen_by(claim.party, (*kind, name));
-            let rest = match holder {
-                Holder::Claim(target) if group.is_some() => {
-                    let target = &claims.claims[target];
-                    let cluster = &target.party.owner.cluster;
-                    if *cluster != claim.party.owner.cluster
-                        && !(target.is_supplier || claims.trust.named_clusters.contains(cluster))
-                    {
-                        let rest = about(&format!(
-                            "comes from {} in another cluster: define it in this one, or name its \
-                             supplier with supplier= in the URL",
-                            describe(target)
-                        ));
-                        let reason = WarningReason::CrossClusterReference;
-                        report_at(candidate, field, reason, &rest, &mut self.notices.warnings);
-                    }
-                    continue;
-                }
+        for (reference, _) in claims.references(candidate).filter(|(_, group)| group.is_none()) {
+            let Reference { kind, name, field } = reference;
+            let holder =
+                claims.holders.resolve(&claims.claims, claim.party, candidate.object, reference);
+            let (reason, cause) = match holder {
                 // The container has a problem about that object already.
                 Holder::Claim(target) if holds_back(candidate.revision, &claims.claims[target]) => {
                     continue;
                 }
-                Holder::Contested(guard) => about(&format!(
-                    "is a guard on {} and none on an older owner, so nobody has that name: rename \
-                     one, or name the right owner with supplier= in the URL",
-                    describe(&claims.claims[guard])
-                )),
-                Holder::Nobody if !claims.trust.suppliers.is_empty() => about(
-                    "neither its own service nor a running supplier in the URL defines: correct \
-                     the name, or add its provider, as in @file",
-                ),
-                Holder::Nobody if claims.trust.home.has_sources() => about(
-                    "no running container with valid labels supplies in its account and Region: \
-                     correct the name, or name its supplier with supplier= in the URL",
-                ),
-                Holder::Claim(_) | Holder::Nobody => about(
-                    "no running container with valid labels supplies: correct the name, or add its \
-                     provider, as in @file",
-                ),
+                Holder::Contested(one, other) => {
+                    let is_service = kind.section == Section::Services;
+                    let cause = format!(
+                        "{}, so only they may use that name: name the right one with supplier= in \
+                         the URL, or rename the other",
+                        self.disagreement(one, other)
+                    );
+                    (if is_service { Reason::NameConflict } else { Reason::ContestedGuard }, cause)
+                }
+                Holder::Guarded(service) => {
+                    let cause = format!(
+                        "is that of {}, and would be reached without its guard: correct the name, or \
+                         if that is meant, name its owner with supplier= in the URL",
+                        describe(&claims.claims[service])
+                    );
+                    (Reason::GuardedService, cause)
+                }
+                Holder::Nobody => (Reason::MissingReference, self.why_unseen(reference)),
+                Holder::Claim(_) => (Reason::MissingReference, NOT_SUPPLIED.to_owned()),
             };
-            let reason = match holder {
-                Holder::Contested(_) => Reason::ContestedGuard,
-                Holder::Claim(_) | Holder::Nobody => Reason::MissingReference,
-            };
+            let rest = format!("names the {kind} {name:?}, which {cause}");
             report_at(candidate, field, reason, &rest, &mut self.notices.problems);
         }
+    }
+
+    /// Why no claim to a name is within a reference's reach.
+    fn why_unseen(&self, reference: &'a Reference) -> String {
+        let Claims { claims, holders, trust, .. } = self.claims;
+        match holders.in_document((reference.kind, &reference.name)) {
+            _ if trust.has_suppliers() => "neither its own service nor a running supplier in the \
+                 URL defines: correct the name, or add its provider, as in @file"
+                .to_owned(),
+            Holder::Claim(other) | Holder::Contested(other, _) => format!(
+                "only another cluster has, in {}: define it in this one, or name its owner with \
+                 supplier= in the URL",
+                describe(&claims[other])
+            ),
+            _ if trust.home.has_sources() => "no running container with valid labels supplies in \
+                 its account and Region: correct the name, or name its supplier with supplier= in \
+                 the URL"
+                .to_owned(),
+            _ => NOT_SUPPLIED.to_owned(),
+        }
+    }
+
+    fn disagreement(&self, one: usize, other: usize) -> String {
+        let [one, other] = [one, other].map(|it| describe(&self.claims.claims[it]));
+        format!("is not the same on {one} and on {other}")
     }
 
     fn lost_name(&mut self, group: &Group) {
         let claims = self.claims;
         let Object { kind, name, .. } = claims.served(group).object;
         let rest = match group.rival {
-            None | Some(Holder::Nobody) => return,
-            Some(Holder::Contested(guard)) => format!(
-                "defines the {kind} {name:?}, which is a guard on {} and none on an older owner, so \
-                 nobody has that name and other owners' routers fail closed on it: rename one, or \
-                 name the right owner with supplier= in the URL",
-                describe(&claims.claims[guard])
+            None | Some(Holder::Nobody | Holder::Guarded(_)) => return,
+            Some(Holder::Contested(one, other)) => format!(
+                "defines the {kind} {name:?}, which is a guard and {}, so nobody has that name and \
+                 other owners' routers fail closed on it: rename one, or name the right owner with \
+                 supplier= in the URL",
+                self.disagreement(one, other)
             ),
             Some(Holder::Claim(keeper)) => {
                 let keepers = &claims.groups[claims.group_of[keeper]];
@@ -108,8 +118,8 @@ impl<'a> Reporter<'a> {
                 let outcome = match kind.section {
                     Section::Stores => "left out: set it in one place".to_owned(),
                     _ => format!(
-                        "served as {:?}: rename it, or to merge them make them equal and, across \
-                         clusters, name both clusters in the URL",
+                        "served as {:?}: rename it, or to merge them make them and their routers \
+                         equal and, across clusters, name both clusters in the URL",
                         group.name
                     ),
                 };
@@ -124,9 +134,10 @@ impl<'a> Reporter<'a> {
         let claims = self.claims;
         let Object { kind, name, .. } = claims.served(loser).object;
         let rest = format!(
-            "defines the {kind} {name:?} with the rule and entry points that it has on {}, so it is \
-             held back: change the rule, or to share the traffic make both routers and services \
+            "defines the {kind} {name:?} with the rule, priority and entry points of {:?} on {}, so \
+             it is left out: change the rule, or to share the traffic make both routers and services \
              equal and, across clusters, name both clusters in the URL",
+            winner.name,
             describe(&claims.claims[winner.served])
         );
         report_to_members(
@@ -153,7 +164,7 @@ impl<'a> Reporter<'a> {
     fn ties(&mut self, routers: &[Router]) {
         let mut contests = HashMap::<_, Vec<&Router>>::new();
         for router in routers.iter().filter(|it| it.is_open) {
-            contests.entry(router.contest).or_default().push(router);
+            contests.entry(router.tie()).or_default().push(router);
         }
         for (router, rivals) in
             contests.values().flat_map(|all| all.iter().map(move |it| (it, all)))
@@ -180,27 +191,8 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    fn rules(&mut self, revision: &Revision, version: Version) {
-        let routers =
-            revision.definition.objects.iter().filter(|it| {
-                it.kind.section == Section::Routers && it.kind.protocol != Protocol::Udp
-            });
-        for router in routers {
-            let (rule, syntax) = (router.text("rule"), router.text("ruleSyntax"));
-            if let Some(rest) =
-                matchers::rejection(router.kind.protocol, rule, syntax, router.has_tls(), version)
-            {
-                let label = router.label(&revision.container.labels, "rule");
-                let warning = Warning::about(&label, WarningReason::RejectedRule, rest);
-                revision.report(warning, &mut self.notices.warnings);
-            }
-        }
-    }
-
-    fn absent_suppliers(&mut self, revisions: &[Revision]) {
-        let trust = self.claims.trust;
-        let absent = (trust.suppliers.iter())
-            .filter(|supplier| !revisions.iter().any(|it| supplier.is(it.owner, trust.home)));
+    fn absent_suppliers(&mut self) {
+        let absent = self.claims.trust.absent_suppliers.iter();
         self.notices.warnings.extend(absent.map(|supplier| {
             let message = format!(
                 "The URL's \"supplier={}/{}\" matches no task that is enabled for Traefik and passes \

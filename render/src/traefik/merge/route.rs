@@ -1,8 +1,11 @@
 //! Where each router of the document leads, for `/status`, the page and the command.
 
-use super::assemble::{Router, UNAVAILABLE};
+use super::assemble::UNAVAILABLE;
 use super::document::Route;
+use super::exposed::Readiness;
 use super::groups::Claims;
+use super::routers::Router;
+use crate::secrets::mask;
 use crate::traefik::labels::Section;
 
 impl Route {
@@ -21,11 +24,12 @@ impl Route {
         Self {
             protocol: object.kind.protocol,
             router: group.name.clone(),
-            rule: object.text("rule").to_owned(),
+            rule: mask(object.text("rule")),
             entry_points: object.entry_points().map(str::to_owned).collect(),
             service: service.to_owned(),
             fails_closed: !is_open || servers.as_ref().is_some_and(|it| it.is_empty()),
-            servers: servers.into_iter().flatten().map(|(it, _)| it.to_owned()).collect(),
+            servers: servers.into_iter().flatten().map(|(it, _)| mask(it)).collect(),
+            lacks_ready_task: served.revision.readiness < Readiness::Ready,
             cluster: claims.trust.home.name_of(&record.cluster).to_owned(),
             group: record.group.clone(),
         }

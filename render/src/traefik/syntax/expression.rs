@@ -60,13 +60,43 @@ impl<C> Expression<C> {
         }
     }
 
-    /// Whether every way to meet the condition needs a call that passes `test`.
-    pub fn requires(&self, test: &impl Fn(&C) -> bool) -> bool {
+    /// What `find` gives for calls of which every way to meet the condition needs one. `None` if
+    /// some way needs no such call.
+    pub fn required<T>(&self, find: &impl Fn(&C) -> Option<Vec<T>>) -> Option<Vec<T>> {
         match self {
-            Self::Call(call) => test(call),
-            Self::Not(_) => false,
-            Self::All(parts) => parts.iter().any(|part| part.requires(test)),
-            Self::Any(parts) => parts.iter().all(|part| part.requires(test)),
+            Self::Call(call) => find(call),
+            Self::Not(_) => None,
+            Self::All(parts) => parts.iter().find_map(|part| part.required(find)),
+            Self::Any(parts) => {
+                let each: Option<Vec<_>> = parts.iter().map(|part| part.required(find)).collect();
+                Some(each?.into_iter().flatten().collect())
+            }
+        }
+    }
+
+    /// The condition as text, with each call as `write` gives it. `arrange` may reorder the operands
+    /// of each `&&` and `||`.
+    pub fn to_text(&self, write: &impl Fn(&C) -> String, arrange: fn(&mut [String])) -> String {
+        let operand = |part: &Self| match part.simplest() {
+            Self::All(_) | Self::Any(_) => format!("({})", part.to_text(write, arrange)),
+            Self::Call(_) | Self::Not(_) => part.to_text(write, arrange),
+        };
+        let (parts, operator) = match self.simplest() {
+            Self::Call(call) => return write(call),
+            Self::Not(inner) => return format!("!{}", operand(inner)),
+            Self::All(parts) => (parts, " && "),
+            Self::Any(parts) => (parts, " || "),
+        };
+        let mut operands: Vec<_> = parts.iter().map(operand).collect();
+        arrange(&mut operands);
+        operands.join(operator)
+    }
+
+    /// Without the groups around it that have only one part.
+    fn simplest(&self) -> &Self {
+        match self {
+            Self::All(parts) | Self::Any(parts) if parts.len() == 1 => parts[0].simplest(),
+            other => other,
         }
     }
 

@@ -1,23 +1,24 @@
 //! What each matcher takes in each rule syntax. Traefik disables a router that gives one anything
-//! else. We only warn, since its static configuration can change the syntax.
+//! else.
 
+use super::expression::{Call, Expression};
 use super::protocol::Protocol;
 use super::scalar::is_range;
 use super::version::Version;
-use super::{expression, go_regex, rule};
+use super::{go_regex, rule};
 
-const OLD_SYNTAX: &str = "or set the router's ruleSyntax to v2";
+const OLD_SYNTAX: &str = "or set the router's ruleSyntax to v2 (ruleSyntax=v2 in the URL, if that \
+                          is Traefik's default)";
 
 /// Why Traefik would disable the router, as the rest of a sentence about its rule. It quotes no
 /// argument: a `Header` matcher may hold a secret.
 pub(crate) fn rejection(
     protocol: Protocol,
-    rule: &str,
-    syntax: &str,
+    rule: &Expression<Call>,
+    is_v3: bool,
     has_tls: bool,
     version: Version,
 ) -> Option<String> {
-    let (is_v3, rule) = (version.is_at_least(3, 0) && syntax != "v2", expression::parse(rule)?);
     let calls: Vec<_> = (rule.calls().into_iter())
         .filter_map(|call| Some((rule::matcher(protocol, &call.name)?, &call.arguments[..])))
         .collect();

@@ -16,5 +16,5 @@ pub use protocol::Protocol;
 pub(crate) use scalar::{LIST_SEPARATOR, Type, is_range};
 pub(crate) use template::Template;
 pub use template::normalize;
-pub(crate) use version::Version;
+pub use version::Version;
 pub(crate) use yaml::YamlSafe;

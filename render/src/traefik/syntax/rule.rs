@@ -1,11 +1,10 @@
-//! Whether Traefik can read a router's rule. It disables a router whose rule it cannot read, so
-//! such a rule must not replace the working one of an older revision.
+//! A router's rule: whether Traefik can read it, and which requests it is about.
 
-use super::expression;
+use super::expression::{self, Call, Expression};
 use super::protocol::Protocol;
 use crate::typo;
 
-/// The matchers of both rule syntaxes: Traefik's static configuration chooses, and we cannot see it.
+/// The matchers of both rule syntaxes. `matchers` says which syntax takes which.
 const HTTP: [&str; 14] = [
     "Host",
     "HostRegexp",
@@ -24,9 +23,47 @@ const HTTP: [&str; 14] = [
 ];
 const TCP: [&str; 4] = ["HostSNI", "HostSNIRegexp", "ClientIP", "ALPN"];
 
+/// What a rule matches.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rule {
+    /// Equal for rules that differ only in spacing, quotes, letter case or the order of operands.
+    pub meaning: String,
+    /// The only hosts that it matches, in lower case. `None` if it can match any other.
+    pub hosts: Option<Vec<String>>,
+}
+
+impl Rule {
+    pub fn of(protocol: Protocol, parsed: &Expression<Call>) -> Self {
+        let write = |call: &Call| {
+            let arguments = exact_hosts(protocol, call).unwrap_or_else(|| call.arguments.clone());
+            format!("{}{arguments:?}", call.name.to_lowercase())
+        };
+        Self {
+            meaning: parsed.to_text(&write, <[String]>::sort),
+            hosts: parsed.required(&|call| exact_hosts(protocol, call)),
+        }
+    }
+
+    /// Whether some host may be matched by both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        match (&self.hosts, &other.hosts) {
+            (Some(ours), Some(theirs)) => ours.iter().any(|host| theirs.contains(host)),
+            _ => true,
+        }
+    }
+}
+
+/// The hosts that `call` names, if it is a matcher of hosts and has no wildcard.
+fn exact_hosts(protocol: Protocol, call: &Call) -> Option<Vec<String>> {
+    let is_exact = matches!(matcher(protocol, &call.name), Some("Host" | "HostHeader" | "HostSNI"))
+        && !call.arguments.iter().any(|host| host.contains('*'));
+    let hosts = call.arguments.iter().map(|host| host.trim_end_matches('.').to_lowercase());
+    is_exact.then(|| hosts.collect())
+}
+
 /// Checks the grammar and the matchers' names. An error finishes a sentence about the rule, and
 /// quotes no argument: a `Header` matcher may hold a secret.
-pub(crate) fn check(protocol: Protocol, rule: &str) -> Result<(), String> {
+pub(crate) fn parse(protocol: Protocol, rule: &str) -> Result<Expression<Call>, String> {
     let matchers = matchers(protocol);
     let parsed = expression::parse(rule).ok_or_else(|| {
         format!(
@@ -37,7 +74,7 @@ pub(crate) fn check(protocol: Protocol, rule: &str) -> Result<(), String> {
     })?;
     let calls = parsed.calls();
     let Some(call) = calls.iter().find(|it| matcher(protocol, &it.name).is_none()) else {
-        return Ok(());
+        return Ok(parsed);
     };
     let fix = match typo::nearest(&call.name, matchers.iter().copied(), |name| name) {
         Some(nearest) => format!("the nearest is {nearest}"),
@@ -53,16 +90,6 @@ pub(crate) fn matcher(protocol: Protocol, typed: &str) -> Option<&'static str> {
 
 fn matchers(protocol: Protocol) -> &'static [&'static str] {
     if protocol == Protocol::Tcp { &TCP } else { &HTTP }
-}
-
-/// Whether every alternative of the rule names a host, with no wildcard.
-pub(crate) fn names_exact_hosts(protocol: Protocol, rule: &str) -> bool {
-    expression::parse(rule).is_some_and(|rule| {
-        rule.requires(&|call| {
-            matches!(matcher(protocol, &call.name), Some("Host" | "HostHeader" | "HostSNI"))
-                && !call.arguments.iter().any(|host| host.contains('*'))
-        })
-    })
 }
 
 /// Traefik takes `PathPrefix`, `pathprefix`, `PATHPREFIX` and `Pathprefix`.

@@ -77,6 +77,11 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
     }
 }
 
+/// Whether a value that may be no boolean of Go's was plainly meant as false.
+pub(crate) fn means_off(text: &str) -> bool {
+    ["false", "f", "0", "no", "off"].contains(&text.trim().to_lowercase().as_str())
+}
+
 /// Whether it is an IP address, or a range in CIDR form.
 pub(crate) fn is_range(text: &str) -> bool {
     let (address, prefix) = text.split_once('/').unwrap_or((text, "0"));

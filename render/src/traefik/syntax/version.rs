@@ -4,7 +4,7 @@ use std::fmt;
 
 /// A release of Traefik.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Version {
+pub struct Version {
     major: u16,
     minor: u16,
     patch: u16,
@@ -12,11 +12,14 @@ pub(crate) struct Version {
 
 impl Default for Version {
     fn default() -> Self {
-        Self { major: 3, minor: 0, patch: 0 }
+        Self::NEWEST
     }
 }
 
 impl Version {
+    /// The newest release whose fields `schema.txt` has.
+    pub const NEWEST: Self = Self { major: 3, minor: 8, patch: 0 };
+
     /// Reads `3.7`, `3.7.1` or `v3.7.1`. A minor line stands for its first release, and only 2.11
     /// and 3.x are known: another major version may drop fields.
     pub fn parse(text: &str) -> Option<Self> {
@@ -30,6 +33,11 @@ impl Version {
         matches!((major, minor), (2, 11) | (3, _)).then_some(Self { major, minor, patch })
     }
 
+    /// Whether it is of a later line than any that we know.
+    pub(crate) fn is_unknown(self) -> bool {
+        self.is_at_least(Self::NEWEST.major, Self::NEWEST.minor + 1)
+    }
+
     /// Whether it is `major.minor` or later.
     pub fn is_at_least(self, major: u16, minor: u16) -> bool {
         (self.major, self.minor) >= (major, minor)
@@ -37,7 +45,7 @@ impl Version {
 
     /// Whether this release has a field that came with `releases`. Traefik adds security options
     /// to old lines too, so 2.11.38 has one that 3.0 lacks.
-    pub fn has(self, releases: &[Self]) -> bool {
+    pub(crate) fn has(self, releases: &[Self]) -> bool {
         let on_line = |it: &Self| (it.major, it.minor) == (self.major, self.minor) && *it <= self;
         releases.last().is_none_or(|last| *last <= self) || releases.iter().any(on_line)
     }

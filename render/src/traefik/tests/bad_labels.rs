@@ -153,7 +153,7 @@ fn v1_labels_are_leftovers_beside_a_rule_and_the_route_without_one() {
 }
 
 #[test]
-fn a_rule_that_the_version_rejects_is_served_with_a_warning_that_has_the_fix() {
+fn a_rule_that_the_version_rejects_is_left_out_with_a_problem_that_has_the_fix() {
     for (rule, fix) in [
         ("Host(`a`,`b`)", "Host(`a`) || Host(`b`)"),
         ("Headers(`a`,`b`)", "write Header,"),
@@ -161,9 +161,8 @@ fn a_rule_that_the_version_rejects_is_served_with_a_warning_that_has_the_fix() {
         ("HostRegexp(`*.a`)", "malformed regex"),
     ] {
         let answer = render(&[task("a", 1, &format!("http.routers.r.rule={rule}"))]);
-        assert_eq!((routers(&answer), answer.reasons()), (vec![("r", true)], vec![]));
-        assert_eq!(answer.warned(), [("a", WarningReason::RejectedRule)]);
-        assert!(answer.warnings[0].message.contains(fix), "{}", answer.warnings[0]);
+        assert_eq!((routers(&answer), answer.reasons()), (vec![], vec![Reason::RejectedRule]));
+        assert!(answer.problems[0].message.contains(fix), "{}", answer.problems[0]);
     }
 }
 
@@ -176,4 +175,108 @@ fn a_hint_is_given_only_when_it_is_near() {
     );
     assert!(!message("http.routers.site.owner=ann").contains("nearest"));
     assert!(!message("http.routers.site.rule=Domain(`a`)").contains("nearest"));
+}
+
+#[test]
+fn a_guarded_router_whose_rule_traefik_would_drop_closes_its_container() {
+    for (rule, reason) in [
+        ("Host(`a`) && PathPrefix(`/admin`", Reason::InvalidLabel),
+        ("Host(`a`) && PathPrefx(`/admin`)", Reason::InvalidLabel),
+        ("", Reason::InvalidLabel),
+        ("Host(`a`) && PathPrefix(`/admin`, `/ops`)", Reason::RejectedRule),
+        ("Host(`a`) && PathPrefix(`admin`)", Reason::RejectedRule),
+    ] {
+        for more in ["", "http.routers.admin.priority=x", "http.routers.admin.middlewares[0]=a"] {
+            let answer = with(&format!("http.routers.admin.rule={rule}\n{more}"));
+            assert_eq!(routers(&answer), [("site", false)], "{rule} {more}");
+            let mut problems = answer.problems.iter();
+            let at_rule = problems.find(|it| it.label.as_ref().unwrap().ends_with("admin.rule"));
+            assert_eq!(at_rule.unwrap().reason, reason, "{rule}");
+            assert!(at_rule.unwrap().message.contains("other routers are closed"));
+        }
+        let unguarded = with(&format!("http.routers.x.rule={rule}"));
+        assert_eq!(routers(&unguarded)[..2], [("admin", true), ("site", true)], "{rule}");
+    }
+}
+
+#[test]
+fn the_url_can_declare_the_old_rule_syntax_and_a_router_its_own() {
+    let old = "http.routers.r.rule=Host(`a`,`b`)";
+    let is_served = |labels: &str, syntax| {
+        let answer =
+            render_with(&[task("a", 1, labels)], &Filter::default(), &[("ruleSyntax", syntax)]);
+        routers(&answer) == [("r", true)]
+    };
+    assert!(is_served(old, "v2") && !is_served(old, "v3"));
+    assert!(is_served(&format!("{old}\nhttp.routers.r.rulesyntax=v2"), "v3"));
+    assert!(!is_served(&format!("{old}\nhttp.routers.r.rulesyntax=v3"), "v2"));
+}
+
+#[test]
+fn a_v1_guard_closes_the_routers_that_have_no_other() {
+    let zip = "http.routers.site.middlewares=zip\nhttp.middlewares.zip.compress=true";
+    for guard in ["frontend.auth.basic.users=a:x", "web.frontend.whiteList.sourceRange=127.0.0.9"] {
+        for more in ["", zip] {
+            let answer = with(&format!("{guard}\n{more}"));
+            assert_eq!(routers(&answer), [("admin", true), ("site", false)], "{guard}");
+            assert_eq!(answer.reasons(), [Reason::TraefikV1Label]);
+        }
+        let moved = with(&format!("{guard}\nhttp.routers.site.middlewares=auth"));
+        assert_eq!(
+            (routers(&moved), moved.reasons()),
+            (vec![("admin", true), ("site", true)], vec![])
+        );
+    }
+}
+
+#[test]
+fn tls_that_traefik_would_take_for_off_closes_its_router_unless_it_means_off() {
+    for value in ["1", "t", "yes", "on", "true "] {
+        let mut record = task("a", 1, SITE);
+        let labels = Arc::make_mut(&mut record.containers[0].labels);
+        labels.insert("traefik.http.routers.site.tls".to_owned(), value.to_owned());
+        let answer = render(&[record]);
+        assert_eq!(
+            (routers(&answer), answer.reasons()),
+            (vec![("site", false)], vec![Reason::InvalidLabel])
+        );
+        assert_eq!(answer.http("routers", "site")["tls"], json!({}));
+    }
+    for value in ["false", "False", "0", "no"] {
+        assert_eq!(with(&format!("http.routers.site.tls={value}")).problems, [], "{value}");
+    }
+}
+
+#[test]
+fn a_label_that_only_the_file_provider_could_have_is_a_warning() {
+    for label in [
+        "http.serversTransports.slow.forwardingTimeouts.dialTimeout=5s",
+        "tcp.serverstransports.slow.dialtimeout=5s",
+        "tls=true",
+        "tls.options.default.minversion=VersionTLS13",
+        "tls.certificates[0].certfile=/a",
+        "tls.stores.mine.defaultgeneratedcert.resolver=r",
+    ] {
+        let answer = with(label);
+        assert_eq!(answer.document, with("").document, "{label}");
+        assert_eq!(
+            (answer.reasons(), answer.warned()),
+            (vec![], vec![("a", WarningReason::IgnoredLabel)])
+        );
+    }
+}
+
+#[test]
+fn the_fields_of_3_8_are_served_and_a_later_version_hears_what_we_know() {
+    let at = |version, label: &str| {
+        let record = task("a", 1, &format!("{SITE}\nhttp.routers.site.{label}=30"));
+        render_with(&[record], &Filter::default(), &[("version", version)])
+    };
+    for field in ["readTimeout", "writeTimeout"] {
+        let label = format!("respondingTimeouts.{field}");
+        assert_eq!(at("3.8", &label).http("routers", "site")["respondingTimeouts"][field], "30s");
+        assert_eq!(at("3.7", &label).reasons(), [Reason::NeedsNewerTraefik]);
+    }
+    let message = |version| at(version, "novelty").problems.remove(0).message;
+    assert!(message("3.9").contains("up to 3.8") && !message("3.8.3").contains("up to"));
 }

@@ -36,13 +36,22 @@ fn a_revision_that_is_unready_or_invalid_leaves_the_old_one_serving() {
 
 #[test]
 fn a_router_that_cannot_work_does_not_replace_one_that_does() {
-    for labels in [
-        "http.routers.web.rule=Host(`b`",
-        "http.routers.web.middlewares=absent",
-        &format!("{B}\nhttp.routers.web.prority=1"),
-    ] {
+    for labels in ["http.routers.web.rule=Host(`b`", &format!("{B}\nhttp.routers.web.prority=1")] {
         let answer = render(&[task("api", 7, A), task("api", 8, labels)]);
         assert_eq!(answer.summary(), [format!("web Host(`a`) -> {BOTH}")]);
+        assert_eq!(answer.problems.len(), 1);
+    }
+}
+
+#[test]
+fn a_revision_whose_new_guard_cannot_work_gets_no_request_through_the_old_router() {
+    for labels in [
+        "http.routers.web.middlewares=absent",
+        "http.routers.web.middlewares[0]=auth@file",
+        "http.routers.site.rule=Host(`a`)\nhttp.routers.site.middlewares=absent",
+    ] {
+        let answer = render(&[task("api", 7, A), task("api", 8, labels)]);
+        assert_eq!(answer.summary(), ["web Host(`a`) -> http://127.0.0.7:80"]);
         assert_eq!(answer.problems.len(), 1);
     }
 }
@@ -58,7 +67,7 @@ fn a_renamed_router_replaces_its_old_self_and_a_dropped_one_lasts_as_long_as_its
 }
 
 #[test]
-fn a_router_with_no_ready_server_fails_closed_and_is_no_problem() {
+fn a_router_with_no_ready_server_fails_closed_and_no_label_is_blamed() {
     let mut stopped = task("api", 7, A);
     stopped.containers[0].running = false;
     for record in [unready(task("api", 7, A)), stopped] {

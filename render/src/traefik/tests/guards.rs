@@ -52,10 +52,50 @@ fn an_older_harmless_middleware_never_replaces_a_guard() {
 }
 
 #[test]
-fn an_older_guard_keeps_its_name_and_hears_of_the_other() {
-    let answer = render(&[owner("platform", 1, GUARD), owner("new", 2, HARMLESS), borrower()]);
-    assert_eq!([behind(&answer, "new"), behind(&answer, "shop")], ["headers", "basicAuth"]);
-    assert_eq!(answer.warned(), [("platform", WarningReason::ContestedName)]);
+fn no_third_party_may_use_a_guards_name_that_two_owners_disagree_on() {
+    let other = GUARD.replace("ann", "bob");
+    for (first, second) in [(GUARD, HARMLESS), (GUARD, &other), (&other, GUARD)] {
+        let records = [owner("platform", 1, first), owner("new", 2, second), borrower()];
+        let answer = render(&records);
+        assert_eq!([behind(&answer, "platform"), behind(&answer, "shop")], ["basicAuth", "503"]);
+        assert_ne!(behind(&answer, "new"), "503");
+        assert!(answer.reasons().contains(&Reason::ContestedGuard));
+        assert_eq!(
+            behind(&render_with(&records, &Filter::default(), &SUPPLIER), "shop"),
+            "basicAuth"
+        );
+    }
+    let equal = render(&[owner("platform", 1, GUARD), owner("new", 2, GUARD), borrower()]);
+    assert_eq!((behind(&equal, "shop"), equal.reasons()), ("basicAuth", vec![]));
+}
+
+#[test]
+fn another_provider_gets_a_guard_of_two_clusters_only_if_they_agree() {
+    for (staging, has_name) in [(GUARD.to_owned(), true), (GUARD.replace("ann", "bob"), false)] {
+        let answer = render(&[in_staging(owner("lab", 1, &staging)), owner("platform", 2, GUARD)]);
+        assert_eq!(answer.http("middlewares", "secure").is_object(), has_name);
+    }
+}
+
+#[test]
+fn a_standalone_task_with_another_password_contests_nothing() {
+    let job = owner("job", 1, &GUARD.replace("ann", "bob"));
+    let job = TaskRecord { group: "family:job".to_owned(), ..job };
+    let answer = render(&[job, owner("platform", 2, GUARD), borrower()]);
+    assert_eq!(answer.http("middlewares", "secure")["basicAuth"]["users"], json!(["ann:x"]));
+    assert_eq!(behind(&answer, "shop"), "basicAuth");
+}
+
+#[test]
+fn no_router_reaches_another_owners_guarded_service_unless_that_is_a_supplier() {
+    let app = "http.services.app.loadbalancer.server.port=80";
+    let stray = task("shop", 9, "http.routers.shop.service=app");
+    let records = [owner("platform", 1, &format!("{GUARD}\n{app}")), stray.clone()];
+    let is_open = |answer: Answer| !answer.routes.iter().any(|it| it.fails_closed);
+    assert_eq!(render(&records).reasons(), [Reason::GuardedService]);
+    assert!(!is_open(render(&records)));
+    assert!(is_open(render_with(&records, &Filter::default(), &SUPPLIER)));
+    assert!(is_open(render(&[task("login", 1, app), stray])));
 }
 
 #[test]
@@ -78,7 +118,7 @@ fn a_container_that_traefik_would_drop_gives_way_but_a_guard_only_to_a_guard() {
         (GUARD.replace("users", "usrs"), GUARD, "basicAuth"),
         (GUARD.replace("users", "usrs"), HARMLESS, "503"),
         (GUARD.replace("basicauth", "password"), HARMLESS, "503"),
-        (misspelt(GUARD), HARMLESS, "basicAuth"),
+        (misspelt(GUARD), HARMLESS, "503"),
     ] {
         let answer = render(&[owner("old", 1, &old), owner("young", 2, young), borrower()]);
         assert_eq!(behind(&answer, "shop"), expected, "{old}");
@@ -123,17 +163,25 @@ fn a_bare_supplier_is_of_the_stacks_own_account() {
 }
 
 #[test]
-fn a_reference_that_another_cluster_meets_is_a_warning_unless_the_url_rules_it_out() {
+fn a_reference_stays_in_its_cluster_unless_the_url_names_both_or_a_supplier() {
     let records = [in_staging(owner("lab", 1, HARMLESS)), borrower()];
     let open = render(&records);
-    assert_eq!(behind(&open, "shop"), "headers");
-    assert_eq!(open.warned(), [("shop", WarningReason::CrossClusterReference)]);
-
+    assert_eq!(behind(&open, "shop"), "503");
+    assert!(open.problems[0].message.contains("only another cluster has"), "{}", open.problems[0]);
     let only = |clusters: &[&str]| Filter {
         clusters: clusters.iter().map(|it| it.to_string()).collect(),
         ..Filter::default()
     };
     assert_eq!(behind(&render_with(&records, &only(&["default"]), &[]), "shop"), "503");
     assert_eq!(behind(&render_with(&records, &Filter::default(), &SUPPLIER), "shop"), "503");
-    assert_eq!(render_with(&records, &only(&["default", "staging"]), &[]).warned(), []);
+    let both = render_with(&records, &only(&["default", "staging"]), &[]);
+    let supplied = render_with(&records, &Filter::default(), &[("supplier", "staging/lab")]);
+    assert_eq!([behind(&both, "shop"), behind(&supplied, "shop")], ["headers"; 2]);
+}
+
+#[test]
+fn another_clusters_supplier_does_not_stand_in_for_one_that_is_down() {
+    let both = [SUPPLIER[0], ("supplier", "staging/platform")];
+    let records = [in_staging(owner("platform", 1, GUARD)), borrower()];
+    assert_eq!(behind(&render_with(&records, &Filter::default(), &both), "shop"), "503");
 }

@@ -70,8 +70,7 @@ fn a_bad_label_names_its_fix_and_closes_the_routers_that_need_it() {
         ("http.services.s.middlewares=a@file", InvalidLabel, "no load balancer"),
         ("http.services.s.weighted.services[0].name=x", ForbiddenLabel, "file provider"),
         ("tcp.services.s.loadbalancer.server.address=127.0.0.1:1", ForbiddenLabel, "address"),
-        ("tls.options.default.minversion=VersionTLS10", ForbiddenLabel, "options"),
-        ("tls.stores.mine.defaultgeneratedcert.resolver=r", ForbiddenLabel, "stores.default"),
+        ("tls.stores.default.defaultcertificate.certfile=/a", ForbiddenLabel, "file provider"),
         ("http.routers.rule=Host(`b`)", InvalidLabel, "traefik.http.routers.<name>.rule"),
     ] {
         let user =

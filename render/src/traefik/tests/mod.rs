@@ -8,6 +8,7 @@ mod labels;
 mod options;
 mod owners;
 mod ports;
+mod safeguards;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -133,9 +134,9 @@ impl Answer {
 fn no_routes_is_an_empty_object_and_no_section_is_empty() {
     assert_eq!(render(&[]).document, json!({}));
     assert_eq!(
-        render(&[task("api", 1, "")]).document,
+        render(&[task("api", 1, "http.routers.web.rule=Host(`a`)")]).document,
         json!({"http": {
-            "routers": {"service-api-app": {"rule": "Host(`service-api-app`)", "service": "service-api-app"}},
+            "routers": {"web": {"rule": "Host(`a`)", "service": "service-api-app"}},
             "services": {"service-api-app": {"loadBalancer": {"servers": [{"url": "http://127.0.0.1:80"}]}}},
         }})
     );

@@ -68,8 +68,9 @@ fn references_follow_a_suffix_even_through_chains_that_read_the_same() {
     let borrower = task("c", 3, "http.routers.c.middlewares=secure");
     let answer =
         render(&[guarded("a", 1, "users=ann:x"), guarded("b", 2, "users=bob:x"), borrower]);
-    let found = ["a", "b", "c"].map(|router| users(&answer, router).clone());
-    assert_eq!(found, [json!(["ann:x"]), json!(["bob:x"]), json!(["ann:x"])]);
+    let found = ["a", "b"].map(|router| users(&answer, router).clone());
+    assert_eq!(found, [json!(["ann:x"]), json!(["bob:x"])]);
+    assert!(answer.routes[2].fails_closed);
 }
 
 #[test]
@@ -130,7 +131,7 @@ fn two_containers_of_one_task_that_disagree_count_as_two_owners() {
     record.containers.push(Container { name: "sidecar".to_owned(), ..sidecar });
     let answer = render(&[record]);
     assert_eq!([users(&answer, "a"), users(&answer, "b")], [&json!(["ann:x"]), &json!(["bob:x"])]);
-    assert_eq!(answer.reasons(), [Reason::NameConflict; 2]);
+    assert_eq!(answer.reasons(), [Reason::NameConflict; 4]);
 }
 
 #[test]
@@ -140,4 +141,84 @@ fn the_older_owner_keeps_the_default_tls_store() {
     let expected = json!({"stores": {"default": {"defaultGeneratedCert": {"resolver": "one"}}}});
     assert_eq!(answer.document["tls"], expected);
     assert_eq!(answer.reasons(), [Reason::NameConflict]);
+}
+
+/// A router of the service's own name for `host`, which leads to the Traefik service `app`.
+fn with_app(service: &str, n: u8, host: &str, more: &str) -> TaskRecord {
+    let labels = format!(
+        "http.routers.{service}.rule=Host(`{host}`)\nhttp.services.app.loadbalancer.server.port=80\n{more}"
+    );
+    task(service, n, &labels)
+}
+
+#[test]
+fn equal_services_keep_their_own_servers_unless_their_routers_merge_too() {
+    let records = [with_app("blog", 1, "blog", ""), with_app("pay", 2, "pay", "")];
+    assert_eq!(
+        render(&records).summary(),
+        ["blog Host(`blog`) -> http://127.0.0.1:80", "pay Host(`pay`) -> http://127.0.0.2:80"]
+    );
+    let extra = task("b", 2, &format!("{WEB}\nhttp.routers.extra.rule=Host(`b`)"));
+    assert_eq!(
+        render(&[task("a", 1, WEB), extra]).summary(),
+        ["extra Host(`b`) -> http://127.0.0.2:80", "web Host(`a`) -> http://127.0.0.1:80"]
+    );
+}
+
+#[test]
+fn a_third_party_cannot_name_a_service_that_two_owners_have() {
+    let third = task("c", 3, "http.routers.c.rule=Host(`c`)\nhttp.routers.c.service=app");
+    let answer = render(&[with_app("a", 1, "a", ""), with_app("b", 2, "b", ""), third]);
+    assert_eq!(answer.summary()[2], "c Host(`c`) -> 503");
+}
+
+#[test]
+fn a_standalone_task_never_serves_an_ecs_services_route() {
+    let job = |family: &str, labels: &str| TaskRecord {
+        group: format!("family:{family}"),
+        ..task(family, 1, labels)
+    };
+    let longer = WEB.replace("Host(`a`)", "Host(`a`) || Host(`b`)");
+    for job in [job("api", WEB), job("api", &longer), job("other", WEB)] {
+        let answer = render(&[job.clone(), task("api", 2, WEB)]);
+        assert_eq!(answer.summary(), ["web Host(`a`) -> http://127.0.0.2:80"]);
+        assert_eq!(
+            render(&[job, unready(task("api", 2, WEB))]).summary(),
+            ["web Host(`a`) -> 503"]
+        );
+    }
+    let migration = render(&[job("api", WEB), task("api", 2, WEB)]);
+    assert_eq!(
+        (migration.reasons(), migration.warned()),
+        (vec![], vec![("api", WarningReason::StandaloneTask)])
+    );
+    let preview = job("api", "http.routers.preview.rule=Host(`p`)");
+    assert_eq!(render(&[preview, task("api", 2, WEB)]).routes.len(), 2);
+}
+
+#[test]
+fn of_identical_routers_the_guarded_one_wins_then_the_working_one_then_the_older() {
+    let router = |service: &str, n, rule: &str, guard: &str| {
+        let labels = format!(
+            "http.routers.{service}.rule={rule}\nhttp.routers.{service}.middlewares={guard}"
+        );
+        task(service, n, &labels)
+    };
+    let rule = "Host(`a`) && Path(`/`)";
+    for same in [rule, "Path(`/`) && host(\"A\")"] {
+        let (old, new) =
+            (|guard| router("old", 1, rule, guard), |guard| router("new", 2, same, guard));
+        for (records, winner) in [
+            ([old(""), new("")], "old"),
+            ([unready(old("")), new("")], "new"),
+            ([old(""), new("sso@file")], "new"),
+            ([old(""), unready(new("sso@file"))], "new"),
+            ([old(""), new("absent")], "new"),
+            ([unready(old("sso@file")), new("sso@file")], "new"),
+        ] {
+            let answer = render(&records);
+            assert_eq!(Vec::from_iter(answer.routes.iter().map(|it| &it.router)), [winner]);
+            assert!(answer.reasons().contains(&Reason::DuplicateRouter));
+        }
+    }
 }

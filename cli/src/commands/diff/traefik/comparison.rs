@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 use model::Owner;
+use render::secrets::mask;
 use render::traefik::Route;
 use serde_json::Value;
 
@@ -23,7 +24,8 @@ const REFERENCES: [(&str, &str); 4] = [
 const OTHER_REVISION: &str =
     "We take it from another revision or service: see `cloudmap-sd explain`.";
 const OTHER_SERVER: &str = "We reach its task at another port, or keep it in a service of its own: \
-                            equal services of two clusters merge only if --cluster names both.";
+                            services merge only if their routers do too, and across clusters only if \
+                            --cluster names both.";
 const CLOSED: &str = "It fails closed: see `cloudmap-sd explain`.";
 const NOT_IN_PROVIDER: &str = "The ECS provider drops what two revisions or services disagree about, \
                                and labels that it cannot read. If it is not meant, name the \
@@ -260,9 +262,9 @@ impl<'a> Comparison<'a> {
             };
             match finding {
                 Some((kind, difference, cause)) => {
-                    self.findings.add(kind, theirs, difference, cause).insert((*server).to_owned())
+                    self.findings.add(kind, theirs, difference, cause).insert(mask(server))
                 }
-                None => self.findings.left_aside.insert(format!("server {server}")),
+                None => self.findings.left_aside.insert(format!("server {}", mask(server))),
             };
         }
         after.iter().find_map(|it| owner_of(it))
@@ -285,7 +287,11 @@ impl<'a> Comparison<'a> {
         for path in paths {
             // Other values may be secrets.
             let difference = match path.as_str() {
-                "rule" | "priority" | "entryPoints" if name.section == "routers" => {
+                "rule" if name.section == "routers" => {
+                    let [theirs, ours] = [&theirs, &ours].map(|it| it["rule"].as_str().map(mask));
+                    format!("its rule {} would be {}", Value::from(theirs), Value::from(ours))
+                }
+                "priority" | "entryPoints" if name.section == "routers" => {
                     format!("its {path} {} would be {}", theirs[&path], ours[&path])
                 }
                 _ => format!("its {path} would differ"),

@@ -1,17 +1,21 @@
 //! The filters `account` and `region`, which choose among catalogs.
 
 /// Repeats of one are alternatives.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Places {
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Places {
+    /// `account`: ids.
     pub accounts: Vec<String>,
+    /// `region`: names.
     pub regions: Vec<String>,
 }
 
 impl Places {
+    /// Whether `account` passes.
     pub fn keeps_account(&self, account: &str) -> bool {
         self.accounts.is_empty() || self.accounts.iter().any(|it| it == account)
     }
 
+    /// Whether `region` passes.
     pub fn keeps_region(&self, region: &str) -> bool {
         self.regions.is_empty() || self.regions.iter().any(|it| it == region)
     }

@@ -1,0 +1,141 @@
+//! Whose object a name means. The senior claim of a contest has it, unless the claims disagree and a
+//! wrong choice would change a route's guard or its servers.
+
+use super::claim::{Claim, Members, Name, Party};
+use super::contests::Contests;
+use super::exposed::Readiness;
+use super::guards::{Guards, names_a_guard};
+use super::trust::Trust;
+use crate::traefik::labels::{Object, Reference, Section};
+
+/// Who has a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holder {
+    /// The claim at this index.
+    Claim(usize),
+    /// These two claims are unequal, so only their own owners may use the name.
+    Contested(usize, usize),
+    /// This service, which the router that asks may not use: it would pass by its owner's guard.
+    Guarded(usize),
+    /// Nobody shares an object of this name.
+    Nobody,
+}
+
+/// The holder of each name in each scope that has a claim to it.
+pub(crate) struct Holders<'a> {
+    contests: Contests<'a>,
+    guards: Guards,
+    /// The claims of each contest that do not give way to another.
+    contenders: Vec<Members>,
+    by_contest: Vec<Holder>,
+}
+
+impl<'a> Holders<'a> {
+    /// Gives each name to its senior contender.
+    pub fn of(claims: &[Claim<'a>], trust: Trust<'a>) -> Self {
+        let contests = Contests::of(claims, trust);
+        let guards = Guards::of(claims, &contests);
+        let contenders: Vec<_> =
+            contests.members.iter().map(|rivals| contenders(claims, rivals, &guards)).collect();
+        let senior = |all: &Members| all.first().map_or(Holder::Nobody, |it| Holder::Claim(*it));
+        let by_contest = contenders.iter().map(senior).collect();
+        Self { contests, guards, contenders, by_contest }
+    }
+
+    /// Takes each name of a guard or a service from its holder, if `are_equal` denies that all its
+    /// contenders are. Returns whether there was one.
+    pub fn contest(
+        &mut self,
+        claims: &[Claim],
+        mut are_equal: impl FnMut(usize, usize) -> bool,
+    ) -> bool {
+        let mut has_any = false;
+        for (holder, contenders) in self.by_contest.iter_mut().zip(&self.contenders) {
+            let [senior, others @ ..] = &contenders[..] else { continue };
+            let matters = claims[*senior].name().0.section == Section::Services
+                || contenders.iter().any(|it| self.guards.ever[*it]);
+            if matters && let Some(other) = others.iter().find(|it| !are_equal(*senior, **it)) {
+                *holder = Holder::Contested(*senior, *other);
+                has_any = true;
+            }
+        }
+        has_any
+    }
+
+    /// What a `reference` in an `object` of `party` means. An owner's own object comes first even
+    /// when it is held back: another team's middleware of that name is no stand-in.
+    pub fn resolve(
+        &self,
+        claims: &[Claim<'a>],
+        party: Party<'a>,
+        object: &Object,
+        reference: &'a Reference,
+    ) -> Holder {
+        let contest = self.contests.nearest(party, (reference.kind, &reference.name));
+        match contest.map_or(Holder::Nobody, |it| self.by_contest[it]) {
+            Holder::Claim(target)
+                if object.kind.section == Section::Routers
+                    && claims[target].party.owner != party.owner
+                    && self.is_a_guarded_service(&claims[target]) =>
+            {
+                Holder::Guarded(target)
+            }
+            holder => holder,
+        }
+    }
+
+    /// Who has `name` in the document, where other providers can refer to it.
+    pub fn in_document(&self, name: Name<'a>) -> Holder {
+        self.contests.in_document(name).map_or(Holder::Nobody, |it| self.by_contest[it])
+    }
+
+    /// Whether a `router` of `party` has a guard.
+    pub fn is_guarded(&self, party: Party<'a>, router: &'a Object) -> bool {
+        names_a_guard(router, party, &self.contests, &self.guards.ever)
+    }
+
+    /// Whether its owner puts a guard in front of it. A supplier shares its services on purpose.
+    fn is_a_guarded_service(&self, claim: &Claim<'a>) -> bool {
+        let (kind, name) = claim.name();
+        let leads_to_it = |it: &&Object| {
+            it.kind.protocol == kind.protocol
+                && it.kind.section == Section::Routers
+                && it.text("service") == name
+        };
+        let objects = claim.candidates.iter().flat_map(|it| &it.revision.definition.objects);
+        kind.section == Section::Services
+            && !claim.is_supplier
+            && objects.filter(leads_to_it).any(|router| self.is_guarded(claim.party, router))
+    }
+}
+
+/// Traefik's provider drops a container that it cannot decode, so that its claims cost nobody
+/// anything. They give way here too, as do a standalone task's to an ECS service's. But none gives
+/// way to another cluster, and a guard only to a guard.
+fn contenders(claims: &[Claim], rivals: &Members, guards: &Guards) -> Members {
+    if rivals.len() == 1 {
+        return rivals.clone();
+    }
+    let strength = |index: usize| {
+        let claim = &claims[index];
+        let is_sound = claim.candidates.iter().any(|it| {
+            it.readiness() > Readiness::Absent && !it.revision.definition.has_unreadable_label
+        });
+        (is_sound, is_sound && !claim.is_standalone())
+    };
+    let cluster = |index: usize| &claims[index].party.owner.cluster;
+    // For each cluster, the strongest of its claims, and the strongest that is a guard.
+    let mut strongest = foldhash::HashMap::<_, [(bool, bool); 2]>::default();
+    for &index in rivals {
+        let [any, guard] = strongest.entry(cluster(index)).or_default();
+        *any = strength(index).max(*any);
+        if guards.always[index] {
+            *guard = strength(index).max(*guard);
+        }
+    }
+    let gives_way = |index: usize| {
+        let [any, guard] = strongest[cluster(index)];
+        strength(index) < if guards.ever[index] { guard } else { any }
+    };
+    rivals.iter().copied().filter(|index| !gives_way(*index)).collect()
+}

@@ -1,0 +1,172 @@
+//! Which routers are served. Traefik picks by chance among routers that *tie*, which have the same
+//! rule, priority and use of TLS, so we decide between them first.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::claim::{Candidate, Claim};
+use super::exposed::Readiness;
+use super::groups::{Claims, Group};
+use crate::traefik::labels::{Kind, Section};
+use crate::traefik::syntax::Protocol;
+
+pub(crate) struct Router<'a> {
+    pub group: &'a Group,
+    pub claim: &'a Claim<'a>,
+    pub served: &'a Candidate<'a>,
+    /// None stands for Traefik's default ones.
+    entry_points: BTreeSet<&'a str>,
+    /// If not, it answers 503.
+    pub is_open: bool,
+    /// How many steps it must stand below the routers that it ties with on some entry points.
+    pub demotion: u8,
+}
+
+/// The routers to serve, in the order of their groups.
+pub(crate) struct Routers<'a> {
+    pub served: Vec<Router<'a>>,
+    /// Each router that is left out for another owner's, with that one.
+    pub duplicates: Vec<(&'a Group, &'a Group)>,
+}
+
+impl<'a> Router<'a> {
+    fn of(claims: &'a Claims<'a>, group: &'a Group) -> Self {
+        let (claim, served) = (&claims.claims[group.served], claims.served(group));
+        let is_open = group.is_usable && served.readiness() == Readiness::Ready;
+        let entry_points = served.object.entry_points().collect();
+        Self { group, claim, served, entry_points, is_open, demotion: 0 }
+    }
+
+    /// Equal for routers that tie.
+    pub fn tie(&self) -> (Kind, &'a str, i64, bool) {
+        let object = self.served.object;
+        (object.kind, &object.rule.meaning, object.priority(), object.has_tls())
+    }
+
+    pub fn shares_an_entry_point(&self, other: &Self) -> bool {
+        overlap(&self.entry_points, &other.entry_points)
+    }
+
+    fn is_guarded(&self, claims: &Claims<'a>) -> bool {
+        claims.holders.is_guarded(self.claim.party, self.served.object)
+    }
+
+    /// UDP has no rules, so no broader router. A TCP catch-all whose entry points are unknown would
+    /// take every connection of every team.
+    pub fn can_close(&self) -> bool {
+        let object = self.served.object;
+        match object.kind.protocol {
+            Protocol::Http => true,
+            Protocol::Tcp => !self.entry_points.is_empty() || !object.text("rule").contains('*'),
+            Protocol::Udp | Protocol::Tls => false,
+        }
+    }
+
+    /// Whether it gets the requests of a senior owner's router that is identical to it. A working
+    /// router does not replace another cluster's: production's requests must not reach staging.
+    fn beats(&self, senior: &Self, claims: &Claims<'a>) -> bool {
+        if self.claim.is_standalone() != senior.claim.is_standalone() {
+            return senior.claim.is_standalone();
+        }
+        let is_guarded = self.is_guarded(claims);
+        if is_guarded != senior.is_guarded(claims) {
+            return is_guarded;
+        }
+        let is_joined = claims.trust.joins(self.claim.party.owner, senior.claim.party.owner);
+        self.is_open && !senior.is_open && is_joined
+    }
+}
+
+pub(crate) fn choose<'a>(claims: &'a Claims<'a>) -> Routers<'a> {
+    let is_router = |it: &&Group| claims.served(it).object.kind.section == Section::Routers;
+    let all = claims.groups.iter().filter(is_router).map(|group| Router::of(claims, group));
+    let mut ties = HashMap::<_, smallvec::SmallVec<[Router; 1]>>::default();
+    for router in all.filter(|it| it.is_open || it.can_close()) {
+        ties.entry(router.tie()).or_default().push(router);
+    }
+
+    let mut routers = Routers { served: Vec::new(), duplicates: Vec::new() };
+    for tied in ties.into_values() {
+        if tied.len() == 1 {
+            routers.served.extend(tied);
+            continue;
+        }
+        let mut kept = without_identical(tied.into_vec(), claims, &mut routers.duplicates);
+        demote(&mut kept, claims);
+        routers.served.append(&mut kept);
+    }
+    routers.served.sort_by_key(|router| router.group.members[0]);
+    routers
+}
+
+/// Of tied routers with the same entry points, keeps those of one owner and one deployment.
+fn without_identical<'a>(
+    mut tied: Vec<Router<'a>>,
+    claims: &Claims<'a>,
+    duplicates: &mut Vec<(&'a Group, &'a Group)>,
+) -> Vec<Router<'a>> {
+    // Within an owner, a deploy that renames a router replaces it once the new one works.
+    let best_first = |it: &Router| Reverse((it.is_open, it.served.revision.precedence()));
+    tied.sort_by_cached_key(|it| (it.entry_points.clone(), it.claim.party.owner, best_first(it)));
+
+    let mut is_kept = Vec::new();
+    for identical in tied.chunk_by(|a, b| a.entry_points == b.entry_points) {
+        let by_owner = identical.chunk_by(|a, b| a.claim.party.owner == b.claim.party.owner);
+        let mut rivals: Vec<_> = by_owner.map(|of_owner| &of_owner[0]).collect();
+        rivals.sort_by_key(|it| claims.claims[it.group.members[0]].seniority());
+        let mut winner = rivals[0];
+        for rival in &rivals[1..] {
+            if rival.beats(winner, claims) {
+                winner = rival;
+            }
+        }
+        let losers = rivals.iter().filter(|it| !std::ptr::eq(**it, winner));
+        duplicates.extend(losers.map(|loser| (loser.group, winner.group)));
+        let replicas = winner.served.revision.replicas;
+        is_kept
+            .extend(identical.iter().map(|it| std::ptr::eq(it.served.revision.replicas, replicas)));
+    }
+    tied.into_iter()
+        .zip(is_kept)
+        .filter_map(|(router, is_kept)| is_kept.then_some(router))
+        .collect()
+}
+
+/// Routers that share only some entry points all stay. On those, an ECS service comes before a
+/// standalone task, a guarded router before an open one, and a working one before a closed one.
+fn demote<'a>(tied: &mut [Router<'a>], claims: &Claims<'a>) {
+    let working = tied.iter().filter(|it| it.is_open).map(|it| it.served.revision);
+    let working: HashMap<_, _> = working.map(|it| (it.owner, it.replicas)).collect();
+    let rank = |it: &Router<'a>| {
+        // A revision that is starting or broken does not close the one that works.
+        let revision = it.served.revision;
+        let is_replaced = !it.is_open
+            && working.get(revision.owner).is_some_and(|it| !std::ptr::eq(*it, revision.replicas));
+        Reverse((!it.claim.is_standalone(), it.is_guarded(claims) && !is_replaced, it.is_open))
+    };
+    tied.sort_by_cached_key(rank);
+
+    // The entry points of all better routers. Empty stands for the default ones, as in a router.
+    let mut taken: Option<BTreeSet<&str>> = None;
+    for (equals, steps) in tied.chunk_by_mut(|a, b| rank(a) == rank(b)).zip(0..) {
+        for router in equals.iter_mut() {
+            if taken.as_ref().is_some_and(|taken| overlap(taken, &router.entry_points)) {
+                router.demotion = steps;
+            }
+        }
+        for Router { entry_points, .. } in equals {
+            match &mut taken {
+                Some(taken) if taken.is_empty() || entry_points.is_empty() => taken.clear(),
+                Some(taken) => taken.extend(entry_points.iter()),
+                None => taken = Some(entry_points.clone()),
+            }
+        }
+    }
+}
+
+/// We cannot see which entry points are Traefik's defaults, so they may be any.
+fn overlap(a: &BTreeSet<&str>, b: &BTreeSet<&str>) -> bool {
+    a.is_empty() || b.is_empty() || !a.is_disjoint(b)
+}
