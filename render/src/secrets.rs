@@ -30,13 +30,19 @@ pub fn reader_of(key: &str) -> Option<Consumer> {
 pub fn mask(text: &str) -> String {
     let Some(rule) = expression::parse(text) else {
         // A rule that cannot be read may have its secret anywhere.
-        return if text.contains(['`', '"']) { MASK.to_owned() } else { mask_url(text) };
+        let may_be_a_rule = text.contains(['`', '"']) && !is_url_or_path(text);
+        return if may_be_a_rule { MASK.to_owned() } else { mask_url(text) };
     };
     if rule.calls().into_iter().any(tests_values) {
         rule.to_text(&mask_call, |_| {})
     } else {
         text.to_owned()
     }
+}
+
+fn is_url_or_path(text: &str) -> bool {
+    let rest = text.trim_start_matches(|it: char| it.is_ascii_alphanumeric());
+    text.starts_with('/') || rest.starts_with("://")
 }
 
 fn tests_values(call: &Call) -> bool {
@@ -98,6 +104,7 @@ mod tests {
             ("Header(`k`, `s`", "***"),
             ("http://127.0.0.1:80/metrics", "http://127.0.0.1:80/metrics"),
             ("https://ann:s/@@127.0.0.1/a?k=s&s", "https://***@127.0.0.1/a?k=***&***"),
+            ("http://127.0.0.1/\"a\"?k=s", "http://127.0.0.1/\"a\"?k=***"),
             ("/metrics%3Ftoken=s", "/metrics?token=***"),
         ] {
             assert_eq!(mask(text), masked);

@@ -100,7 +100,8 @@ async fn files_are_checked_as_the_services_of_one_cluster() {
 async fn the_traefik_flags_are_the_parameters_of_the_url() {
     let labels = json!({ "traefik.enable": "true", "traefik.http.routers.a.observability.metrics": "false" });
     let new = definition("api", "awsvpc", &labels);
-    assert_eq!(check(&new, "").await.status, 1);
+    assert_eq!(check(&new, "").await.status, 0);
+    assert_eq!(check(&new, "--traefik-version 3.0").await.status, 1);
     assert_eq!(check(&new, "--traefik-version 3.7").await.status, 0);
     assert!(check(&new, "--traefik-version 1.7").await.error().contains("\"1.7\""));
 

@@ -28,7 +28,7 @@ async fn each_reason_is_produced() {
     for reason in Reason::iter() {
         let problems = match cause(reason) {
             Cause::Definitions(definitions) => {
-                let mut arguments = "check --json".to_owned();
+                let mut arguments = "check --json --traefik-version 3.0".to_owned();
                 for (index, definition) in definitions.iter().enumerate() {
                     offline.write(&index.to_string(), definition.to_string());
                     arguments += &format!(" {index}");
@@ -123,10 +123,14 @@ fn with_endpoints(count: u16) -> Value {
 
 async fn account_with(reason: Reason) -> Stack {
     let aws = Simulator::default();
-    let api = match reason {
+    let mut api = match reason {
         Reason::ResponseTooLarge => with_endpoints(60),
         _ => definition("api", "awsvpc", &json!({ "prometheus.io/port": "http" })),
     };
+    if reason == Reason::NoReadyTask {
+        api["containerDefinitions"][0]["dockerLabels"] = json!({ "traefik.enable": "true" });
+        api["containerDefinitions"][0]["healthCheck"] = json!({ "command": ["CMD", "check"] });
+    }
     let mut service = ServiceSpec::new("shop", "api", &aws.register_definition(api));
     let (mut task, mut settings) = (TaskSpec::default(), Vec::new());
     let mut placement = PlacementKind::Catalog;

@@ -61,6 +61,45 @@ impl Canary {
         .await;
     }
 
+    /// Deploys `green` and rolls it back, while requests flow. Returns how many each task answered.
+    async fn keeps_to_the_shares(
+        &self,
+        lines: &str,
+        green: &[App],
+        version: &str,
+    ) -> BTreeMap<String, u32> {
+        // The flow is the only client, so that any run of its answers shows the shares.
+        let (sender, mut answers) = tokio::sync::mpsc::unbounded_channel();
+        let (is_done, mut counts) = (Cell::new(false), BTreeMap::<String, u32>::new());
+        let flow = async {
+            while !is_done.get() {
+                let name = app_name(&self.traefik.request("a", "/").await);
+                *counts.entry(name.clone()).or_default() += 1;
+                sender.send(name).unwrap();
+            }
+        };
+        let scheduler = async {
+            let tasks = self.deploy(lines, green).await;
+            for (stage, wanted) in STAGES {
+                self.advance(stage).await;
+                let earlier = std::iter::from_fn(|| answers.try_recv().ok())
+                    .filter(|it| it.starts_with("green"));
+                assert!(earlier.count() == 0 || stage != Stage::SCALE_UP, "green served too early");
+                // It may have been under way.
+                answers.recv().await;
+                let measured = percentage(async || answers.recv().await.unwrap()).await;
+                println!("Traefik {version}, ECS's {wanted}%: green has {measured}%");
+                assert_near(measured, wanted, version);
+            }
+            tasks.iter().for_each(|task| self.fleet.stack.aws.stop_task(task));
+            self.advance(Stage::ROLLED_BACK).await;
+            is_done.set(true);
+        };
+        tokio::join!(flow, scheduler);
+        println!("Traefik {version}: {counts:?}");
+        counts
+    }
+
     async fn green_percentage(&self) -> u32 {
         percentage(async || app_name(&self.traefik.request("a", "/").await)).await
     }
@@ -100,36 +139,42 @@ async fn a_canary_and_its_rollback_lose_no_request_and_keep_to_ecss_shares() {
     for version in VERSIONS {
         let canary = Canary::start(version, &[]).await;
         canary.deploy(ROUTE, &blue).await;
-        // The flow is the only client, so that any run of its answers shows the shares.
-        let (sender, mut answers) = tokio::sync::mpsc::unbounded_channel();
-        let (is_done, mut counts) = (Cell::new(false), BTreeMap::<String, u32>::new());
-        let flow = async {
-            while !is_done.get() {
-                let name = app_name(&canary.traefik.request("a", "/").await);
-                *counts.entry(name.clone()).or_default() += 1;
-                sender.send(name).unwrap();
-            }
-        };
-        let scheduler = async {
-            let tasks = canary.deploy(ROUTE, &green).await;
-            for (stage, wanted) in STAGES {
-                canary.advance(stage).await;
-                let earlier = std::iter::from_fn(|| answers.try_recv().ok())
-                    .filter(|it| it.starts_with("green"));
-                assert!(earlier.count() == 0 || stage != Stage::SCALE_UP, "green served too early");
-                // It may have been under way.
-                answers.recv().await;
-                let measured = percentage(async || answers.recv().await.unwrap()).await;
-                println!("Traefik {version}, ECS's {wanted}%: green has {measured}%");
-                assert_near(measured, wanted, version);
-            }
-            tasks.iter().for_each(|task| canary.fleet.stack.aws.stop_task(task));
-            canary.advance(Stage::ROLLED_BACK).await;
-            is_done.set(true);
-        };
-        tokio::join!(flow, scheduler);
-        println!("Traefik {version}: {counts:?}");
+        let counts = canary.keeps_to_the_shares(ROUTE, &green, version).await;
         assert_eq!(Vec::from_iter(counts.keys()), ["blue0", "blue1", "green0", "green1", "green2"]);
+    }
+}
+
+#[tokio::test]
+async fn a_canary_that_renames_its_router_and_service_gets_no_more_than_its_share() {
+    let renamed = "http.routers.site.rule=Host(`a`) && PathPrefix(`/`)
+                   http.services.site.loadbalancer.server.port=8080";
+    let (blue, green) = (apps("blue", 1).await, apps("green", 2).await);
+    for version in VERSIONS {
+        let canary = Canary::start(version, &[]).await;
+        canary.deploy(ROUTE, &blue).await;
+        canary.keeps_to_the_shares(renamed, &green, version).await;
+    }
+}
+
+#[tokio::test]
+async fn a_guard_that_a_canary_adds_stands_before_every_request_that_may_reach_it() {
+    let guarded = format!(
+        "{ROUTE}
+         http.routers.web.middlewares=auth
+         http.middlewares.auth.basicauth.users=ann:x"
+    );
+    let (blue, green) = (apps("blue", 1).await, apps("green", 1).await);
+    for version in VERSIONS {
+        let canary = Canary::start(version, &[]).await;
+        canary.deploy(ROUTE, &blue).await;
+        canary.deploy(&guarded, &green).await;
+        for (stage, share) in STAGES {
+            canary.advance(stage).await;
+            for _ in 0..20 {
+                let status = canary.traefik.request("a", "/").await.status;
+                assert_eq!(status, if share == 0 { 200 } else { 401 }, "{version}, {share}%");
+            }
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{decode, middleware, router, tree, v1};
 use crate::traefik::options::Options;
 use crate::traefik::syntax::{Protocol, normalize, yaml};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Definition {
     pub objects: Vec<Object>,
     /// One for each service in `objects` that has a load balancer, by its index there.
@@ -26,6 +26,8 @@ pub(crate) struct Definition {
     pub is_held_back: bool,
     /// Whether a router could not fail closed, so that its requests may reach another router.
     pub lacks_a_router: bool,
+    /// Whether `traefik.traffic=all` asks for every ready task of its service to be a server.
+    pub wants_all_traffic: bool,
 }
 
 impl Definition {
@@ -42,6 +44,7 @@ impl Definition {
         definition.has_unreadable_label = !errors.is_empty() || !refusals.is_empty();
         let ignored_keys = labels.keys().filter(|key| tree::is_ignored(key));
         definition.warnings.extend(ignored_keys.map(|key| ignored(key)));
+        definition.wants_all_traffic = wants_all_traffic(labels, &mut definition.warnings);
         let has_rule = definition.objects.iter().any(|object| !object.text("rule").is_empty());
         let v1_route = v1::as_only_route(labels).filter(|_| !has_rule);
         let name = yaml::shorten(normalize(&format!("{}-{}", record.group, container.name)));
@@ -149,6 +152,20 @@ impl Definition {
         let rest = format!("is missing, and the container has several: name one of {names:?}");
         Err(LabelError::new(&router.label(labels, "service"), Reason::IncompleteRouter, rest))
     }
+}
+
+/// A value that we do not know leaves the traffic as ECS shares it.
+fn wants_all_traffic(labels: &Labels, warnings: &mut Vec<Warning>) -> bool {
+    const KEY: &str = "traefik.traffic";
+    let Some((key, value)) = labels.iter().find(|(key, _)| key.eq_ignore_ascii_case(KEY)) else {
+        return false;
+    };
+    let is = |wanted| value.trim().eq_ignore_ascii_case(wanted);
+    if !is("all") && !is("production") {
+        let rest = format!("is {value:?}, which has no effect: use all or production");
+        warnings.push(Warning::about(key, WarningReason::IgnoredLabel, rest));
+    }
+    is("all")
 }
 
 fn ignored(key: &str) -> Warning {

@@ -26,7 +26,7 @@ pub enum Exposure {
     #[strum(to_string = "it is not ready: it must be running, and healthy if it has a check")]
     NotReady,
     /// It has a problem, which is reported.
-    #[strum(to_string = "it is held back by a error")]
+    #[strum(to_string = "it is held back by a problem")]
     HeldBack,
 }
 

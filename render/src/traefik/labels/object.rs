@@ -91,6 +91,7 @@ impl Object {
     /// Finds what it names. `name@ecs` meant an object from labels, and those are `@http` now.
     pub fn find_references(&mut self) {
         let (kind, references) = (self.kind, &mut self.references);
+        references.clear();
         kind.schema().visit_references(&mut self.fields, &mut Vec::new(), &mut |ty, path, name| {
             if let Some((bare, "ecs" | "http")) = name.split_once('@').filter(|it| !it.0.is_empty())
             {

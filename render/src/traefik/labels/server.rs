@@ -2,8 +2,8 @@
 
 use http::uri::Authority;
 use model::{
-    Container, Labels, NetworkMode, PortError, PortMapping, Problem, Protocol as Transport, Reason,
-    ResolvedPort, TaskRecord,
+    Container, Labels, NetworkMode, Port, PortError, PortMapping, Problem, Protocol as Transport,
+    Reason, ResolvedPort, TaskRecord,
 };
 use serde_json::{Map, Value};
 
@@ -13,7 +13,7 @@ use crate::secrets::mask;
 use crate::traefik::syntax::Protocol;
 
 /// A service's `loadbalancer.server.*` labels.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Server {
     port: String,
     scheme: String,
@@ -90,6 +90,17 @@ impl Server {
             && self.url.is_empty()
             && !self.scheme.eq_ignore_ascii_case("https")
             && self.port(service, record, container).is_ok_and(has_tls)
+    }
+
+    /// The container's port that it leads to. A server with a URL has none.
+    pub fn container_port(
+        &self,
+        service: &Object,
+        record: &TaskRecord,
+        container: &Container,
+    ) -> Option<Port> {
+        let port = self.port(service, record, container).ok().filter(|_| self.url.is_empty());
+        port.map(|it| it.container_port)
     }
 
     fn port<'a>(

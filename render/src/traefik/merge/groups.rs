@@ -61,11 +61,15 @@ impl<'a> Claims<'a> {
         }
         let routers = settled.claims.iter().filter(|it| it.name().0.section == Section::Routers);
         let broken = routers.flat_map(|claim| &claim.candidates).filter(|router| {
-            router.object.middlewares().next().is_some()
-                && !router.is_usable(|claim| settled.groups[settled.group_of[claim]].is_usable)
+            router.object.middlewares().next().is_some() && !settled.is_usable(router)
         });
         settled.with_broken_guard = broken.map(|it| std::ptr::from_ref(it.revision)).collect();
         settled
+    }
+
+    /// Whether the candidate is valid, and so is all that it names.
+    pub fn is_usable(&self, candidate: &Candidate) -> bool {
+        candidate.is_usable(|claim| self.groups[self.group_of[claim]].is_usable)
     }
 
     pub fn served(&self, group: &Group) -> &Candidate<'a> {

@@ -1,6 +1,6 @@
 //! Which middlewares decide who gets in, themselves or through a chain.
 
-use super::claim::{Candidate, Claim, Party, least_fixed_point};
+use super::claim::{Candidate, Claim, Name, Party, least_fixed_point};
 use super::contests::Contests;
 use super::exposed::Readiness;
 use crate::traefik::labels::{Kind, Object, Section};
@@ -32,17 +32,25 @@ impl Guards {
     }
 }
 
-/// Whether a router or a chain of `party` names one of `guards`. A middleware that another provider
-/// has, or that nobody supplies, may be anything, and counts as one.
+/// Whether a router or a chain of `party` names one of `guards`.
 pub(crate) fn names_a_guard<'a>(
     object: &'a Object,
     party: Party<'a>,
     contests: &Contests<'a>,
     guards: &[bool],
 ) -> bool {
-    let kind = Kind { section: Section::Middlewares, ..object.kind };
-    object.middlewares().any(|name| {
-        let contest = contests.nearest(party, (kind, name)).filter(|_| !name.contains('@'));
-        contest.is_none_or(|at| contests.members[at].iter().any(|it| guards[*it]))
-    })
+    object.middlewares().any(|name| is_a_guard(party, (object.kind, name), contests, guards))
+}
+
+/// Whether the middleware that an object of this kind names is one of `guards`. One that another
+/// provider has, or that nobody supplies, may be anything, and counts as one.
+pub(crate) fn is_a_guard<'a>(
+    party: Party<'a>,
+    (kind, name): Name<'a>,
+    contests: &Contests<'a>,
+    guards: &[bool],
+) -> bool {
+    let kind = Kind { section: Section::Middlewares, ..kind };
+    let contest = contests.nearest(party, (kind, name)).filter(|_| !name.contains('@'));
+    contest.is_none_or(|at| contests.members[at].iter().any(|it| guards[*it]))
 }

@@ -4,9 +4,9 @@
 use super::claim::{Claim, Members, Name, Party};
 use super::contests::Contests;
 use super::exposed::Readiness;
-use super::guards::{Guards, names_a_guard};
+use super::guards::{Guards, is_a_guard, names_a_guard};
 use super::trust::Trust;
-use crate::traefik::labels::{Object, Reference, Section};
+use crate::traefik::labels::{Kind, Object, Reference, Section};
 
 /// Who has a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +92,11 @@ impl<'a> Holders<'a> {
     /// Whether a `router` of `party` has a guard.
     pub fn is_guarded(&self, party: Party<'a>, router: &'a Object) -> bool {
         names_a_guard(router, party, &self.contests, &self.guards.ever)
+    }
+
+    /// Whether `name`, in a router of this `kind` and `party`, is a guard.
+    pub fn is_a_guard(&self, party: Party<'a>, kind: Kind, name: &'a str) -> bool {
+        is_a_guard(party, (kind, name), &self.contests, &self.guards.ever)
     }
 
     /// Whether its owner puts a guard in front of it. A supplier shares its services on purpose.

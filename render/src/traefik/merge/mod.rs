@@ -9,6 +9,7 @@ mod exposed;
 mod groups;
 mod guards;
 mod holders;
+mod pairs;
 mod report;
 mod revision;
 mod route;
@@ -62,6 +63,9 @@ pub(crate) fn merge<'a>(
     let absent_suppliers = &Vec::from_iter(suppliers.iter().filter(is_absent));
     let trust = Trust { named_clusters, suppliers, absent_suppliers, home };
     let claims = Claims::settle(&revisions, trust);
+    let paired = pairs::of(&revisions, &claims);
+    let paired = (!paired.is_empty()).then(|| pairs::apply(&revisions, &paired));
+    let claims = paired.as_ref().map_or(claims, |revisions| Claims::settle(revisions, trust));
     let routers = routers::choose(&claims);
     let mut configuration = assemble::assemble(&claims, &routers.served, options);
     if let Some(notices) = notices {

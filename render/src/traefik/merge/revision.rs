@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
-use model::{Container, Notice, Owner, TaskRecord};
+use model::{Container, Notice, Owner, Port, TaskRecord};
 
 use super::document::Json;
 use super::exposed::{Exposed, Readiness};
@@ -12,6 +12,7 @@ use crate::notices::Grouped;
 use crate::traefik::labels::{Definition, Object};
 
 /// An [`Exposed`] container in one answer.
+#[derive(Clone, Copy)]
 pub(crate) struct Revision<'a> {
     pub replicas: &'a Replicas<'a>,
     /// The container, with its labels.
@@ -61,6 +62,14 @@ impl<'a> Revision<'a> {
     /// The record that has its labels, family and revision number.
     pub fn record(&self) -> &'a TaskRecord {
         self.replicas.first()
+    }
+
+    /// For each of its servers, the index of its service and the container's port, if that is known.
+    pub fn ports(&self) -> impl Iterator<Item = (usize, Option<Port>)> {
+        let Definition { objects, servers, .. } = self.definition;
+        servers.iter().map(|(at, server)| {
+            (*at, server.container_port(&objects[*at], self.record(), self.container))
+        })
     }
 
     /// The readiness of one of its objects.

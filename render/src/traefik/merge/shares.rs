@@ -19,6 +19,10 @@ pub(crate) fn apply(
 ) {
     for of_owner in revisions.chunk_by_mut(|a, b| a.owner == b.owner) {
         let owner = of_owner[0].owner;
+        let audience = match audience {
+            Audience::Production if wants_all_traffic(of_owner) => Audience::All,
+            audience => audience,
+        };
         match (audience, selection.shares.get(owner)) {
             (Audience::Production, Some(shares)) => {
                 let warnings =
@@ -35,6 +39,12 @@ pub(crate) fn apply(
         }
     }
     revisions.retain(|revision| revision.share != Some(0));
+}
+
+/// Whether a container of the newest deployment has the label `traefik.traffic=all`.
+fn wants_all_traffic(revisions: &[Revision]) -> bool {
+    let newest = revisions.iter().map(|it| it.newest).max();
+    revisions.iter().any(|it| Some(it.newest) == newest && it.definition.wants_all_traffic)
 }
 
 fn is_serving(revision: &Revision) -> bool {

@@ -9,14 +9,15 @@ mod options;
 mod owners;
 mod ports;
 mod safeguards;
+mod shifts;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use model::{
-    ClusterArn, Container, Port, PortMapping, Problem, Protocol, Reason, TaskRecord, Warning,
-    WarningReason,
+    ClusterArn, Container, Port, PortMapping, Problem, Protocol, Reason, Records, TaskRecord,
+    Warning, WarningReason,
 };
 use serde_json::{Value, json};
 
@@ -83,8 +84,11 @@ fn render(records: &[TaskRecord]) -> Answer {
 }
 
 fn render_with(records: &[TaskRecord], filter: &Filter, parameters: &[(&str, &str)]) -> Answer {
-    let records = records.iter().cloned().collect();
-    let (selection, options) = (filter.apply(&records), options(parameters));
+    render_records(&records.iter().cloned().collect(), filter, parameters)
+}
+
+fn render_records(records: &Records, filter: &Filter, parameters: &[(&str, &str)]) -> Answer {
+    let (selection, options) = (filter.apply(records), options(parameters));
     let (home, mut notices) =
         (model::Home::new(ClusterArn::example("any").arn_prefix()), Notices::default());
     let build = |notices| super::build(&selection, &options, &home, notices);
