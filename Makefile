@@ -10,7 +10,7 @@ SHELL := /usr/bin/env bash
 # The commit of 0.1.0.
 LAST_RELEASE := 0805635
 
-.PHONY: test test-arm64 test-compat test-deploy lint tools audit dist fuzz bench simulate yardstick safety
+.PHONY: test test-arm64 test-compat test-deploy lint tools audit dist fuzz bench simulate yardstick safety hosts
 
 # Every check that needs no release build.
 test: lint
@@ -100,3 +100,8 @@ yardstick:
 safety:
 	@scripts/install-tools traefik-2.11.2 traefik-3.7.1
 	TRAEFIK_FLEETS=$(FLEETS) cargo test --workspace --locked --test traefik -- --nocapture safety
+
+# Generated rules and real requests, against the owners of reserved hosts. `make test` runs 100 fleets.
+hosts:
+	@scripts/install-tools traefik-2.11.2 traefik-3.7.1
+	TRAEFIK_FLEETS=$(FLEETS) cargo test --workspace --locked --test traefik -- --nocapture hosts::

@@ -38,7 +38,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Demo),
-    Check(check::Check),
+    Check(Box<check::Check>),
     Diff(Box<diff::Diff>),
     Doctor(doctor::Doctor),
     Explain(explain::Explain),
@@ -65,7 +65,7 @@ async fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Demo(demo) => demo.run().await,
-        Command::Check(check) => check.run(),
+        Command::Check(check) => check.run().await,
         Command::Diff(diff) => diff.run().await,
         Command::Doctor(doctor) => doctor.run().await,
         Command::Explain(explain) => explain.run().await,

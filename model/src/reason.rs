@@ -71,6 +71,8 @@ pub enum Reason {
     ContestedGuard,
     /// A router names another owner's service, and would pass by that owner's guard.
     GuardedService,
+    /// A router names a host that is reserved for others, could match one, or leads to Traefik itself.
+    HostNotAllowed,
     /// An older owner has the name of a router, service, middleware or TLS store.
     NameConflict,
     /// Another owner has a router with the same rule, priority and entry points.
@@ -121,6 +123,10 @@ pub enum WarningReason {
     ContestedName,
     /// Two owners' routers have one rule and priority.
     TiedRouters,
+    /// One owner's router gets all requests for a host that another owner's names.
+    TakenHost,
+    /// A label's key has a character that ECS may refuse.
+    BracketInKey,
     /// A standalone task runs an ECS service's task definition, so it gets no requests.
     StandaloneTask,
     /// An endpoint has a long timeout and no interval, so it gets one that is long enough.

@@ -22,6 +22,12 @@ impl Records {
         self.tasks.iter().map(Arc::as_ref)
     }
 
+    /// Leaves out all that it has of a service.
+    pub fn remove(&mut self, service: &Owner) {
+        self.tasks.retain(|task| task.owner() != *service);
+        self.traffic.remove(service);
+    }
+
     /// Sets the weights of a service, unless it has later ones.
     pub fn add_traffic(&mut self, service: Owner, traffic: &Traffic) {
         let known = self.traffic.get(&service);

@@ -38,8 +38,11 @@ pub fn routes(tasks: usize) -> [&'static str; 2] {
 
 pub fn request(route: &str) -> Value {
     let request = http::Request::get(route).header("authorization", "Bearer token");
-    let request =
-        if route == "/traefik" { request.header("accept-encoding", "gzip") } else { request };
+    let request = if route.starts_with("/traefik") {
+        request.header("accept-encoding", "gzip")
+    } else {
+        request
+    };
     url_event(&request.body(()).expect("a request"))
 }
 

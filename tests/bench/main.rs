@@ -1,8 +1,8 @@
 //! `make bench`: cloudmap-sd beside Traefik's ECS provider, on one simulated fleet. It prints the
 //! tables of `docs/performance.md`, and fails if a target is missed. Linux only: it reads `/proc`.
 //!
-//! Name sections to run only those: `peer`, `calls`, `freshness`, `polls`, `sources`, `labels`,
-//! `writes`, `deploys`, `limits`, `starts`, `cost`.
+//! Name sections to run only those: `peer`, `calls`, `freshness`, `polls`, `hosts`, `sources`,
+//! `labels`, `writes`, `deploys`, `limits`, `starts`, `cost`.
 
 mod calls;
 mod cost;
@@ -10,6 +10,7 @@ mod deploys;
 mod fleet;
 mod freshness;
 mod function;
+mod hosts;
 mod labels;
 mod limits;
 mod peer;
@@ -27,11 +28,12 @@ use table::Table;
 /// A section's name, and what measures it.
 type Section = (&'static str, fn(&mut Table));
 
-const SECTIONS: [Section; 11] = [
+const SECTIONS: [Section; 12] = [
     ("peer", peer::measure),
     ("calls", calls::measure),
     ("freshness", freshness::measure),
     ("polls", polls::measure),
+    ("hosts", hosts::measure),
     ("sources", sources::measure),
     ("labels", labels::measure),
     ("writes", writes::measure),

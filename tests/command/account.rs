@@ -17,6 +17,10 @@ pub fn template() -> Yaml {
 
 /// Describes `stack` as `sd`, under the names that the real template has, with `more` outputs.
 pub fn describe_as_deployed(stack: &Stack, more: &[(&str, &str)]) {
+    describe_as("sd", stack, more);
+}
+
+pub fn describe_as(stack_name: &str, stack: &Stack, more: &[(&str, &str)]) {
     let template = template();
     let variables = template["Globals"]["Function"]["Environment"]["Variables"].as_mapping();
     let (mut parameters, mut outputs) = (BTreeMap::new(), BTreeMap::new());
@@ -36,7 +40,7 @@ pub fn describe_as_deployed(stack: &Stack, more: &[(&str, &str)]) {
         assert!(template["Outputs"].get(name).is_some(), "the template has no output {name}");
         outputs.insert(name.to_owned(), value.to_owned());
     }
-    stack.aws.put_stack("sd", &parameters, &outputs);
+    stack.aws.put_stack(stack_name, &parameters, &outputs);
 }
 
 #[tokio::test]

@@ -29,6 +29,9 @@ async fn each_reason_is_produced() {
         let problems = match cause(reason) {
             Cause::Definitions(definitions) => {
                 let mut arguments = "check --json --traefik-version 3.0".to_owned();
+                if reason == Reason::HostNotAllowed {
+                    arguments += " --host a=default/other";
+                }
                 for (index, definition) in definitions.iter().enumerate() {
                     offline.write(&index.to_string(), definition.to_string());
                     arguments += &format!(" {index}");
@@ -92,6 +95,7 @@ fn cause(reason: Reason) -> Cause {
             routed("traefik.http.routers.a.middlewares", "m"),
         ],
         Reason::RejectedRule => vec![rule("PathPrefix(`api`)")],
+        Reason::HostNotAllowed => vec![rule("Host(`a`)")],
         Reason::GuardedService => vec![
             labelled(
                 "bridge",

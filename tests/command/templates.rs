@@ -224,3 +224,111 @@ async fn a_folder_gives_its_templates_and_passes_over_the_rest() {
     );
     assert!(shell.run("check empty").await.error().contains("no JSON or YAML file in this folder"));
 }
+
+const CHOICES: &str = r#"Parameters:
+  Stage: { Type: String, Default: test }
+  Metrics: { Type: String, Default: "on" }
+Mappings:
+  Stages:
+    test: { Host: test.example, Port: 80 }
+    live: { Host: live.example, Port: 81 }
+Conditions:
+  IsLive: !Equals [!Ref Stage, live]
+  IsScraped: !And [!Not [!Equals [!Ref Metrics, "off"]], !Or [!Condition IsLive, { Condition: IsLive }]]
+  IsUnknown: !Or [!Condition IsLive, !Equals [!Ref AWS::Region, a], !Condition IsUnknown]
+Resources:
+  Spare:
+    Type: AWS::ECS::TaskDefinition
+    Condition: IsScraped
+    Properties: { ContainerDefinitions: [{ Name: spare }] }
+  Web:
+    Type: AWS::ECS::TaskDefinition
+    Properties:
+      ContainerDefinitions:
+        - Name: app
+          PortMappings: [{ ContainerPort: 80 }]
+          DockerLabels:
+            traefik.enable: true
+            traefik.http.routers.web.rule: !Sub ['Host(`${H}`)', { H: !FindInMap [Stages, !Ref Stage, Host] }]
+            traefik.http.routers.web.tls: !If [IsUnknown, true, !Ref AWS::NoValue]
+            traefik.http.services.web.loadbalancer.server.port: !FindInMap [Stages, !Ref Stage, Port]
+        - !If
+          - IsScraped
+          - { Name: exporter, DockerLabels: { prometheus.io/port: absent } }
+          - !Ref AWS::NoValue
+"#;
+
+#[tokio::test]
+async fn conditions_and_mappings_that_the_file_decides_are_worked_out() {
+    let shell = Shell::offline().await;
+    let run = async |flags: &str, status| {
+        let arguments = format!("check --json {flags}");
+        let report = shell.pipe(CHOICES.as_bytes(), arguments.trim_end()).await.json(status);
+        let all = report["definitions"].as_array().unwrap();
+        let web = all[all.len() - 1].clone();
+        let problems = web["problems"].as_array().unwrap().iter().map(|it| it["reason"].clone());
+        (all.len(), Value::from_iter(problems), web)
+    };
+    let (count, problems, web) = run("", 0).await;
+    assert_eq!((count, problems), (1, json!([])));
+    assert_eq!(web["routes"][0]["rule"], "Host(`test.example`)");
+    assert_eq!(warned_labels(&web), ["traefik.http.routers.web.tls"]);
+
+    let (count, problems, web) = run("--parameter Stage=live", 1).await;
+    assert_eq!((count, problems), (2, json!(["port_not_bound", "unknown_port_name"])));
+    assert_eq!(web["warnings"], json!([]));
+    let (count, problems, _) = run("--parameter Stage=live --parameter Metrics=off", 1).await;
+    assert_eq!((count, problems), (1, json!(["port_not_bound"])));
+}
+
+#[tokio::test]
+async fn a_loop_among_labels_is_a_warning_and_a_function_in_a_key_an_error() {
+    let each = "Fn::ForEach::Names: [N, [a], { 'traefik.http.routers.${N}.rule': 'Host(`a`)' }]";
+    let outcome = check(&TEMPLATE.replace("team.stack: !Ref AWS::StackName", each), "", 0).await;
+    assert_eq!(outcome["warnings"][0]["reason"], "unknown_value");
+    assert_eq!(outcome["routes"][0]["rule"], "Host(`api.example.com`)");
+
+    let in_key = TEMPLATE.replace("team.stack:", "!Sub 'traefik.http.routers.${Domain}.rule':");
+    let ran = Shell::offline().await.pipe(in_key.as_bytes(), "check").await;
+    assert!(ran.error().contains("<stdin>:27:") && ran.error().contains("a key takes no function"));
+}
+
+#[tokio::test]
+async fn a_placeholder_in_double_braces_is_a_warning_and_never_a_problem() {
+    for (key, value) in [
+        ("traefik.http.routers.a.rule", "Host(`{{ must_env `HOST` }}`)"),
+        ("traefik.http.routers.a.rule", "Host(`{{ .params.host }}`)"),
+        ("traefik.http.routers.a.rule", "{{ rule }}"),
+        ("prometheus.io/port", "{{ env `PORT` `hunter2` }}"),
+        ("prometheus.io/path", "{{.params.path}}"),
+    ] {
+        let labels =
+            json!({ "traefik.enable": "true", "prometheus.io/scrape": "true", key: value });
+        let file = cloudmap_sd_tests::definition("api", "awsvpc", &labels).to_string();
+        let outcome = check(&file, "--strict", 1).await;
+        assert_eq!((&outcome["problems"], warned_labels(&outcome)), (&json!([]), vec![key]));
+        assert!(!outcome.to_string().contains("hunter2"));
+    }
+}
+
+#[tokio::test]
+async fn a_bracket_in_a_key_is_a_warning_whose_advice_works() {
+    let key = "traefik.http.routers.api.tls.domains";
+    let with = |index: &str| {
+        TEMPLATE.replace("team.stack: !Ref AWS::StackName", &format!("{key}{index}.main: a"))
+    };
+    let warning = check(&with("[0]"), "--strict", 1).await["warnings"][0].take();
+    assert_eq!(warning["reason"], "bracket_in_key");
+    assert!(warning["message"].as_str().unwrap().ends_with(&format!("write {key}.0.main.")));
+    check(&with(".0"), "--strict", 0).await;
+}
+
+#[tokio::test]
+async fn functions_that_multiply_their_text_are_refused() {
+    let commas = ",".repeat(30);
+    let nested = (0..9)
+        .fold("!Ref EntryPoints".to_owned(), |inner, _| format!("!Join ['{commas}', {inner}]"));
+    let ran =
+        Shell::offline().await.pipe(TEMPLATE.replace(RULE, &nested).as_bytes(), "check").await;
+    assert!(ran.error().contains("over 64 KiB"), "{ran:?}");
+}

@@ -81,7 +81,6 @@ async fn a_real_plan_gives_each_definition_under_its_own_network_mode() {
     tofu(&["plan", "-out=plan"]).await;
     let plan = tofu(&["show", "-json", "plan"]).await;
     insta::assert_snapshot!("plan", shell.pipe(&plan, "check").await.transcript());
-    assert_eq!(shell.pipe(&plan, "check --strict").await.status, 1);
     assert!(shell.run("check plan").await.error().contains("show -json"));
 }
 
@@ -122,4 +121,14 @@ async fn a_list_for_fargate_is_clean_with_the_flag_that_the_problem_suggests() {
     );
     let ran = shell.run("check own --network-mode awsvpc").await;
     assert!(ran.status == 1 && !ran.stdout.contains("--network-mode"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn a_plan_with_no_task_definition_passes_and_says_so() {
+    let resources = json!([{ "type": "aws_s3_bucket", "values": {} }]);
+    for planned in [json!({ "root_module": { "resources": resources } }), json!({})] {
+        let plan = json!({ "format_version": "1.2", "planned_values": planned });
+        let ran = Shell::offline().await.pipe(plan.to_string().as_bytes(), "check --strict").await;
+        assert!(ran.status == 0 && ran.stdout.contains("deploys no task definition"), "{ran:?}");
+    }
 }

@@ -16,6 +16,8 @@ pub struct Deployed {
     /// The tasks that were running before the stack.
     pub tasks: Vec<String>,
     pub endpoint: Endpoint,
+    /// What Traefik adds to its URL.
+    pub traefik_query: &'static str,
 }
 
 impl Deployed {
@@ -29,7 +31,14 @@ impl Deployed {
         let endpoint = ecs.listen().await.unwrap();
         ecs.purge_queue();
         let account = Ministack::start(&endpoint).await;
-        Self { account, ecs, outputs: BTreeMap::new(), tasks, endpoint }
+        Self {
+            account,
+            ecs,
+            outputs: BTreeMap::new(),
+            tasks,
+            endpoint,
+            traefik_query: "?version=3.7&cluster=shop",
+        }
     }
 
     pub async fn token(&self, output: &str) -> String {
@@ -64,7 +73,8 @@ impl Deployed {
         let tokens = [self.token("PrometheusSecret").await, self.token("TraefikSecret").await];
         eventually(&format!("both routes give {expected:?}"), async || {
             let prometheus = self.account.get(&self.outputs["PrometheusUrl"], &tokens[0]).await;
-            let traefik = self.account.get(&self.outputs["TraefikUrl"], &tokens[1]).await;
+            let url = format!("{}{}", self.outputs["TraefikUrl"], self.traefik_query);
+            let traefik = self.account.get(&url, &tokens[1]).await;
             let answered = prometheus.status == 200 && traefik.status == 200;
             let right =
                 answered && prometheus.targets() == expected && traefik.servers() == expected;

@@ -113,8 +113,8 @@ impl Ministack {
 
     /// Asks ministack for a Function URL. The URL's own host is never contacted.
     pub async fn get(&self, function_url: &str, token: &str) -> Answer {
-        let path = function_url.parse::<http::Uri>().unwrap().path().to_owned();
-        let local = self.local_url(function_url) + &path;
+        let url: http::Uri = function_url.parse().unwrap();
+        let local = self.local_url(function_url) + url.path_and_query().unwrap().as_str();
         http_get(&local, &[("authorization", &format!("Bearer {token}"))]).await.unwrap()
     }
 
@@ -122,7 +122,9 @@ impl Ministack {
     pub async fn doctor(&self, function_url: &str, ecs: &Endpoint) -> (i32, Value) {
         let to_ecs =
             ["AWS_ENDPOINT_URL_ECS", "AWS_ENDPOINT_URL_EC2"].map(|it| (it, ecs.url.clone()));
-        let arguments = ["doctor", "--stack", STACK, "--url", &self.local_url(function_url)];
+        let url = self.local_url(function_url);
+        let arguments =
+            ["doctor", "--stack", STACK, "--url", &url, "--traefik-version=3.7", "--cluster=shop"];
         command_json(&arguments, environment(&self.work, &self.url).into_iter().chain(to_ecs)).await
     }
 

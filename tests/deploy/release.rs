@@ -29,7 +29,8 @@ async fn the_release_deploys_and_can_go_off_the_internet() {
 
 #[tokio::test]
 async fn a_stack_of_the_last_release_keeps_its_url_tokens_and_records() {
-    let mut stack = Deployed::prepare().await;
+    // Traefik keeps the URL of the last release's snippet.
+    let mut stack = Deployed { traefik_query: "", ..Deployed::prepare().await };
     let (built, folder) = (project_root().join("target/compat/bin"), stack.account.folder());
     let mut template = std::fs::read_to_string(built.join("template.yaml")).unwrap();
     for function in ["annotator", "discovery"] {
@@ -51,9 +52,10 @@ async fn a_stack_of_the_last_release_keeps_its_url_tokens_and_records() {
     // So that no sweep can make the records anew.
     stack.ecs.interfere(|_| Some(Interference::Fail("ServerException")));
     unpack("stack-x86_64", &folder).await;
-    stack.outputs = stack.account.deploy(&[]).await;
+    let parameters = r#"TraefikParameters="version=3.7&cluster=shop""#;
+    stack.outputs = stack.account.deploy(&["--parameter-overrides", parameters]).await;
     assert_eq!((&stack.outputs, tokens(&stack).await), (&before, old_tokens.clone()));
     stack.await_tasks(&stack.tasks).await;
     let status = stack.account.get(&stack.outputs["StatusUrl"], &old_tokens[0]).await.json();
-    assert!(status["warnings"].is_array(), "the old function still answers: {status}");
+    assert!(status["assumed"].is_array(), "the old function still answers: {status}");
 }

@@ -144,7 +144,7 @@ async fn logs_are_json_with_ids_causes_and_metrics_and_no_secret() {
                 .filter_map(|line| line[name].as_f64()),
         )
     };
-    assert_eq!(metrics(&discovery, "ServerErrors"), [0.0, 0.0, 0.0, 1.0]);
+    assert_eq!(metrics(&discovery, "ServerErrors"), [0.0, 1.0, 0.0, 1.0]);
     assert_eq!(
         [metrics(&annotator, "SweepsFinished"), metrics(&annotator, "Tasks")],
         [[1.0], [1.0]]

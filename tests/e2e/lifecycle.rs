@@ -59,7 +59,8 @@ async fn a_task_is_scraped_while_its_health_is_unknown_and_routed_once_healthy(
         (stack.targets().await, stack.servers().await),
         (addresses(&stack, &[&task]), set([]))
     );
-    assert_eq!(stack.problems().await, []);
+    let reasons = Vec::from_iter(stack.problems().await.iter().map(|it| it.reason));
+    assert_eq!(reasons, [model::Reason::NoReadyTask]);
 
     let events = stack.aws.events(&task).len();
     stack.aws.set_health(&task, true);

@@ -152,7 +152,7 @@ async fn another_tools_label_is_reported_and_holds_nothing_back() {
 
 #[tokio::test(start_paused = true)]
 async fn an_interval_gets_a_timeout_that_prometheus_accepts() {
-    for (interval, timeout) in [("5s", "5s"), ("2m", "10s")] {
+    for (interval, timeout) in [("5s", "5s"), ("2m", "2m")] {
         let expected = json!([{ "port": "8080", "__scrape_interval__": interval, "__scrape_timeout__": timeout }]);
         assert_targets(json!({ "prometheus.endpoints.http.interval": interval }), expected).await;
     }

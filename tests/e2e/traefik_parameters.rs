@@ -33,8 +33,13 @@ async fn two_clusters(defaults: &str) -> Stack {
     stack
 }
 
+/// The servers that a router leads to.
 async fn servers(stack: &Stack, parameters: &str) -> Vec<String> {
-    Vec::from_iter(stack.get(&format!("/traefik?{parameters}")).await.servers())
+    let http = stack.get(&format!("/traefik?{parameters}")).await.json()["http"].take();
+    let routers = http["routers"].as_object().unwrap().values();
+    let services = routers.map(|it| &http["services"][it["service"].as_str().unwrap()]);
+    let servers = services.flat_map(|it| it["loadBalancer"]["servers"].as_array().unwrap());
+    servers.map(|it| it["url"].as_str().unwrap().replace("http://", "")).collect()
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,10 +7,12 @@ use strum::IntoEnumIterator;
 
 use crate::deployment::Deployment;
 
+const TRAEFIK: (&str, &str) = ("TraefikParameters", "version=3.7&cluster=prod");
+
 #[tokio::test]
 async fn no_value_of_auth_answers_a_caller_that_nobody_checked() {
     for (auth, unsigned, signed) in [("token", 401, 401), ("iam", 403, 200)] {
-        let deployment = Deployment::new(&[("Auth", auth)]);
+        let deployment = Deployment::new(&[("Auth", auth), TRAEFIK]);
         deployment.stack.sweep().await;
         deployment.stack.settle().await;
         let endpoint = deployment.stack.aws.listen().await.unwrap();
@@ -32,7 +34,7 @@ async fn no_value_of_auth_answers_a_caller_that_nobody_checked() {
 #[tokio::test]
 async fn a_caller_outside_the_ranges_gets_403_whatever_its_token_and_headers_say() {
     let deployment =
-        Deployment::new(&[("AllowedCidrs", "203.0.113.0/24,198.51.100.7,2001:db8::/32")]);
+        Deployment::new(&[("AllowedCidrs", "203.0.113.0/24,198.51.100.7,2001:db8::/32"), TRAEFIK]);
     deployment.stack.sweep().await;
     deployment.stack.settle().await;
     let endpoint = deployment.stack.aws.listen().await.unwrap();

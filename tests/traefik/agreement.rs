@@ -113,6 +113,7 @@ async fn defaults_spellings_and_merges_load_alike_in_every_network_mode() {
          http.services.NAME2.loadbalancer.server.port=9090",
         "HTTP.Routers.NAMEx.Rule=Host(`NAME`)\nhttp.routers.NAMEX.PRIORITY=+007",
         "http.routers.NAME.tls.domains[2].main=two\nhttp.routers.NAME.tls.domains[10].main=ten",
+        "http.routers.NAME.tls.domains.0.main=zero\nhttp.routers.NAME.tls.domains.1.main=one",
         "http.routers.NAME.tls=false\nhttp.routers.NAME.tls.certresolver=off",
         "http.routers.NAME.tls=\nhttp.routers.NAME.entrypoints=\nhttp.routers.NAME.rule=",
         "http.services.NAME.loadbalancer.sticky.cookie=no",

@@ -10,6 +10,7 @@ mod fields;
 mod fleet;
 mod generated;
 mod generator;
+mod hosts;
 mod proxy;
 mod safeguards;
 mod safety;

@@ -4,36 +4,42 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use annotator::ecs::Definition;
 use serde::Serialize;
-use walkdir::WalkDir;
 
-use super::definition::{self, Assumptions, Doubt, Found};
-use super::document::{Document, Node, Unreadable, source};
+use super::definition::{self, Assumptions, Doubt, Found, Lines};
+use super::document::{Document, Unreadable, source};
+use super::{folder, unrendered};
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
-/// The cluster that they all run in.
+/// The cluster that they run in, if nothing names one.
 pub const CLUSTER: &str = "default";
 
 #[derive(Default)]
 pub struct Files {
     pub definitions: Vec<Named>,
     pub unreadable: Vec<Skipped>,
+    /// The plans and templates that are sound, and deploy no task definition.
+    pub empty: Vec<String>,
     /// The parameters that the templates declare.
     pub parameters: BTreeSet<String>,
     services: BTreeSet<String>,
 }
 
 /// A definition, with a service name of its own.
+#[derive(Clone)]
 pub struct Named {
     pub file: String,
     pub service: String,
+    /// Whether that name is the file's choice. If not, it is made from the family.
+    pub is_service_named: bool,
     pub definition: Definition,
     pub is_mode_assumed: bool,
     pub doubts: Vec<Doubt>,
+    pub lines: Lines,
 }
 
 #[derive(Serialize)]
@@ -54,13 +60,21 @@ impl Files {
             let path = path.as_ref();
             let read = match path.is_dir() {
                 true => files.add_folder(path, assumptions),
-                false => text_of(path)
-                    .and_then(Document::parse)
-                    .and_then(|it| files.add(path, &it, assumptions)),
+                false => files.add_file(path, assumptions),
             };
             files.unreadable.extend(read.err().map(|cause| Skipped { file: name_of(path), cause }));
         }
         files
+    }
+
+    fn add_file(&mut self, path: &Path, assumptions: &Assumptions) -> Result<(), Unreadable> {
+        let document = text_of(path).and_then(Document::parse);
+        // A rendered template may have kept its name.
+        self.add(
+            path,
+            &document.map_err(|it| unrendered::by_name(path).unwrap_or(it))?,
+            assumptions,
+        )
     }
 
     fn add(
@@ -71,37 +85,72 @@ impl Files {
     ) -> Result<(), Unreadable> {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let stem = if path == STANDARD_INPUT { "stdin" } else { &stem };
-        let all = definition::read(document.root(), stem, given, &mut self.parameters)?;
-        for Found { definition, is_mode_assumed, doubts } in all {
-            let (file, service) = (name_of(path), unique(&definition.family, &mut self.services));
-            self.definitions.push(Named { file, service, definition, is_mode_assumed, doubts });
+        let content = definition::read(document.root(), stem, given).map_err(|cause| {
+            unrendered::by_name(path)
+                .or_else(|| unrendered::by_content(document.root()))
+                .unwrap_or(cause)
+        })?;
+        let file = name_of(path);
+        if content.definitions.is_empty() && content.hidden.is_empty() {
+            self.empty.push(file.clone());
+        }
+        self.parameters.extend(content.parameters);
+        let hidden = content.hidden.into_iter();
+        self.unreadable.extend(hidden.map(|cause| Skipped { file: file.clone(), cause }));
+        for Found { definition, is_mode_assumed, doubts, lines, service } in content.definitions {
+            let is_service_named = service.is_some();
+            let service =
+                unique(service.as_ref().unwrap_or(&definition.family), &mut self.services);
+            let file = file.clone();
+            self.definitions.push(Named {
+                file,
+                service,
+                is_service_named,
+                definition,
+                is_mode_assumed,
+                doubts,
+                lines,
+            });
         }
         Ok(())
     }
 
-    /// A folder holds many other files, which are passed over.
     fn add_folder(&mut self, folder: &Path, assumptions: &Assumptions) -> Result<(), Unreadable> {
-        let before = self.definitions.len() + self.unreadable.len();
-        for path in documents_in(folder)? {
-            let read = match text_of(&path) {
-                Ok(text) if !mentions_containers(&text) => Ok(()),
-                Err(_) if is_other_text(&path) => Ok(()),
-                text => text.and_then(Document::parse).and_then(|document| {
-                    match is_other_list(document.root()) {
-                        true => Ok(()),
-                        false => self.add(&path, &document, assumptions),
-                    }
-                }),
-            };
-            let cause = read.err().filter(|it| !it.is_other);
+        let count = |it: &Self| it.definitions.len() + it.unreadable.len() + it.empty.len();
+        let before = count(self);
+        for path in folder::files_in(folder)? {
+            let cause = self.add_from_folder(&path, assumptions).err().filter(|it| !it.is_other);
             self.unreadable.extend(cause.map(|cause| Skipped { file: name_of(&path), cause }));
         }
-        match self.definitions.len() + self.unreadable.len() == before {
+        match count(self) == before {
             true => {
                 Err(Unreadable::new("no JSON or YAML file in this folder has a task definition"))
             }
             false => Ok(()),
         }
+    }
+
+    fn add_from_folder(
+        &mut self,
+        path: &Path,
+        assumptions: &Assumptions,
+    ) -> Result<(), Unreadable> {
+        let text = match text_of(path) {
+            Err(_) if folder::is_other_text(path) => return Ok(()),
+            text => text?,
+        };
+        if folder::is_a_document(path) && folder::mentions_containers(&text) {
+            let document = Document::parse(text)?;
+            return match folder::is_other_list(document.root()) {
+                true => Ok(()),
+                false => self.add(path, &document, assumptions),
+            };
+        }
+        if !folder::mentions_labels(&text) {
+            return Ok(());
+        }
+        let by_content = || unrendered::by_content(Document::parse(text).ok()?.root());
+        unrendered::by_name(path).or_else(by_content).map_or(Ok(()), Err)
     }
 }
 
@@ -114,36 +163,6 @@ fn text_of(path: &Path) -> Result<String, Unreadable> {
         true => source::read(io::stdin().lock()),
         false => source::read(File::open(path)?),
     }
-}
-
-/// The CDK copies whole source trees into its `asset.*` folders.
-fn documents_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(|entry| {
-        let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || ![".", "asset.", "node_modules"].iter().any(|it| name.starts_with(it))
-    });
-    let mut paths = entries.map(|it| Ok(it?.into_path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| {
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        path.is_file() && ["json", "yaml", "yml", "template"].iter().any(|it| extension == *it)
-    });
-    Ok(paths)
-}
-
-/// For a file that is not UTF-8.
-fn is_other_text(path: &Path) -> bool {
-    std::fs::read(path).is_ok_and(|it| !mentions_containers(&String::from_utf8_lossy(&it)))
-}
-
-/// Such as a template's parameters, or a playbook.
-fn is_other_list(root: Node) -> bool {
-    let is_container = |it: &Node| it.object("").is_ok_and(|it| it.get("dockerLabels").is_some());
-    root.list("").is_ok_and(|items| !items.iter().any(is_container))
-}
-
-fn mentions_containers(text: &str) -> bool {
-    let text = text.to_ascii_lowercase().replace('_', "");
-    ["containerdefinitions", "dockerlabels"].iter().any(|it| text.contains(it))
 }
 
 fn unique(family: &str, taken: &mut BTreeSet<String>) -> String {

@@ -27,6 +27,12 @@ pub struct TraefikFlags {
     /// Share only this service's middlewares and services; repeat it for several
     #[arg(long, value_name = "CLUSTER/SERVICE")]
     supplier: Vec<String>,
+    /// Reserve a host, or *.SUFFIX, for a service, whose name may end in *; repeat it for several
+    #[arg(long, value_name = "HOST=CLUSTER/SERVICE")]
+    host: Vec<String>,
+    /// Let this service have routers that are not confined to exact hosts; repeat it for several
+    #[arg(long, value_name = "CLUSTER/SERVICE")]
+    catch_all: Vec<String>,
     /// Whose requests the routes are for: production, test or all [default: production]
     #[arg(long, value_name = "KIND")]
     traffic: Option<String>,
@@ -47,6 +53,8 @@ impl TraefikFlags {
         form_urlencoded::Serializer::new(String::new())
             .extend_pairs(given)
             .extend_pairs(self.supplier.iter().map(|it| ("supplier", it)))
+            .extend_pairs(self.host.iter().map(|it| ("host", it)))
+            .extend_pairs(self.catch_all.iter().map(|it| ("catchAll", it)))
             .finish()
     }
 

@@ -1,5 +1,7 @@
 //! What becomes of each of the user's task definitions.
 
+use std::collections::BTreeSet;
+
 use model::{AllowList, ClusterArn, NetworkMode, Owner, Reason};
 use render::fleet::{Fleet, Service};
 use render::traefik::Options;
@@ -8,71 +10,90 @@ use shared::Snapshot;
 
 use super::terminal::{self, Text, Tone, count};
 use super::{services, unserved};
-use crate::input::{CLUSTER, Files, Named};
+use crate::input::{Files, Named, Skipped};
 
 /// What one definition gives.
 #[derive(Serialize)]
 pub struct Outcome<'a> {
+    #[serde(skip)]
+    pub named: &'a Named,
     file: &'a str,
     network_mode: NetworkMode,
+    pub cluster: &'a str,
     #[serde(rename = "service")]
-    name: &'a str,
+    pub name: &'a str,
     #[serde(flatten)]
     pub service: Service<'a>,
     /// Why something is in no answer, where that is no problem.
-    notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 /// Each definition's part of `fleet`, with what only the definition shows.
 pub fn outcomes<'a>(
     files: &'a Files,
+    cluster: &'a ClusterArn,
     fleet: &'a Fleet,
     snapshot: &Snapshot,
     options: &Options,
     allow_list: &AllowList,
 ) -> Vec<Outcome<'a>> {
-    let mut services = fleet.services();
+    let (mut services, cluster_name) = (fleet.services(), fleet.home.name_of(cluster));
     let outcomes = files.definitions.iter().map(|named| {
         let Named { file, service: name, definition, .. } = named;
-        let mut service = services.remove(&(CLUSTER.to_owned(), name.clone())).unwrap_or_default();
+        let mut service =
+            services.remove(&(cluster_name.to_owned(), name.clone())).unwrap_or_default();
         service.problems.extend(unserved::misspelt_prefixes(definition, allow_list));
         let doubts = named.doubts.iter().filter(|it| it.matters(definition, allow_list));
-        let (cluster, group) = (ClusterArn::example(CLUSTER), Owner::group_of(name));
-        service.warnings.extend(doubts.map(|it| it.warning.clone().of_owner(&cluster, &group)));
+        let group = Owner::group_of(name);
+        service.warnings.extend(doubts.map(|it| it.warning.clone().of_owner(cluster, &group)));
         for problem in service.problems.iter_mut().filter(|_| named.is_mode_assumed) {
             if problem.reason == Reason::PortNotBound {
                 problem.message += " The file names no network mode: for Fargate, pass \
                                     --network-mode awsvpc.";
             }
         }
-        let notes = match snapshot.records.iter().find(|it| it.service() == Some(name)) {
-            Some(record) => unserved::notes(record, &service, options),
-            None if service.problems.is_empty() && service.warnings.is_empty() => {
-                vec![format!("{} {}", unserved::NO_LABELS, unserved::IMAGE_LABELS)]
-            }
-            None => Vec::new(),
-        };
-        Outcome { file, network_mode: definition.network_mode, name, service, notes }
+        let notes =
+            match snapshot.records.iter().find(|it| it.group == group && it.cluster == *cluster) {
+                Some(record) => unserved::notes(record, &service, options),
+                None if service.problems.is_empty() && service.warnings.is_empty() => {
+                    vec![format!("{} {}", unserved::NO_LABELS, unserved::IMAGE_LABELS)]
+                }
+                None => Vec::new(),
+            };
+        Outcome {
+            named,
+            file,
+            network_mode: definition.network_mode,
+            cluster: cluster_name,
+            name,
+            service,
+            notes,
+        }
     });
     outcomes.collect()
 }
 
 /// Names each unreadable file on standard error.
-pub fn complain(files: &Files) {
-    files.unreadable.iter().for_each(|it| terminal::error(&it.cause.in_file(&it.file)));
+pub fn complain(unreadable: &[Skipped]) {
+    unreadable.iter().for_each(|it| terminal::error(&it.cause.in_file(&it.file)));
 }
 
-/// The outcomes, and their totals.
-pub fn write(files: &Files, outcomes: &[Outcome], text: &mut Text) {
-    for Outcome { file, network_mode, name, service, notes } in outcomes {
+pub fn write(outcomes: &[Outcome], text: &mut Text) {
+    for Outcome { file, network_mode, name, service, notes, .. } in outcomes {
         text.heading(&format!("{file}: {name} ({network_mode})"));
         services::write(service, text);
         notes.iter().for_each(|note| text.row(Tone::Plain, "note", note));
     }
-    let mut totals = services::totals(outcomes.iter().map(|it| &it.service));
-    if !files.unreadable.is_empty() {
-        totals = format!("{totals}, {}", count(files.unreadable.len(), "unreadable file"));
+}
+
+/// `5 targets, 2 routes, 1 problem, 1 unreadable file`.
+pub fn totals<'a>(
+    services: impl Iterator<Item = &'a Service<'a>> + Clone,
+    unreadable: &[Skipped],
+) -> String {
+    let files = BTreeSet::from_iter(unreadable.iter().map(|it| &it.file));
+    match files.len() {
+        0 => services::totals(services),
+        number => format!("{}, {}", services::totals(services), count(number, "unreadable file")),
     }
-    text.gap();
-    text.line(&totals);
 }

@@ -8,10 +8,13 @@
 //! 2. `merge` decides who gets each name, and builds the document, in which a router that cannot
 //!    serve fails closed. When somebody asks, it says what that cost whom.
 
+mod hosts;
 mod labels;
 mod merge;
 mod options;
 mod renderer;
+mod request;
+mod service_name;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -27,6 +30,7 @@ pub(crate) use self::labels::may_hold_a_secret;
 pub use self::merge::{Configuration, Route};
 pub use self::options::{OptionError, Options};
 pub use self::renderer::Renderer;
+pub use self::request::{Chance, Request};
 pub(crate) use self::syntax::expression;
 pub use self::syntax::{Protocol, Version, normalize};
 
@@ -37,7 +41,7 @@ pub fn build(
     home: &Home,
     mut notices: Option<&mut Notices>,
 ) -> Configuration {
-    let expose = |replicas| Exposed::all(replicas, options, notices.as_deref_mut());
+    let expose = |replicas| Exposed::all(replicas, options, home, notices.as_deref_mut());
     let exposed = Vec::from_iter(selection.revisions.iter().map(expose));
     merge(selection, exposed.iter().map(Vec::as_slice), options, home, Detail::Routes(notices))
 }
@@ -47,7 +51,8 @@ pub fn exposure(record: &TaskRecord, container: &Container, options: &Options) -
     let alone = TaskRecord { containers: vec![container.clone()], ..record.clone() };
     let records = Records::from_iter([alone]);
     let selection = Filter::default().apply(&records);
-    let exposed = match Exposed::of(&selection.revisions[0], 0, options, None) {
+    let home = Home::new(record.cluster.arn_prefix());
+    let exposed = match Exposed::of(&selection.revisions[0], 0, options, &home, None) {
         Ok(exposed) => exposed,
         Err(refusal) => return refusal,
     };

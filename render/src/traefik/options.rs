@@ -1,7 +1,11 @@
 //! The URL parameters that stand in for the options of Traefik's ECS provider.
 
-use model::{ClusterArn, Home, Owner, is_ecs_name};
+use std::collections::BTreeSet;
 
+use model::{Home, Owner};
+
+use super::hosts::{Hosts, Permit};
+use super::service_name::ServiceName;
 use super::syntax::{Constraints, Template, Version, scalar};
 
 /// The longest value of a parameter, in bytes.
@@ -17,7 +21,9 @@ pub struct Options {
     pub(crate) exposed_by_default: bool,
     pub(crate) default_rule: Template,
     pub(crate) constraints: Option<Constraints>,
-    pub(crate) suppliers: Vec<Supplier>,
+    /// The services whose middlewares and services others may use.
+    pub(crate) suppliers: Vec<ServiceName>,
+    pub(crate) hosts: Hosts,
     pub(crate) audience: Audience,
     pub(crate) omits_safeguards: bool,
 }
@@ -35,32 +41,6 @@ pub(crate) enum Audience {
     All,
 }
 
-/// A service whose middlewares and services others may use.
-#[derive(Clone, Debug)]
-pub(crate) struct Supplier {
-    /// A name or an ARN.
-    pub cluster: String,
-    pub service: String,
-}
-
-impl Supplier {
-    fn parse(text: &str) -> Option<Self> {
-        let (cluster, service) = text.rsplit_once('/')?;
-        let cluster = cluster.replace(":service/", ":cluster/");
-        let is_cluster = ClusterArn::is_name_or_arn(&cluster);
-        (is_cluster && is_ecs_name(service)).then(|| Self { cluster, service: service.to_owned() })
-    }
-
-    pub fn is(&self, owner: &Owner, home: &Home) -> bool {
-        owner.service() == Some(&self.service) && self.is_in(&owner.cluster, home)
-    }
-
-    /// A bare name means the stack's own account and Region.
-    pub fn is_in(&self, cluster: &ClusterArn, home: &Home) -> bool {
-        cluster.as_str() == self.cluster || (home.holds(cluster) && cluster.name() == self.cluster)
-    }
-}
-
 /// Why a parameter was refused: one sentence that names it and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{parameter} {rest}.")]
@@ -71,19 +51,21 @@ pub struct OptionError {
 
 impl Options {
     /// The names that [`set`](Self::set) takes.
-    pub const PARAMETERS: [&str; 7] = [
+    pub const PARAMETERS: [&str; 9] = [
         "version",
         "exposedByDefault",
         "defaultRule",
         "constraints",
         "ruleSyntax",
         "supplier",
+        "host",
+        "catchAll",
         "traffic",
     ];
 
     /// Whether a URL may have the parameter several times.
     pub fn is_repeatable(name: &str) -> bool {
-        name == "supplier"
+        ["supplier", "host", "catchAll"].contains(&name)
     }
 
     /// Sets one parameter from its decoded value.
@@ -96,6 +78,7 @@ impl Options {
         if value.len() > MAX_LENGTH {
             return Err(format!("has {} bytes: use at most {MAX_LENGTH}", value.len()));
         }
+        let wrong = |fix| format!("is {value:?}: {fix}");
         match name {
             "version" => {
                 self.version = Version::parse(value).ok_or_else(|| {
@@ -116,9 +99,9 @@ impl Options {
             "defaultRule" => self.default_rule = Template::parse(value)?,
             "constraints" if value.is_empty() => self.constraints = None,
             "constraints" => self.constraints = Some(Constraints::parse(value)?),
-            "supplier" => self.suppliers.push(Supplier::parse(value).ok_or_else(|| {
-                format!("is {value:?}: write CLUSTER/SERVICE or the service's ARN, once for each")
-            })?),
+            "supplier" => self.suppliers.push(ServiceName::exact(value).map_err(wrong)?),
+            "host" => self.hosts.reserve(value).map_err(wrong)?,
+            "catchAll" => self.hosts.allow_catch_all(value).map_err(wrong)?,
             _ => return Err(format!("is no parameter: use {}", Self::PARAMETERS.join(", "))),
         }
         Ok(())
@@ -129,6 +112,19 @@ impl Options {
     #[must_use]
     pub fn without_safeguards(self) -> Self {
         Self { omits_safeguards: true, ..self }
+    }
+
+    /// The clusters of the services that `supplier`, `host` and `catchAll` name.
+    pub fn clusters(&self) -> BTreeSet<&str> {
+        let names = self.suppliers.iter().chain(self.hosts.entries().map(|(_, name)| name));
+        names.map(ServiceName::cluster).collect()
+    }
+
+    /// Which routers `owner` may have; `None` if it may have any.
+    pub(crate) fn permit<'a>(&'a self, owner: &'a Owner, home: &'a Home) -> Option<Permit<'a>> {
+        self.hosts
+            .permit(owner, home)
+            .filter(|_| !self.suppliers.iter().any(|it| it.is(owner, home)))
     }
 
     /// Whether Traefik reads a rule in its new syntax, given the router's own `ruleSyntax`.

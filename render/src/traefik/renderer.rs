@@ -29,7 +29,7 @@ impl Renderer {
         let selection = self.filter.apply(records);
         let revisions = selection.revisions.chunks(1);
         let exposed = self.revisions.renew(records, revisions, |revision| {
-            Exposed::all(&revision[0], &self.options, None).into()
+            Exposed::all(&revision[0], &self.options, home, None).into()
         });
         let exposed = exposed.iter().map(AsRef::as_ref);
         merge(&selection, exposed, &self.options, home, Detail::None).to_bytes()

@@ -1,20 +1,27 @@
-//! `check`: what a task definition would give, with no call to AWS.
+//! `check`: what a task definition would give, alone or in the live fleet.
 
+mod annotations;
+mod inventory;
 mod preview;
+mod report;
+mod site;
 mod stand_ins;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use aws_types::SdkConfig;
 use model::NetworkMode;
 use render::Filter;
-use serde_json::json;
 use shared::settings::Variable;
 use shared::{Settings, Variables};
 
-use crate::input::{Assumptions, Files, STANDARD_INPUT, TraefikFlags};
-use crate::report::{Exit, Text, Tone, definitions, terminal};
+use self::inventory::Inventory;
+use self::report::{Format, Report};
+use self::site::SiteFlags;
+use crate::input::{AccountFlags, Assumptions, Files, STANDARD_INPUT, TraefikFlags};
+use crate::report::{Exit, definitions};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,13 +29,14 @@ Examples:
   cloudmap-sd check --traefik-version 3.7 deploy/*.json
   cloudmap-sd check template.yaml --parameter Domain=example.com
   cloudmap-sd check cdk.out
+  cloudmap-sd check --stack cloudmap-sd --format github task-definition.json
   terraform show -json plan.out | cloudmap-sd check --strict
   aws ecs describe-task-definition --task-definition api | cloudmap-sd check
 
 Exit status: 0 if the labels are clean, 1 if they have problems (with --strict, or warnings),
-2 if a file cannot be read.";
+2 if a file, or with --stack the live fleet, cannot be read.";
 
-/// Show the targets, routes and problems that task definitions would give, offline
+/// Show the targets, routes and problems that task definitions would give, offline or in a stack
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Check {
@@ -42,90 +50,111 @@ pub struct Check {
     /// The network mode of a definition that names none: awsvpc, bridge, host or none [default: bridge]
     #[arg(long, value_name = "MODE", value_parser = network_mode)]
     network_mode: Option<NetworkMode>,
-    /// The stack's LabelPrefixes, separated by commas
-    #[arg(long, value_name = "PREFIXES", env = "CLOUDMAP_SD_LABEL_PREFIXES")]
+    /// The stack's LabelPrefixes, separated by commas [env: CLOUDMAP_SD_LABEL_PREFIXES]
+    #[arg(long, value_name = "PREFIXES")]
     label_prefixes: Option<String>,
-    /// The stack's TraefikParameters. Those that choose clusters and services do not apply to files
-    #[arg(long, value_name = "QUERY", env = "CLOUDMAP_SD_TRAEFIK_PARAMETERS")]
+    /// The stack's TraefikParameters [env: CLOUDMAP_SD_TRAEFIK_PARAMETERS]
+    #[arg(long, value_name = "QUERY")]
     traefik_parameters: Option<String>,
     /// Exit with 1 on warnings too
     #[arg(long)]
     strict: bool,
-    /// Print JSON
-    #[arg(long)]
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
     json: bool,
+    #[command(flatten)]
+    account: AccountFlags,
+    #[command(flatten)]
+    site: SiteFlags,
+    #[command(flatten)]
+    inventory: Inventory,
     #[command(flatten)]
     traefik: TraefikFlags,
 }
 
 impl Check {
-    pub fn run(mut self) -> anyhow::Result<Exit> {
+    pub async fn run(mut self) -> anyhow::Result<Exit> {
+        let mut files = self.read_files()?;
+        let (config, variables) = self.variables().await?;
+        let settings = Settings::read(&variables)?;
+        let mut query = self.traefik.query(&settings)?;
+        let site = match &config {
+            Some(config) => self.site.live(&query, config, &variables).await?,
+            None => self.site.offline(&query),
+        };
+        self.site.name_services(&mut files, &site)?;
+        let filter = &mut query.traefik_filter;
+        if config.is_none() {
+            *filter = Filter { labels: std::mem::take(&mut filter.labels), ..Filter::default() };
+        } else if !filter.keeps_any_cluster && !filter.clusters.iter().any(|it| site.cluster.is(it))
+        {
+            // That cluster's own Traefik names it in its URL.
+            filter.clusters = vec![site.cluster.to_string()];
+        }
+
+        let render = |files: &Files| {
+            let snapshot = preview::snapshot(files, &site, &settings.allow_list)?;
+            let fleet = query.fleet(&snapshot, None);
+            anyhow::Ok((snapshot, fleet))
+        };
+        stand_ins::choose(&mut files, |files| Ok(render(files)?.1))?;
+        let (snapshot, fleet) = render(&files)?;
+        let (options, allow_list) = (&query.traefik, &settings.allow_list);
+        let mut outcomes =
+            definitions::outcomes(&files, &site.cluster, &fleet, &snapshot, options, allow_list);
+        for outcome in &mut outcomes {
+            outcome.service.problems.extend(self.inventory.problems(&outcome.named.definition));
+        }
+        let mut report =
+            Report::of_change(&files, outcomes, &fleet, &query.fleet(&site.live, None));
+        // The files are in one cluster, so only the version is open.
+        report.assumed = query.assumed();
+        report.assumed.retain(|it| it.starts_with("version="));
+        report.print(if self.json { Format::Json } else { self.format })?;
+        Ok(report.exit(self.strict))
+    }
+
+    fn read_files(&mut self) -> anyhow::Result<Files> {
         if self.files.is_empty() {
             ensure!(!io::stdin().is_terminal(), "Name a task definition's file, or pipe one in.");
             self.files.push(STANDARD_INPUT.into());
         }
-        let mut variables = Variables::default();
-        variables.set(Variable::Catalog, "ns-unused");
-        variables.set(Variable::LabelPrefixes, self.label_prefixes.unwrap_or_default());
-        variables.set(Variable::TraefikParameters, self.traefik_parameters.unwrap_or_default());
-        let settings = Settings::read(&variables)?;
-        let mut query = self.traefik.query(&settings)?;
-        let labels = std::mem::take(&mut query.traefik_filter.labels);
-        query.traefik_filter = Filter { labels, ..Filter::default() };
-
-        let given = Assumptions { network_mode: self.network_mode, parameters: self.parameters };
-        let mut files = Files::read(&self.files, &given);
-        for (name, _) in given.parameters.iter().filter(|_| files.unreadable.is_empty()) {
+        let parameters = self.parameters.clone();
+        let files =
+            Files::read(&self.files, &Assumptions { network_mode: self.network_mode, parameters });
+        for (name, _) in self.parameters.iter().filter(|_| files.unreadable.is_empty()) {
             ensure!(
                 files.parameters.contains(name) || name.starts_with("AWS::"),
                 "No template has the parameter {name:?}: use one of {:?}.",
                 Vec::from_iter(&files.parameters)
             );
         }
-        let render = |files: &Files| {
-            let snapshot = preview::snapshot(files, &settings.allow_list)?;
-            let fleet = query.fleet(&snapshot, None);
-            anyhow::Ok((snapshot, fleet))
-        };
-        stand_ins::choose(&mut files, |files| Ok(render(files)?.1))?;
-        let (snapshot, fleet) = render(&files)?;
-        let notices = &fleet.notices;
-        // The files are one cluster, so only the version is open.
-        let mut assumed = query.assumed();
-        assumed.retain(|it| it.starts_with("version="));
-        let general: Vec<_> =
-            notices.warnings.distinct().filter(|it| it.service.is_none()).collect();
-        let outcomes =
-            definitions::outcomes(&files, &fleet, &snapshot, &query.traefik, &settings.allow_list);
+        Ok(files)
+    }
 
-        definitions::complain(&files);
-        if self.json {
-            terminal::print_json(&json!({
-                "definitions": outcomes,
-                "warnings": general,
-                "unreadable": files.unreadable,
-                "assumed": assumed,
-            }))?;
-        } else if !outcomes.is_empty() {
-            let mut text = Text::default();
-            general.iter().for_each(|it| text.row(Tone::Doubtful, "warning", &it.message));
-            if !assumed.is_empty() && fleet.configuration.router_count() > 0 {
-                text.line(&format!(
-                    "The routes assume Traefik {}: for another, pass --traefik-version.",
-                    query.traefik.version
-                ));
+    /// The stack's variables with the SDK's configuration, or else the two that matter offline.
+    async fn variables(&self) -> anyhow::Result<(Option<SdkConfig>, Variables)> {
+        let flags = [
+            (Variable::LabelPrefixes, &self.label_prefixes),
+            (Variable::TraefikParameters, &self.traefik_parameters),
+        ];
+        let (config, mut variables) = if self.account.stack.is_some() {
+            self.account.load().await.map(|(config, variables)| (Some(config), variables))?
+        } else {
+            let (shell, mut variables) = (Variables::from_env(), Variables::default());
+            variables.set(Variable::Catalog, "ns-unused");
+            for (variable, _) in flags {
+                variables.set(variable, shell.get(variable).unwrap_or_default());
             }
-            definitions::write(&files, &outcomes, &mut text);
-            text.print()?;
+            (None, variables)
+        };
+        for (variable, value) in flags {
+            value.iter().for_each(|value| variables.set(variable, value));
         }
-        if !files.unreadable.is_empty() {
-            return Ok(Exit::Failed);
-        }
-        let has_warning = outcomes.iter().any(|it| !it.service.warnings.is_empty());
-        let fails_on_warning = self.strict && (has_warning || !general.is_empty());
-        Ok(Exit::clean_if(
-            !fails_on_warning && outcomes.iter().all(|it| it.service.problems.is_empty()),
-        ))
+        Ok((config, variables))
     }
 }
 

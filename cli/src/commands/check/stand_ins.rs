@@ -30,7 +30,7 @@ pub fn choose(
     files: &mut Files,
     render: impl Fn(&Files) -> anyhow::Result<Fleet>,
 ) -> anyhow::Result<()> {
-    let unknown_part = Regex::new(r"\$\{[^}]*\}|\{\{resolve:.*?\}\}")?;
+    let unknown_part = Regex::new(r"\$\{[^}]*\}|\{\{.*?\}\}")?;
     // One label's value decides whether another is read at all, so each has its own turns.
     let mut open = Vec::from_iter(open_labels(files).into_iter().map(|it| (it, FORMS.iter())));
     while !open.is_empty() {

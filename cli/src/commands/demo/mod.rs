@@ -14,6 +14,7 @@ use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use discovery::Query;
 use indicatif::ProgressBar;
+use model::ClusterArn;
 use shared::settings::PlacementKind;
 use tokio::net::TcpListener;
 
@@ -78,18 +79,25 @@ impl Demo {
             self.placement
         ));
         if let Some(files) = &files {
-            definitions::complain(files);
+            definitions::complain(&files.unreadable);
             text.line(
                 "Each definition runs as one task on a made-up address, with no app behind it.",
             );
+            let cluster = snapshot.home.cluster(CLUSTER).unwrap_or(ClusterArn::example(CLUSTER));
             let outcomes = definitions::outcomes(
                 files,
+                &cluster,
                 &fleet,
                 &snapshot,
                 &query.traefik,
                 &settings.allow_list,
             );
-            definitions::write(files, &outcomes, &mut text);
+            definitions::write(&outcomes, &mut text);
+            text.gap();
+            text.line(&definitions::totals(
+                outcomes.iter().map(|it| &it.service),
+                &files.unreadable,
+            ));
         } else {
             shop::write(&fleet, &mut text);
         }

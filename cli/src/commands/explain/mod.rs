@@ -5,21 +5,24 @@ mod place;
 mod subject;
 mod trace;
 
+use discovery::{Catalogs, Reading};
+use model::Owner;
+use render::traefik::{Chance, Route};
+use serde::Serialize;
 use serde_json::json;
 use shared::placement::Scope;
-use shared::{Settings, Store};
 
 use self::context::Context;
 use self::subject::Subject;
 use self::trace::{Outcome, Trace};
 use crate::input::{AccountFlags, TraefikFlags};
-use crate::report::{Exit, Text, Tone, count, no_sweep, terminal};
+use crate::report::{Exit, Text, Tone, count, describe_route, no_sweep, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
   cloudmap-sd explain api --stack cloudmap-sd
   cloudmap-sd explain shop/api --stack cloudmap-sd --traefik-version 3.7
-  cloudmap-sd explain api.example.com --stack cloudmap-sd
+  cloudmap-sd explain api.example.com/admin --stack cloudmap-sd
   cloudmap-sd explain 0f9de17a6465404e8b1b2356dc13c2f8 --stack cloudmap-sd --json";
 
 /// Follow a service's tasks, or one task, from ECS to Prometheus and Traefik
@@ -27,7 +30,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Explain {
     /// A service's name or a task's id, with or without CLUSTER/ before it; the ARN of either;
-    /// a host name; or a task's address
+    /// a host name, with or without a path; or a task's address
     #[arg(value_name = "SERVICE|TASK|HOST|ADDRESS")]
     subject: Subject,
     /// Print JSON
@@ -42,42 +45,80 @@ pub struct Explain {
 impl Explain {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let (config, variables) = self.account.load().await?;
-        let store = Store::new(&config, Settings::read(&variables)?);
+        let catalogs = Catalogs::new(&config, &variables)?.without_deadline();
+        let store = catalogs.store();
         let ecs = annotator::ecs::Ecs::new(&config, store.cloud_map().clone());
         let settings = store.settings();
         let query = self.traefik.query(settings)?;
 
         let (snapshot, entries) = (store.snapshot().await?, store.read(Scope::Served).await?);
-        let fleet = query.fleet(&snapshot, None);
-        let found = self.subject.find(&ecs, &snapshot.records.tasks, &store, &fleet).await?;
+        // Routes depend on the sources' services too.
+        let fleet = match settings.sources.is_empty() {
+            true => query.fleet(&snapshot, None),
+            false => query.fleet(&Reading::of(&catalogs, query.clone()).await?.snapshot(), None),
+        };
+        let found = self.subject.find(&ecs, &snapshot.records.tasks, store, &fleet).await?;
         let now = shared::aws::Clock::of(&config).now();
-        let context =
-            Context { now, store: &store, entries, snapshot: &snapshot, query: &query, fleet };
+        let context = Context { now, store, entries, snapshot: &snapshot, query: &query, fleet };
         let traces: Vec<_> = found.iter().map(|task| context.trace(task)).collect();
+        let routers = match &self.subject {
+            Subject::Place(place) => place.routers(&context.fleet),
+            Subject::Named(_) => Vec::new(),
+        };
+        let routers =
+            Vec::from_iter(routers.into_iter().map(|(route, chance)| Router { chance, route }));
 
         let mut problems = Vec::new();
         if snapshot.sweep().is_none() {
             problems.push(no_sweep(settings.placement, settings.shards));
         }
-        if traces.is_empty() {
+        if traces.is_empty() && routers.is_empty() {
             problems.push(format!(
                 "ECS has no task of {} that should be running: see its desired count and its events.",
                 self.subject
             ));
         }
         if self.json {
-            terminal::print_json(&json!({ "problems": problems, "tasks": traces }))?;
+            terminal::print_json(
+                &json!({ "problems": problems, "routers": routers, "tasks": traces }),
+            )?;
         } else {
-            write(&problems, &traces).print()?;
+            write(&self.subject, &problems, &routers, &traces).print()?;
         }
         let mut steps = traces.iter().flat_map(|trace| &trace.steps);
-        Ok(Exit::clean_if(problems.is_empty() && steps.all(|it| it.outcome != Outcome::Problem)))
+        let is_closed = routers.iter().any(|it| it.chance == Chance::Wins && it.route.fails_closed);
+        let has_problem = is_closed || steps.any(|it| it.outcome == Outcome::Problem);
+        Ok(Exit::clean_if(problems.is_empty() && !has_problem))
     }
 }
 
-fn write(problems: &[String], traces: &[Trace]) -> Text {
+/// A router that can get a request for the host.
+#[derive(Serialize)]
+struct Router<'a> {
+    chance: Chance,
+    #[serde(flatten)]
+    route: &'a Route,
+}
+
+fn write(subject: &Subject, problems: &[String], routers: &[Router], traces: &[Trace]) -> Text {
     let mut text = Text::default();
     problems.iter().for_each(|problem| text.line(problem));
+    if !routers.is_empty() {
+        text.heading(&format!(
+            "The routers for {subject}, in the order in which Traefik tries them"
+        ));
+    }
+    for Router { chance, route } in routers {
+        let tone = match chance {
+            Chance::Wins if route.fails_closed => Tone::Bad,
+            Chance::Wins => Tone::Good,
+            Chance::MayWin | Chance::Loses => Tone::Plain,
+        };
+        let (owner, tls) =
+            (Owner::name_in(&route.group), if route.has_tls { ", over TLS" } else { "" });
+        let row = format!("{}/{owner}{tls}: {}", route.cluster, describe_route(route));
+        text.row(tone, &chance.to_string(), &row);
+    }
     // A service of 300 tasks has two or three stories to tell.
     let mut groups = Vec::<(&Trace, usize)>::new();
     for trace in traces {

@@ -9,6 +9,7 @@ use annotator::survey;
 use anyhow::bail;
 use model::{AllowList, TaskId, TaskRecord};
 use render::fleet::Fleet;
+use render::traefik::{Chance, Request, Route};
 
 use crate::input::running::{Running, RunningTask};
 use crate::input::web;
@@ -19,7 +20,8 @@ pub type TaskIds = BTreeMap<String, BTreeSet<TaskId>>;
 
 #[derive(Clone)]
 pub enum Place {
-    Host(String),
+    /// With the path, if one is given.
+    Host(String, Option<String>),
     Address(IpAddr, Option<u16>),
 }
 
@@ -34,13 +36,20 @@ impl Place {
         match host.parse() {
             Ok(address) => Some(Self::Address(address, url.port())),
             Err(_) if is_name && (text.contains("://") || host.contains('.')) => {
-                Some(Self::Host(host))
+                Some(Self::Host(host, Some(url.path().to_owned()).filter(|it| !it.is_empty())))
             }
             Err(_) => None,
         }
     }
 
-    /// Asks ECS for all its tasks only if no record answers.
+    /// The routers that can get a request for a host, in the order in which Traefik tries them.
+    pub fn routers<'a>(&self, fleet: &'a Fleet) -> Vec<(&'a Route, Chance)> {
+        let Self::Host(host, path) = self else { return Vec::new() };
+        Request { host, path: path.as_deref() }.routers(&fleet.configuration)
+    }
+
+    /// Asks ECS for all its tasks only if no record answers. A host may have routers and no task here,
+    /// if it is another account's or its service is down.
     pub async fn find(
         &self,
         ecs: &Ecs,
@@ -53,11 +62,11 @@ impl Place {
             let surveyed = survey(ecs, allow_list, &[], progress::bar()?).await?;
             ids = self.among(&surveyed.iter().map(RunningTask::from).collect(), fleet);
         }
-        match (ids.is_empty(), self) {
+        match (ids.is_empty() && self.routers(fleet).is_empty(), self) {
             (false, _) => Ok(ids),
-            (true, Self::Host(_)) => bail!(
+            (true, Self::Host(..)) => bail!(
                 "No running task has a rule that names the host {self}: check the name, --region \
-                 and --profile. For a host that a regex matches, name the service."
+                 and --profile."
             ),
             (true, Self::Address(..)) => bail!(
                 "No running task has the address {self}: it may have stopped. Else check --region \
@@ -72,7 +81,7 @@ impl Place {
             Self::Address(address, Some(port)) => {
                 running.listening(*address, *port).into_iter().map(|(task, _)| task).collect()
             }
-            Self::Host(host) => {
+            Self::Host(host, _) => {
                 let names_it =
                     |rule: &str| rule.split(['`', '"']).any(|it| it.eq_ignore_ascii_case(host));
                 // A default rule stands in no label.
@@ -99,7 +108,7 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Host(host) => f.write_str(host),
+            Self::Host(host, path) => write!(f, "{host}{}", path.as_deref().unwrap_or_default()),
             Self::Address(address, None) => address.fmt(f),
             Self::Address(address, Some(port)) => SocketAddr::new(*address, *port).fmt(f),
         }

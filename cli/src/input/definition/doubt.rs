@@ -45,14 +45,40 @@ impl Doubt {
         };
         let names = PLACEHOLDER.captures_iter(text).filter(|it| !is_group(&it[1]));
         let doubts = names.map(|it| {
+            let function = if field.contains(&it[0]) { "Fn::ForEach" } else { "!Sub" };
             let message = format!(
                 "{field} holds {}, which ECS does not fill in: render the template first, or in \
-                 CloudFormation use !Sub.",
+                 CloudFormation use {function}.",
                 &it[0]
             );
             Self { warning: Warning::new(WarningReason::UnknownValue, message), is_stand_in: false }
         });
-        doubts.collect()
+        doubts.chain(Self::in_braces(field, text)).collect()
+    }
+
+    /// For the `{{ ... }}` of ecspresso, Jinja and their like. It is not quoted, since it may have a
+    /// default that is a secret.
+    fn in_braces(field: &str, text: &str) -> Option<Self> {
+        text.split_once("{{").filter(|(_, rest)| rest.contains("}}"))?;
+        let message = format!(
+            "{field} holds a placeholder in double braces, and is checked with a stand-in: render \
+             the template first, as with `ecspresso render taskdef`."
+        );
+        Some(Self {
+            warning: Warning::new(WarningReason::UnknownValue, message),
+            is_stand_in: true,
+        })
+    }
+
+    /// For a label whose key has an index in brackets.
+    pub fn bracket(key: &str) -> Option<Self> {
+        let fix = match key.to_lowercase().contains(".plugin.") {
+            true => "move the middleware to Traefik's file provider".to_owned(),
+            false => format!("write {}", key.replace('[', ".").replace(']', "")),
+        };
+        let rest = format!("has a bracket, which ECS has refused in keys: {fix}");
+        let warning = Warning::about(key, WarningReason::BracketInKey, rest);
+        key.contains('[').then_some(Self { warning, is_stand_in: false })
     }
 
     pub fn of_container(mut self, name: &str) -> Self {

@@ -1,16 +1,22 @@
 //! Where the task definitions are in each form of file.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use model::NetworkMode;
+use model::{NetworkMode, is_ecs_name};
 
-use super::functions::Parameters;
-use super::reader::{Found, Reader};
+use super::found::Found;
+use super::functions::Template;
+use super::reader::Reader;
 use crate::input::document::{Node, Object, Unreadable};
 
 const IN_CLOUDFORMATION: &str = "AWS::ECS::TaskDefinition";
 const LOOP: &str = "Fn::ForEach";
 const IN_TERRAFORM: &str = "aws_ecs_task_definition";
+const IN_PULUMI: &str = "aws:ecs/taskDefinition:TaskDefinition";
+
+const UNKNOWN_IN_PLAN: &str = "cannot be checked, because a part of its container_definitions is \
+                               known only after apply: apply what it refers to first, with \
+                               -target, and plan again";
 
 /// What the user says where the files are silent.
 #[derive(Default)]
@@ -19,63 +25,114 @@ pub struct Assumptions {
     pub parameters: Vec<(String, String)>,
 }
 
-/// The definitions in a file. One that names no family takes `name`. A template adds the names of
-/// its parameters to `declared`.
-pub fn read(
-    root: Node,
-    name: &str,
-    assumptions: &Assumptions,
-    declared: &mut BTreeSet<String>,
-) -> Result<Vec<Found>, Unreadable> {
-    let nothing = || Object(BTreeMap::new());
+/// What a file holds.
+pub struct Content {
+    pub definitions: Vec<Found>,
+    /// Why some of its definitions cannot be checked.
+    pub hidden: Vec<Unreadable>,
+    /// The names of a template's parameters.
+    pub parameters: Vec<String>,
+}
+
+/// A definition that names no family takes `name`.
+pub fn read(root: Node, name: &str, assumptions: &Assumptions) -> Result<Content, Unreadable> {
     let top = match root.is_list() {
-        true => nothing(),
+        true => Object::default(),
         false => root.object("the file's content").map_err(Unreadable::about_something_else)?,
     };
-    let own = top.get("Parameters").and_then(|it| it.object("").ok()).unwrap_or_else(nothing);
-    declared.extend(own.0.keys().cloned());
-    let parameters = Parameters::new(&own, &assumptions.parameters);
-    let reader = || Reader::new(&parameters, assumptions.network_mode);
+    let template = Template::new(&top, &assumptions.parameters);
+    let reader = || Reader::new(&template, assumptions.network_mode);
+    let parameters = top.object("Parameters").0.into_keys().collect();
+    let (mut definitions, mut hidden) = (Vec::new(), Vec::new());
 
-    let none = |node: Node, cause: String| Err(node.error(cause).about_something_else());
     if root.is_list() {
-        Ok(vec![reader().of_containers(root, name)?])
+        definitions.push(reader().of_containers(root, name)?);
     } else if top.get("terraformVersion").or(top.get("formatVersion")).is_some() {
-        let found = in_terraform(&top)?;
-        if found.is_empty() {
-            return none(root, format!("this plan or state has no {IN_TERRAFORM}"));
+        for (name, values) in in_terraform(&top)? {
+            // A plan leaves out each attribute that has an unknown part.
+            match values.object("values")?.get("containerDefinitions") {
+                Some(_) => definitions.push(reader().of_definition(values, &name)?),
+                None => {
+                    hidden.push(values.error(format!("{IN_TERRAFORM}.{name} {UNKNOWN_IN_PLAN}")))
+                }
+            }
         }
-        found.into_iter().map(|(name, values)| reader().of_planned(values, &name)).collect()
+    } else if let Some(resources) = top.object("deployment").get("resources") {
+        for inputs in in_pulumi(resources)? {
+            definitions.push(reader().of_definition(inputs, name)?);
+        }
     } else if let Some(resources) = top.get("Resources") {
-        let found = in_cloudformation(resources)?;
-        if found.is_empty() {
-            return none(resources, format!("Resources has no {IN_CLOUDFORMATION}"));
+        let resources = in_cloudformation(resources, &template)?;
+        for (id, properties) in resources.definitions {
+            let found = match id.starts_with(LOOP) {
+                true => reader().unchecked(&id),
+                false => reader().of_definition(properties, &id)?,
+            };
+            definitions.push(Found { service: resources.services.get(&id).cloned(), ..found });
         }
-        let read = |(id, properties): (String, _)| match id.starts_with(LOOP) {
-            true => Ok(reader().unchecked(&id)),
-            false => reader().of_definition(properties, &id),
-        };
-        found.into_iter().map(read).collect()
     } else {
         let inner = top.get("taskDefinition").or(top.get("Properties"));
         let is_one = inner.or(top.get("containerDefinitions")).is_some();
         let found = reader().of_definition(inner.unwrap_or(root), name);
-        Ok(vec![found.map_err(|it| if is_one { it } else { it.about_something_else() })?])
+        definitions.push(found.map_err(|it| if is_one { it } else { it.about_something_else() })?);
     }
+    Ok(Content { definitions, hidden, parameters })
 }
 
-fn in_cloudformation(resources: Node) -> Result<Vec<(String, Node)>, Unreadable> {
-    let mut found = Vec::new();
-    for (id, resource) in resources.object("Resources")?.0 {
-        if id.starts_with(LOOP) && resource.mentions(IN_CLOUDFORMATION) {
-            found.push((id.clone(), resource));
+/// The resources of a template that its conditions do not rule out.
+#[derive(Default)]
+struct Resources<'a> {
+    /// Each with its logical id.
+    definitions: Vec<(String, Node<'a>)>,
+    /// The names of the ECS services, by the logical id of their definition.
+    services: BTreeMap<String, String>,
+}
+
+fn in_cloudformation<'a>(
+    node: Node<'a>,
+    template: &Template<'a>,
+) -> Result<Resources<'a>, Unreadable> {
+    let (resources, mut found) = (node.object("Resources")?, Resources::default());
+    // The Serverless Framework has a template under its own `resources`.
+    if let Some(inner) =
+        resources.get("Resources").filter(|_| resources.object("Resources").get("Type").is_none())
+    {
+        return in_cloudformation(inner, template);
+    }
+    let mut has_any = false;
+    for (id, resource) in resources.0 {
+        let fields = resource.object(&id).unwrap_or_default();
+        let [kind, condition] = ["Type", "Condition"].map(|it| fields.text(it).ok().flatten());
+        let is_loop = id.starts_with(LOOP) && resource.mentions(IN_CLOUDFORMATION);
+        let is_definition = is_loop || kind.as_deref() == Some(IN_CLOUDFORMATION);
+        has_any |= is_definition;
+        if condition.is_some_and(|it| template.holds(&it) == Some(false)) {
+            continue;
+        } else if is_definition {
+            found.definitions.push((id, fields.get("Properties").unwrap_or(resource)));
+        } else if kind.as_deref() == Some("AWS::ECS::Service") {
+            found.services.extend(service_in(&fields.object("Properties"), template));
         }
-        let Ok(fields) = resource.object(&id) else { continue };
-        // The Serverless Framework has a template under its own `resources`.
-        if id == "Resources" && fields.get("Type").is_none() {
-            found.extend(in_cloudformation(resource)?);
-        } else if fields.text("Type").ok().flatten().as_deref() == Some(IN_CLOUDFORMATION) {
-            found.push((id, fields.get("Properties").unwrap_or(resource)));
+    }
+    let none =
+        || node.error(format!("Resources has no {IN_CLOUDFORMATION}")).about_something_else();
+    has_any.then_some(found).ok_or_else(none)
+}
+
+/// The logical id of a service's definition, and the service's name.
+fn service_in<'a>(properties: &Object<'a>, template: &Template<'a>) -> Option<(String, String)> {
+    let definition = properties.object("TaskDefinition").text("Ref").ok()??;
+    let name = template.known(properties.get("ServiceName")?)?;
+    is_ecs_name(&name).then_some((definition, name))
+}
+
+/// In the output of `pulumi stack export`.
+fn in_pulumi(resources: Node) -> Result<Vec<Node>, Unreadable> {
+    let mut found = Vec::new();
+    for resource in resources.list("resources")? {
+        let fields = resource.object("a resource")?;
+        if fields.text("type")?.as_deref() == Some(IN_PULUMI) {
+            found.extend(fields.get("inputs"));
         }
     }
     Ok(found)

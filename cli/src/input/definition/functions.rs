@@ -1,5 +1,6 @@
 //! CloudFormation's `Ref`, `Fn::Sub` and `Fn::Join`, as far as the parameters decide them.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use crate::input::document::{Node, Object, Unreadable};
@@ -7,9 +8,15 @@ use crate::input::document::{Node, Object, Unreadable};
 /// All that a task definition may have.
 const MAX_BYTES: usize = 64 * 1024;
 
-/// The parameters whose values are known.
-#[derive(Clone, Default)]
-pub struct Parameters(BTreeMap<String, String>);
+/// What a template's functions can refer to.
+pub struct Template<'a> {
+    /// Those whose values are known.
+    parameters: BTreeMap<String, String>,
+    pub(super) mappings: Object<'a>,
+    pub(super) conditions: Object<'a>,
+    /// The conditions that have been worked out.
+    pub(super) verdicts: RefCell<BTreeMap<String, Option<bool>>>,
+}
 
 /// Text in which each unknown part stands as `${Name}`.
 #[derive(Clone, Default)]
@@ -46,20 +53,27 @@ pub fn is_no_value(node: Node) -> bool {
     node.function().is_some_and(|(name, argument)| name == "Ref" && is_it(argument))
 }
 
-impl Parameters {
-    /// The defaults among `declared`, and over them what is `given`.
-    pub fn new(declared: &Object, given: &[(String, String)]) -> Self {
+impl<'a> Template<'a> {
+    /// From a file's `top` object. The `given` parameters replace its defaults.
+    pub fn new(top: &Object<'a>, given: &[(String, String)]) -> Self {
+        let declared = top.object("Parameters");
         let defaults = declared.0.iter().filter_map(|(name, parameter)| {
             let fields = parameter.object(name).ok()?;
             // The default of such a type is where to look the value up.
             let is_looked_up = fields.text("Type").ok()?.is_some_and(|it| it.contains("::Value<"));
             Some((name.clone(), fields.text("Default").ok()?.filter(|_| !is_looked_up)?))
         });
-        Self(defaults.chain(given.iter().cloned()).collect())
+        Self {
+            parameters: defaults.chain(given.iter().cloned()).collect(),
+            mappings: top.object("Mappings"),
+            conditions: top.object("Conditions"),
+            verdicts: RefCell::default(),
+        }
     }
 
     /// `field` names the value in an error.
-    pub fn resolve(&self, node: Node, field: &str) -> Result<Resolved, Unreadable> {
+    pub fn resolve(&self, node: Node<'a>, field: &str) -> Result<Resolved, Unreadable> {
+        let node = self.decide(node);
         let Some((function, argument)) = node.function() else {
             return Ok(Resolved::known(&node.text(field)?));
         };
@@ -72,10 +86,10 @@ impl Parameters {
     }
 
     fn get(&self, name: &str) -> Resolved {
-        self.0.get(name).map_or_else(|| Resolved::unknown(name), |it| Resolved::known(it))
+        self.parameters.get(name).map_or_else(|| Resolved::unknown(name), |it| Resolved::known(it))
     }
 
-    fn substitute(&self, argument: Node) -> Result<Resolved, Unreadable> {
+    fn substitute(&self, argument: Node<'a>) -> Result<Resolved, Unreadable> {
         let (mut template, mut variables) = (argument, BTreeMap::new());
         if argument.is_list() {
             let [text, own] = argument.list("Fn::Sub")?[..] else {
@@ -103,22 +117,31 @@ impl Parameters {
         whole.push(Resolved::known(rest), argument).map(|()| whole)
     }
 
-    fn join(&self, argument: Node) -> Result<Resolved, Unreadable> {
+    fn join(&self, argument: Node<'a>) -> Result<Resolved, Unreadable> {
         let [separator, list] = argument.list("Fn::Join")?[..] else {
             return Err(argument.mismatch("Fn::Join", "a separator and a list"));
         };
         let separator = separator.text("the separator of Fn::Join")?;
+        let (list, mut whole) = (self.decide(list), Resolved::default());
+        let mut before = "";
+        let mut push = |item| {
+            whole.push(Resolved::known(std::mem::replace(&mut before, &separator)), argument)?;
+            whole.push(item, argument)
+        };
         if list.function().is_some() {
             // A parameter that is a list has commas between its items.
-            let items = self.resolve(list, "the list of Fn::Join")?;
-            let text = Vec::from_iter(items.text.split(',').map(str::trim)).join(&separator);
-            return Ok(Resolved { text, ..items });
-        }
-        let mut whole = Resolved::default();
-        let items = list.list("the list of Fn::Join")?.into_iter().filter(|it| !is_no_value(*it));
-        for (index, item) in items.enumerate() {
-            whole.push(Resolved::known(if index == 0 { "" } else { &separator }), argument)?;
-            whole.push(self.resolve(item, "an item of Fn::Join")?, argument)?;
+            let Resolved { text, mut unknown } = self.resolve(list, "the list of Fn::Join")?;
+            for item in text.split(',') {
+                push(Resolved {
+                    text: item.trim().to_owned(),
+                    unknown: std::mem::take(&mut unknown),
+                })?;
+            }
+        } else {
+            let items = list.list("the list of Fn::Join")?.into_iter().map(|it| self.decide(it));
+            for item in items.filter(|it| !is_no_value(*it)) {
+                push(self.resolve(item, "an item of Fn::Join")?)?;
+            }
         }
         Ok(whole)
     }

@@ -4,31 +4,25 @@ use annotator::ecs::{ContainerDefinition, Definition, port_mapping};
 use model::{NetworkMode, Port, PortMapping, Protocol};
 
 use super::doubt::Doubt;
-use super::functions::{Parameters, is_no_value};
+use super::found::{Found, Lines};
+use super::functions::{Template, is_no_value};
 use crate::input::document::{Document, Node, Object, Unreadable};
 
 const MAX_CONTAINERS: usize = 10;
 /// ECS takes 64 KiB, without the indentation.
 const MAX_BYTES: usize = 1 << 20;
 
-/// A definition, as far as its file tells.
-pub struct Found {
-    pub definition: Definition,
-    /// Whether nothing says which network mode it has.
-    pub is_mode_assumed: bool,
-    pub doubts: Vec<Doubt>,
-}
-
 pub struct Reader<'a> {
-    parameters: &'a Parameters,
+    template: &'a Template<'a>,
     network_mode: Option<NetworkMode>,
     doubts: Vec<Doubt>,
+    lines: Lines,
 }
 
 impl<'a> Reader<'a> {
     /// `network_mode` is for a definition that names none.
-    pub fn new(parameters: &'a Parameters, network_mode: Option<NetworkMode>) -> Self {
-        Self { parameters, network_mode, doubts: Vec::new() }
+    pub fn new(template: &'a Template<'a>, network_mode: Option<NetworkMode>) -> Self {
+        Self { template, network_mode, doubts: Vec::new(), lines: Lines::default() }
     }
 
     /// Stands for the definitions that `what` would make.
@@ -37,19 +31,7 @@ impl<'a> Reader<'a> {
         self.finish(what, Vec::new())
     }
 
-    /// A resource of Terraform's. A plan leaves out each attribute that has an unknown part.
-    pub fn of_planned(mut self, node: Node, name: &str) -> Result<Found, Unreadable> {
-        let fields = node.object("values")?;
-        if fields.get("containerDefinitions").is_some() {
-            return self.of_definition(node, name);
-        }
-        self.read_network_mode(&fields)?;
-        self.doubts.push(Doubt::unchecked("container_definitions"));
-        let family = self.family(&fields);
-        Ok(self.finish(family.as_deref().unwrap_or(name), Vec::new()))
-    }
-
-    pub fn of_definition(mut self, node: Node, name: &str) -> Result<Found, Unreadable> {
+    pub fn of_definition(mut self, node: Node<'a>, name: &str) -> Result<Found, Unreadable> {
         let fields = node.object("the task definition")?;
         let containers = fields.get("containerDefinitions").ok_or_else(|| {
             node.error(
@@ -61,8 +43,7 @@ impl<'a> Reader<'a> {
         let family = self.family(&fields).unwrap_or_else(|| name.to_owned());
         let mut found = match containers.is_text() {
             // Terraform keeps them as JSON within JSON.
-            true => Document::parse_json(containers.text("containerDefinitions")?)
-                .and_then(|inner| self.of_containers(inner.root(), &family))
+            true => Self::of_json(containers, self.network_mode, &family)
                 .map_err(|it| containers.error(format!("in {family}: {}", it.message)))?,
             false => self.of_containers(containers, &family)?,
         };
@@ -71,7 +52,16 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
-    pub fn of_containers(mut self, list: Node, family: &str) -> Result<Found, Unreadable> {
+    /// From the containers as JSON in a `text`.
+    fn of_json(text: Node, mode: Option<NetworkMode>, family: &str) -> Result<Found, Unreadable> {
+        let inner = Document::parse_json(text.text("containerDefinitions")?)?;
+        let template = Template::new(&Object::default(), &[]);
+        let found = Reader::new(&template, mode).of_containers(inner.root(), family)?;
+        Ok(Found { lines: Lines { containers: Some(text.line()), ..Lines::default() }, ..found })
+    }
+
+    pub fn of_containers(mut self, list: Node<'a>, family: &str) -> Result<Found, Unreadable> {
+        self.lines.containers = Some(list.line());
         if list.bytes() > MAX_BYTES {
             return Err(list.error("these containers take over 1 MiB, and ECS allows 64 KiB"));
         }
@@ -100,20 +90,26 @@ impl<'a> Reader<'a> {
         let family = family.chars().map(allowed).take(255).collect();
         let network_mode = self.network_mode.unwrap_or_default();
         let definition = Definition { family, revision: 1, network_mode, containers };
-        Found { definition, is_mode_assumed: self.network_mode.is_none(), doubts: self.doubts }
+        let (is_mode_assumed, Self { doubts, lines, .. }) = (self.network_mode.is_none(), self);
+        Found { definition, is_mode_assumed, doubts, lines, service: None }
     }
 
     /// It only names things, so one that cannot be known is no doubt.
-    fn family(&self, fields: &Object) -> Option<String> {
-        let family = self.parameters.resolve(fields.get("family")?, "family").ok()?;
-        Some(family.text).filter(|text| !text.is_empty() && family.unknown.is_empty())
+    fn family(&self, fields: &Object<'a>) -> Option<String> {
+        self.template.known(fields.get("family")?).filter(|text| !text.is_empty())
+    }
+
+    /// A field, as the template's conditions leave it.
+    fn field(&self, fields: &Object<'a>, name: &str) -> Option<Node<'a>> {
+        Some(self.template.decide(fields.get(name)?)).filter(|it| !is_no_value(*it))
     }
 
     /// The items that are no function.
-    fn items<'n>(&mut self, list: Node<'n>, field: &str) -> Result<Vec<Node<'n>>, Unreadable> {
+    fn items(&mut self, list: Node<'a>, field: &str) -> Result<Vec<Node<'a>>, Unreadable> {
+        let (template, list) = (self.template, self.template.decide(list));
         let all = if list.function().is_some() { vec![list] } else { list.list(field)? };
         let mut items = Vec::new();
-        for item in all.into_iter().filter(|it| !is_no_value(*it)) {
+        for item in all.into_iter().map(|it| template.decide(it)).filter(|it| !is_no_value(*it)) {
             match item.function() {
                 Some((name, _)) => {
                     self.doubts.push(Doubt::unchecked(&format!("{name} in {field}")))
@@ -127,12 +123,12 @@ impl<'a> Reader<'a> {
     /// A field's text; `stand_in` if that is unknown.
     fn text(
         &mut self,
-        fields: &Object,
+        fields: &Object<'a>,
         field: &str,
         stand_in: Option<&str>,
     ) -> Result<Option<String>, Unreadable> {
-        let Some(node) = fields.get(field).filter(|it| !is_no_value(*it)) else { return Ok(None) };
-        let resolved = self.parameters.resolve(node, field)?;
+        let Some(node) = self.field(fields, field) else { return Ok(None) };
+        let resolved = self.template.resolve(node, field)?;
         if resolved.unknown.is_empty() {
             return Ok(Some(resolved.text));
         }
@@ -140,7 +136,7 @@ impl<'a> Reader<'a> {
         Ok(Some(stand_in.map_or(resolved.text, str::to_owned)))
     }
 
-    fn read_network_mode(&mut self, fields: &Object) -> Result<(), Unreadable> {
+    fn read_network_mode(&mut self, fields: &Object<'a>) -> Result<(), Unreadable> {
         let stand_in = self.network_mode.unwrap_or(NetworkMode::Awsvpc).to_string();
         let text = self.text(fields, "networkMode", Some(&stand_in))?.unwrap_or_default();
         self.network_mode = match text.trim().to_ascii_lowercase().as_str() {
@@ -158,13 +154,17 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn container(&mut self, node: Node, index: usize) -> Result<ContainerDefinition, Unreadable> {
+    fn container(
+        &mut self,
+        node: Node<'a>,
+        index: usize,
+    ) -> Result<ContainerDefinition, Unreadable> {
         let (fields, first_doubt) = (node.object("a container")?, self.doubts.len());
         let stand_in = format!("container-{}", index + 1);
         let name = self.text(&fields, "name", Some(&stand_in))?.filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| node.error("this container has no name"))?;
         let has_health_check =
-            fields.get("healthCheck").is_some_and(|it| !is_no_value(it) && !is_disabled(it));
+            self.field(&fields, "healthCheck").is_some_and(|it| !is_disabled(it));
         let essential = fields.get("essential").and_then(|it| it.text("essential").ok());
         let is_essential = essential.as_deref() != Some("false");
         let mut container =
@@ -179,34 +179,37 @@ impl<'a> Reader<'a> {
             }
         }
         let are_ports_open = self.doubts.len() > before_ports;
-        let labels = fields.get("dockerLabels").filter(|it| !is_no_value(*it));
-        let function = labels.and_then(Node::function);
-        if let Some(labels) = labels.filter(|_| function.is_none()) {
-            self.read_labels(labels, &mut container)?;
-        }
+        let labels = self.field(&fields, "dockerLabels");
+        let functions = labels.map(|it| self.read_labels(it, &mut container)).transpose()?;
         if are_ports_open {
             assume_mappings(&mut container);
         }
         let own = self.doubts.split_off(first_doubt);
         self.doubts.extend(own.into_iter().map(|it| it.of_container(&container.name)));
         // It may hide a label that is copied, so it counts whatever the container has.
-        self.doubts.extend(function.map(|(function, _)| {
+        self.doubts.extend(functions.into_iter().flatten().map(|function| {
             Doubt::unchecked(&format!("{function} in the dockerLabels of {:?}", container.name))
         }));
         Ok(container)
     }
 
+    /// Returns the functions that stand in the place of labels.
     fn read_labels(
         &mut self,
-        labels: Node,
+        labels: Node<'a>,
         container: &mut ContainerDefinition,
-    ) -> Result<(), Unreadable> {
-        let mut known = Vec::new();
+    ) -> Result<Vec<String>, Unreadable> {
+        let (mut known, mut functions) = (Vec::new(), Vec::new());
         for (key, value) in labels.object("dockerLabels")?.0 {
-            if is_no_value(value) {
+            if key == "Ref" || key.starts_with("Fn::") {
+                functions.push(key);
+                continue;
+            } else if is_no_value(self.template.decide(value)) {
                 continue;
             }
-            let value = self.parameters.resolve(value, &format!("the value of the label {key}"))?;
+            self.lines.labels.insert((container.name.clone(), key.clone()), value.line());
+            self.doubts.extend(Doubt::bracket(&key));
+            let value = self.template.resolve(value, &format!("the value of the label {key}"))?;
             match &value.unknown[..] {
                 [] => known.push(key.clone()),
                 names => self.doubts.push(Doubt::unknown(&key, names).at_label(&key)),
@@ -218,11 +221,11 @@ impl<'a> Reader<'a> {
             let doubts = Doubt::placeholders(&key, &text, container);
             self.doubts.extend(doubts.into_iter().map(|it| it.at_label(&key)));
         }
-        Ok(())
+        Ok(functions)
     }
 
     /// Unlike the annotator's, it keeps a fixed host port: no running task will tell it.
-    fn mapping(&mut self, node: Node) -> Result<PortMapping, Unreadable> {
+    fn mapping(&mut self, node: Node<'a>) -> Result<PortMapping, Unreadable> {
         let fields = node.object("a port mapping")?;
         let protocol = self.text(&fields, "protocol", Some("tcp"))?;
         let protocol = match protocol.map(|it| it.trim().to_lowercase()).as_deref() {
@@ -251,14 +254,14 @@ impl<'a> Reader<'a> {
     /// A whole number, which CloudFormation also takes in quotes.
     fn number(
         &mut self,
-        fields: &Object,
+        fields: &Object<'a>,
         field: &str,
         stand_in: &str,
     ) -> Result<Option<i32>, Unreadable> {
         let Some(node) = fields.get(field) else { return Ok(None) };
         let mismatch = || node.mismatch(field, "a whole number in plain digits");
         match self.text(fields, field, Some(stand_in)).map_err(|_| mismatch())? {
-            Some(text) if text.contains("${") => Err(node
+            Some(text) if text.contains("${") || text.contains("{{") => Err(node
                 .error(format!("{field} is a template's placeholder: render the template first"))),
             text => text.map(|it| it.trim().parse().map_err(|_| mismatch())).transpose(),
         }

@@ -1,5 +1,6 @@
 //! Values that remember where they stand in their file.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
@@ -14,6 +15,8 @@ pub struct Document {
     json: String,
     /// Set if the file is YAML.
     places: Option<Places>,
+    /// Where each line of a JSON file ends.
+    line_ends: OnceCell<Vec<usize>>,
 }
 
 /// One value of a file.
@@ -25,6 +28,7 @@ pub struct Node<'a> {
 }
 
 /// An object's members. Of two with one key the last counts, as in the AWS CLI.
+#[derive(Default)]
 pub struct Object<'a>(pub BTreeMap<String, Node<'a>>);
 
 impl Document {
@@ -34,7 +38,7 @@ impl Document {
             return Self::parse_json(text);
         }
         let (json, places) = yaml::to_json(&text)?;
-        Ok(Self { json, places: Some(places) })
+        Ok(Self { json, places: Some(places), line_ends: OnceCell::new() })
     }
 
     pub fn parse_json(json: String) -> Result<Self, Unreadable> {
@@ -43,7 +47,7 @@ impl Document {
         }
         // This checks what `RawValue` skips: escapes, and the depth of nesting.
         serde_json::from_str::<serde_json::Value>(&json).map_err(|it| syntax_error(&json, &it))?;
-        Ok(Self { json, places: None })
+        Ok(Self { json, places: None, line_ends: OnceCell::new() })
     }
 
     pub fn root(&self) -> Node<'_> {
@@ -53,12 +57,24 @@ impl Document {
 
 impl<'a> Node<'a> {
     pub fn error(self, cause: impl Into<String>) -> Unreadable {
-        let Document { json, places } = self.document;
-        let offset = self.raw.as_ptr().addr() - json.as_ptr().addr();
-        match places {
-            Some(places) => Unreadable::new(cause).at_place(places.of(offset)),
-            None => Unreadable::new(cause).at(json, offset),
+        match &self.document.places {
+            Some(places) => Unreadable::new(cause).at_place(places.of(self.offset())),
+            None => Unreadable::new(cause).at(&self.document.json, self.offset()),
         }
+    }
+
+    /// The line on which it starts, from 1.
+    pub fn line(self) -> usize {
+        let Document { json, places, line_ends } = self.document;
+        if let Some(places) = places {
+            return places.of(self.offset()).0;
+        }
+        let ends = line_ends.get_or_init(|| json.match_indices('\n').map(|(at, _)| at).collect());
+        ends.partition_point(|end| *end < self.offset()) + 1
+    }
+
+    fn offset(self) -> usize {
+        self.raw.as_ptr().addr() - self.document.json.as_ptr().addr()
     }
 
     /// Its size as JSON.
@@ -141,6 +157,11 @@ impl<'a> Object<'a> {
     pub fn get(&self, name: &str) -> Option<Node<'a>> {
         let is_named = |key: &str| key.replace(['_', '-', ' '], "").eq_ignore_ascii_case(name);
         self.0.iter().find(|(key, value)| is_named(key) && value.raw != "null").map(|it| *it.1)
+    }
+
+    /// A member that is an object; else an empty one.
+    pub fn object(&self, name: &str) -> Self {
+        self.get(name).and_then(|it| it.object(name).ok()).unwrap_or_default()
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>, Unreadable> {

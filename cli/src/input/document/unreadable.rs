@@ -7,7 +7,7 @@ use serde::Serialize;
 /// Why a file cannot be read.
 #[derive(Debug, Serialize)]
 pub struct Unreadable {
-    line: Option<usize>,
+    pub line: Option<usize>,
     /// In characters, from 1.
     column: Option<usize>,
     pub message: String,

@@ -1,4 +1,6 @@
 //! YAML as JSON, so that one reader serves both. CloudFormation's short tags take their long form.
+//!
+//! It works from the parser's events, since `saphyr`'s own tree copies aliases with no limit.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -88,8 +90,11 @@ impl Writer {
             }
             // A document with nothing in it, as after a last `---`.
             Event::Scalar(text, ..) if self.open.is_empty() && ["", "~"].contains(&&*text) => {}
+            Event::Scalar(_, _, _, Some(tag)) if is_key && !tag.is_yaml_core_schema() => {
+                return Err("a key takes no function: write it out, or use Fn::ForEach");
+            }
             Event::Scalar(text, style, anchor, tag) => {
-                let start = self.start(at, anchor, tag.as_deref().filter(|_| !is_key))?;
+                let start = self.start(at, anchor, tag.as_deref())?;
                 let is_typed = style == ScalarStyle::Plain && tag.is_none() && !is_key;
                 let value = if is_typed { typed(&text) } else { text.into() };
                 self.json += &value.to_string();

@@ -259,8 +259,10 @@ impl Decoder {
         let first = first.map_or("", |it| it.name).to_lowercase();
         let example = match field.ty {
             Type::Object | Type::Server => format!("{}.{first}", node.label),
-            Type::Indexed if node.is_index() => format!("{}.{first}", node.label),
-            Type::Indexed => format!("{}[0].{first}", field.name),
+            Type::Indexed if node.name.eq_ignore_ascii_case(field.name) => {
+                format!("{}.0.{first}", field.name)
+            }
+            Type::Indexed => format!("{}.{first}", node.label),
             _ => format!("{}.<name>", node.label),
         };
         let rest = format!("takes no value: set a field, such as {}", example.escape_debug());

@@ -1,14 +1,14 @@
 //! What one container's labels ask for, with the names, rule and service that Traefik's ECS
 //! provider would add. It is the same for every task of a revision.
 
-use model::{Container, Labels, Problem, Reason, TaskRecord, Warning, WarningReason};
+use model::{Container, Home, Labels, Problem, Reason, TaskRecord, Warning, WarningReason};
 use serde_json::{Map, Value};
 
 use super::error::LabelError;
 use super::hold_back::{self, Doubt};
 use super::object::{Kind, Object, Section};
 use super::server::Server;
-use super::{decode, middleware, router, tree, v1};
+use super::{decode, middleware, permission, router, tree, v1};
 use crate::traefik::options::Options;
 use crate::traefik::syntax::{Protocol, normalize, yaml};
 
@@ -36,6 +36,7 @@ impl Definition {
         record: &TaskRecord,
         container: &Container,
         options: &Options,
+        home: &Home,
         refusals: Vec<LabelError>,
     ) -> Self {
         let labels = &container.labels;
@@ -50,6 +51,8 @@ impl Definition {
         let name = yaml::shorten(normalize(&format!("{}-{}", record.group, container.name)));
         definition.add_default_objects(&name, options);
 
+        let owner = record.owner();
+        let permit = options.permit(&owner, home);
         let (mut doubts, is_unplaced) = hold_back::place(&errors, &mut definition.objects);
         definition.is_held_back = is_unplaced || v1_route.is_some() || !refusals.is_empty();
         for mut object in std::mem::take(&mut definition.objects) {
@@ -58,14 +61,19 @@ impl Definition {
             let checked = match object.kind.section {
                 Section::Services => definition.take_server(&mut object, labels),
                 Section::Middlewares => {
-                    middleware::check(&object, options.version).map_err(|(field, rest)| {
+                    let checked = middleware::check(&object, options.version);
+                    let checked = checked.map_err(|(field, rest)| {
                         LabelError::new(&object.label(labels, &field), Reason::InvalidLabel, rest)
-                    })
+                    });
+                    checked.and_then(|()| permission::check(&object, permit, labels))
                 }
                 Section::Stores => Ok(()),
                 Section::Routers => {
-                    if let Err(error) = router::settle_rule(&mut object, &name, labels, options) {
-                        // Without a rule, a router cannot even fail closed.
+                    let settled = router::settle_rule(&mut object, &name, labels, options);
+                    if let Err(error) =
+                        settled.and_then(|()| permission::check(&object, permit, labels))
+                    {
+                        // Without a rule that it may have, a router cannot even fail closed.
                         let may_have_a_guard = object.middlewares().next().is_some();
                         if may_have_a_guard {
                             doubts.push(Doubt::about(&object, errors.len()));

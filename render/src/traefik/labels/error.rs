@@ -7,6 +7,9 @@ use model::{Problem, Reason};
 const DROPS_A_ROUTER: &str = " A router that it may belong to is left out, as its rule is unknown \
                               or names no exact host, and the container's other routers are closed.";
 
+const CLOSES_THE_OTHERS: &str =
+    " The container's other routers are closed, since they could lead past its middlewares.";
+
 #[derive(Debug)]
 pub(crate) struct LabelError {
     pub key: String,
@@ -27,7 +30,8 @@ impl From<LabelError> for Problem {
     fn from(error: LabelError) -> Self {
         let mut problem = Self::about(&error.key, error.reason, error.rest);
         if error.drops_a_router {
-            problem.message.push_str(DROPS_A_ROUTER);
+            let is_refused = error.reason == Reason::HostNotAllowed;
+            problem.message.push_str(if is_refused { CLOSES_THE_OTHERS } else { DROPS_A_ROUTER });
         }
         problem
     }

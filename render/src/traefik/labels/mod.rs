@@ -7,6 +7,7 @@ pub mod exposure;
 mod hold_back;
 mod middleware;
 mod object;
+mod permission;
 mod router;
 mod schema;
 mod server;

@@ -91,7 +91,7 @@ fn segments(key: &str) -> Result<Vec<(usize, &str)>, &'static str> {
         }
         match (segment.find('['), segment.ends_with(']')) {
             (Some(0), _) | (None, true) => {
-                return Err("has a misplaced bracket: write an index as in domains[0].main");
+                return Err("has a misplaced bracket: write an index as in domains.0.main");
             }
             (Some(at), true) => {
                 path.extend([(offset, &segment[..at]), (offset + at, &segment[at..])]);

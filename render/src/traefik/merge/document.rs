@@ -1,5 +1,6 @@
 //! The dynamic configuration.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -68,6 +69,12 @@ pub struct Route {
     /// Whether that is because its container is ready in no task.
     #[serde(skip)]
     pub lacks_ready_task: bool,
+    /// Whether it is for requests over TLS.
+    #[serde(skip)]
+    pub has_tls: bool,
+    /// Of the routers that match a request, the one with the highest gets it.
+    #[serde(skip)]
+    pub(crate) rank: (i64, Reverse<u8>),
 }
 
 impl Configuration {

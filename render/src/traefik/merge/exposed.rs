@@ -4,7 +4,7 @@
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
-use model::{Container, Owner, Problem, Reason, TaskRecord};
+use model::{Container, Home, Owner, Problem, Reason, TaskRecord};
 
 use super::document::Json;
 use crate::filter::Replicas;
@@ -44,11 +44,12 @@ impl Exposed {
     pub fn all(
         replicas: &Replicas,
         options: &Options,
+        home: &Home,
         mut notices: Option<&mut Notices>,
     ) -> Vec<Self> {
         let mut indexes = replicas.containers.clone();
         indexes.sort_by_key(|index| &replicas.first().containers[*index].name);
-        let exposed = |index| Self::of(replicas, index, options, notices.as_deref_mut());
+        let exposed = |index| Self::of(replicas, index, options, home, notices.as_deref_mut());
         indexes.into_iter().flat_map(exposed).collect()
     }
 
@@ -57,6 +58,7 @@ impl Exposed {
         replicas: &Replicas,
         index: usize,
         options: &Options,
+        home: &Home,
         mut notices: Option<&mut Notices>,
     ) -> Result<Self, Exposure> {
         let (record, mut errors) = (replicas.first(), Vec::new());
@@ -68,7 +70,7 @@ impl Exposed {
             }
             return Err(exposure);
         }
-        let definition = Definition::of(record, container, options, errors);
+        let definition = Definition::of(record, container, options, home, errors);
         let unless_held_back = notices.as_deref_mut().filter(|_| !definition.is_held_back);
         let (readiness, newest) = readiest(replicas, index);
         let born = |it: &&TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));

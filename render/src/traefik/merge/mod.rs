@@ -9,6 +9,7 @@ mod exposed;
 mod groups;
 mod guards;
 mod holders;
+mod host_warnings;
 mod pairs;
 mod report;
 mod revision;
@@ -25,7 +26,8 @@ use model::Home;
 use self::groups::Claims;
 use self::report::Reporter;
 use self::trust::Trust;
-use super::options::{Options, Supplier};
+use super::options::Options;
+use super::service_name::ServiceName;
 use crate::filter::Selection;
 use crate::notices::Notices;
 
@@ -59,7 +61,8 @@ pub(crate) fn merge<'a>(
     standalone::leave_out_jobs(&mut revisions, notices.as_deref_mut());
     shares::apply(&mut revisions, selection, options.audience, home, notices.as_deref_mut());
     let (named_clusters, suppliers) = (&selection.named_clusters, &options.suppliers);
-    let is_absent = |it: &&Supplier| !revisions.iter().any(|revision| it.is(revision.owner, home));
+    let is_absent =
+        |it: &&ServiceName| !revisions.iter().any(|revision| it.is(revision.owner, home));
     let absent_suppliers = &Vec::from_iter(suppliers.iter().filter(is_absent));
     let trust = Trust { named_clusters, suppliers, absent_suppliers, home };
     let claims = Claims::settle(&revisions, trust);
@@ -70,6 +73,7 @@ pub(crate) fn merge<'a>(
     let mut configuration = assemble::assemble(&claims, &routers.served, options);
     if let Some(notices) = notices {
         Reporter { claims: &claims, notices }.report(&routers);
+        host_warnings::report(&claims, &routers.served, &revisions, &options.hosts, notices);
     }
     if lists_routes {
         let routes = routers.served.iter().map(|router| Route::of(&claims, router));

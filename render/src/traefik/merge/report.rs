@@ -195,9 +195,8 @@ impl<'a> Reporter<'a> {
         let absent = self.claims.trust.absent_suppliers.iter();
         self.notices.warnings.extend(absent.map(|supplier| {
             let message = format!(
-                "The URL's \"supplier={}/{}\" matches no task that is enabled for Traefik and passes \
-                 the filters: correct it, or start that service.",
-                supplier.cluster.escape_debug(), supplier.service
+                "The URL's \"supplier={supplier}\" matches no task that is enabled for Traefik and passes \
+                 the filters: correct it, or start that service."
             );
             Warning::new(WarningReason::UnmatchedParameter, message)
         }));
@@ -211,7 +210,7 @@ fn holds_back(revision: &Revision, claim: &Claim) -> bool {
         .any(|it| std::ptr::addr_eq(it.revision, revision) && it.object.is_held_back)
 }
 
-fn describe(claim: &Claim) -> String {
+pub(super) fn describe(claim: &Claim) -> String {
     let (owner, container) = (claim.party.owner, &claim.best().revision.container.name);
     match claim.party.source {
         Some(_) => format!("container {container:?} of {}/{}", owner.cluster, owner.name()),
@@ -232,7 +231,7 @@ fn report_at<R: Copy + Ord>(
 }
 
 /// Reports to each member that has no worse trouble.
-fn report_to_members<R: Copy + Ord>(
+pub(super) fn report_to_members<R: Copy + Ord>(
     claims: &Claims,
     group: &Group,
     reason: R,

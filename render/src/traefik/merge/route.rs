@@ -1,5 +1,7 @@
 //! Where each router of the document leads, for `/status`, the page and the command.
 
+use std::cmp::Reverse;
+
 use super::assemble::UNAVAILABLE;
 use super::document::Route;
 use super::exposed::Readiness;
@@ -30,6 +32,8 @@ impl Route {
             fails_closed: !is_open || servers.as_ref().is_some_and(|it| it.is_empty()),
             servers: servers.into_iter().flatten().map(|(it, _)| mask(it)).collect(),
             lacks_ready_task: served.revision.readiness < Readiness::Ready,
+            has_tls: object.has_tls(),
+            rank: (object.priority(), Reverse(router.demotion)),
             cluster: claims.trust.home.name_of(&record.cluster).to_owned(),
             group: record.group.clone(),
         }

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use model::{ClusterArn, Home, Owner};
 
-use crate::traefik::options::Supplier;
+use crate::traefik::service_name::ServiceName;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Trust<'a> {
     /// The clusters that count as one.
     pub named_clusters: &'a BTreeSet<&'a ClusterArn>,
-    pub suppliers: &'a [Supplier],
+    pub suppliers: &'a [ServiceName],
     /// Those of them that have no exposed container.
-    pub absent_suppliers: &'a [&'a Supplier],
+    pub absent_suppliers: &'a [&'a ServiceName],
     pub home: &'a Home,
 }
 

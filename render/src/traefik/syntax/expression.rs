@@ -60,6 +60,26 @@ impl<C> Expression<C> {
         }
     }
 
+    /// The calls under an even number of `!` if `is_affirmed`, and else those under an odd number.
+    pub fn affirmed(&self, is_affirmed: bool) -> Vec<&C> {
+        match self {
+            Self::Call(call) => Vec::from_iter(is_affirmed.then_some(call)),
+            Self::Not(inner) => inner.affirmed(!is_affirmed),
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter().flat_map(|part| part.affirmed(is_affirmed)).collect()
+            }
+        }
+    }
+
+    /// The calls of which each alone meets the condition.
+    pub fn sufficient(&self) -> Vec<&C> {
+        match self.simplest() {
+            Self::Call(call) => vec![call],
+            Self::Any(parts) => parts.iter().flat_map(Self::sufficient).collect(),
+            Self::Not(_) | Self::All(_) => Vec::new(),
+        }
+    }
+
     /// What `find` gives for calls of which every way to meet the condition needs one. `None` if
     /// some way needs no such call.
     pub fn required<T>(&self, find: &impl Fn(&C) -> Option<Vec<T>>) -> Option<Vec<T>> {
@@ -100,13 +120,23 @@ impl<C> Expression<C> {
         }
     }
 
-    pub fn holds(&self, test: &impl Fn(&C) -> bool) -> bool {
-        match self {
-            Self::Call(call) => test(call),
-            Self::Not(inner) => !inner.holds(test),
-            Self::All(parts) => parts.iter().all(|part| part.holds(test)),
-            Self::Any(parts) => parts.iter().any(|part| part.holds(test)),
+    /// Whether it holds; `None` if that depends on a call for which `test` cannot tell.
+    pub fn may_hold(&self, test: &impl Fn(&C) -> Option<bool>) -> Option<bool> {
+        let (parts, decisive) = match self {
+            Self::Call(call) => return test(call),
+            Self::Not(inner) => return inner.may_hold(test).map(|it| !it),
+            Self::All(parts) => (parts, false),
+            Self::Any(parts) => (parts, true),
+        };
+        let verdicts = Vec::from_iter(parts.iter().map(|part| part.may_hold(test)));
+        if verdicts.contains(&Some(decisive)) {
+            return Some(decisive);
         }
+        (!verdicts.contains(&None)).then_some(!decisive)
+    }
+
+    pub fn holds(&self, test: &impl Fn(&C) -> bool) -> bool {
+        self.may_hold(&|call| Some(test(call))) == Some(true)
     }
 }
 

@@ -30,6 +30,10 @@ pub(crate) struct Rule {
     pub meaning: String,
     /// The only hosts that it matches, in lower case. `None` if it can match any other.
     pub hosts: Option<Vec<String>>,
+    /// The exact hosts that it names, unless to exclude them.
+    pub named_hosts: Vec<String>,
+    /// Those of them of which it matches every request.
+    pub whole_hosts: Vec<String>,
 }
 
 impl Rule {
@@ -38,7 +42,14 @@ impl Rule {
             let arguments = exact_hosts(protocol, call).unwrap_or_else(|| call.arguments.clone());
             format!("{}{arguments:?}", call.name.to_lowercase())
         };
+        let hosts_in = |calls: Vec<&Call>| {
+            let of_hosts = calls.into_iter().filter(|call| is_about_hosts(protocol, call));
+            let names = of_hosts.flat_map(|call| &call.arguments).filter(|it| !it.contains('*'));
+            names.map(|host| canonical_host(host)).collect()
+        };
         Self {
+            named_hosts: hosts_in(parsed.affirmed(true)),
+            whole_hosts: hosts_in(parsed.sufficient()),
             meaning: parsed.to_text(&write, <[String]>::sort),
             hosts: parsed.required(&|call| exact_hosts(protocol, call)),
         }
@@ -55,10 +66,18 @@ impl Rule {
 
 /// The hosts that `call` names, if it is a matcher of hosts and has no wildcard.
 fn exact_hosts(protocol: Protocol, call: &Call) -> Option<Vec<String>> {
-    let is_exact = matches!(matcher(protocol, &call.name), Some("Host" | "HostHeader" | "HostSNI"))
-        && !call.arguments.iter().any(|host| host.contains('*'));
-    let hosts = call.arguments.iter().map(|host| host.trim_end_matches('.').to_lowercase());
-    is_exact.then(|| hosts.collect())
+    let is_exact =
+        is_about_hosts(protocol, call) && !call.arguments.iter().any(|it| it.contains('*'));
+    is_exact.then(|| call.arguments.iter().map(|host| canonical_host(host)).collect())
+}
+
+fn is_about_hosts(protocol: Protocol, call: &Call) -> bool {
+    matches!(matcher(protocol, &call.name), Some("Host" | "HostHeader" | "HostSNI"))
+}
+
+/// Equal for the spellings of a host that Traefik takes for one.
+pub(crate) fn canonical_host(host: &str) -> String {
+    host.trim_end_matches('.').to_lowercase()
 }
 
 /// Checks the grammar and the matchers' names. An error finishes a sentence about the rule, and

@@ -63,7 +63,7 @@ fn a_bad_label_names_its_fix_and_closes_the_routers_that_need_it() {
         (&deep, UnknownLabel, "too deeply"),
         ("http.routers.web.priority=high", InvalidLabel, "is \"high\", but must be a whole number"),
         ("http.middlewares.m.headers=true", InvalidLabel, "takes no value"),
-        ("http.routers.web.tls.domains=a", InvalidLabel, "domains[0].main"),
+        ("http.routers.web.tls.domains=a", InvalidLabel, "domains.0.main"),
         ("http.routers.web.entrypoints=a║b", InvalidLabel, "U+2551"),
         ("http.middlewares.m.plugin.p.a=║x", InvalidLabel, "U+2551"),
         ("http.services.s.loadbalancer.server.scheme=ht tp", InvalidLabel, "not a scheme"),

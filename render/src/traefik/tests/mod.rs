@@ -4,6 +4,7 @@
 mod bad_labels;
 mod deploys;
 mod guards;
+mod hosts;
 mod labels;
 mod options;
 mod owners;

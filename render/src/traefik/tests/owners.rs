@@ -98,7 +98,9 @@ fn routers_of_two_owners_that_tie_are_both_warned() {
     for same in ["entrypoints=web,other", "priority=9"] {
         assert_eq!(render(&[web(), site(same)]).warned(), tied, "{same}");
     }
-    for apart in ["entrypoints=other", "priority=10", "tls=true"] {
+    let taken = [("a", WarningReason::TakenHost), ("b", WarningReason::TakenHost)];
+    assert_eq!(render(&[web(), site("priority=10")]).warned(), taken);
+    for apart in ["entrypoints=other", "tls=true"] {
         assert_eq!(render(&[web(), site(apart)]).warned(), [], "{apart}");
     }
 }
