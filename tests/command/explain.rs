@@ -38,14 +38,17 @@ async fn a_served_task_is_followed_to_both_answers_under_any_of_its_names() {
         let arn = stack.aws.task(&id).arn;
         let service_arn = "arn:aws:ecs:us-east-1:123456789012:service/shop/api";
         let names = ["shop/api", service_arn, &id, &format!("shop/{id}"), &arn];
-        let places = [
-            "API.example",
-            "https://api.example/a?b",
-            "127.0.0.2",
-            "http://127.0.0.2:32000/metrics",
-        ];
-        for subject in names.into_iter().chain(places) {
+        for subject in names.into_iter().chain(["127.0.0.2", "http://127.0.0.2:32000/metrics"]) {
             assert_eq!(explain(&stack, subject).await, expected, "{subject}");
+        }
+        for (subject, shown) in
+            [("API.example", "API.example"), ("https://api.example/a?b", "api.example/a")]
+        {
+            let routers = format!(
+                "The routers for {shown}, in the order in which Traefik tries them\n  \
+                 wins     shop/api: http api: Host(`api.example`) -> http://127.0.0.2:32000"
+            );
+            assert_eq!(explain(&stack, subject).await, format!("{routers}\n\n{expected}"));
         }
         let calls = stack.aws.calls();
         assert_eq!(

@@ -136,7 +136,6 @@ async fn what_cannot_be_read_is_named_with_its_line_and_column() {
         ("prose", b"Dear team".into()),
         ("binary-plan", b"PK\x03\x04".into()),
         ("plan-log", b"{\"@level\":\"info\"}\n{\"@level\":\"info\"}".into()),
-        ("empty-plan", br#"{"format_version": "1.0"}"#.into()),
         ("many", Value::from_iter((0..200).map(|n| json!({ "name": n }))).to_string().into()),
         ("markdown", format!("```json\n{CLEAN}```").into()),
         ("two-documents", CLEAN.repeat(2).into()),

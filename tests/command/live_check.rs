@@ -138,12 +138,12 @@ async fn a_sources_service_is_part_of_the_fleet_and_can_own_a_host() {
     stack.set_sources(&entry);
     describe_as_deployed(&stack, &[]);
 
-    let taker = routed("far", "routers.near.rule=Host(`far`) || Host(`near`)");
+    let taker = routed("near", "routers.near.rule=Host(`far`) || Host(`near`)");
     let arn = "arn:aws:ecs:us-east-1:222222222222";
-    let taken = ["far taken_host".to_owned(), format!("{arn}:cluster/prod/far taken_host")];
+    let taken = ["near taken_host".to_owned(), format!("{arn}:cluster/prod/far taken_host")];
     assert_eq!(check(&shell, &taker, "").await.2, taken);
     let reserved = format!("--host far={arn}:service/prod/far");
-    assert_eq!(check(&shell, &taker, &reserved).await.2, ["far host_not_allowed"]);
+    assert_eq!(check(&shell, &taker, &reserved).await.2, ["near host_not_allowed"]);
 
     let routers =
         shell.run("explain http://far/ --stack sd --json").await.json(0)["routers"].take();
@@ -197,7 +197,7 @@ async fn annotations_have_the_file_and_line_and_users_text_is_never_a_command() 
         "c.yaml",
         serde_norway::to_string(&routed("c", "routers.c.rule=Hots(`c`)")).unwrap(),
     );
-    shell.write("::d.json", "\n{,}");
+    shell.write("::d.json", "\n{, containerDefinitions}");
 
     let ran = shell.run("check . --format github").await;
     assert_eq!((ran.status, ran.stderr.as_str()), (2, ""));

@@ -290,7 +290,9 @@ async fn a_loop_among_labels_is_a_warning_and_a_function_in_a_key_an_error() {
 
     let in_key = TEMPLATE.replace("team.stack:", "!Sub 'traefik.http.routers.${Domain}.rule':");
     let ran = Shell::offline().await.pipe(in_key.as_bytes(), "check").await;
-    assert!(ran.error().contains("<stdin>:27:") && ran.error().contains("a key takes no function"));
+    let place = format!("<stdin>:{}:", TEMPLATE.lines().count());
+    assert!(ran.error().starts_with(&place), "{ran:?}");
+    assert!(ran.error().contains("a key takes no function"), "{ran:?}");
 }
 
 #[tokio::test]

@@ -40,7 +40,8 @@ const EXCLUSIVE: [&str; 4] = ["url", "includedContentTypes", "requestHeaderName"
 /// The fields that can stand in one object. A middleware has one type.
 fn objects() -> Vec<Vec<&'static Field>> {
     let mut objects = BTreeMap::<_, Vec<_>>::new();
-    for field in SETTABLE.iter() {
+    // We have no Traefik that new to run.
+    for field in SETTABLE.iter().filter(|it| !it.key.contains(".respondingTimeouts.")) {
         let depth = if field.key.contains(".middlewares.<name>.") { 4 } else { 3 };
         let object: Vec<_> = field.key.split('.').take(depth).collect();
         objects
@@ -77,7 +78,7 @@ async fn every_field_loads_alike_in_every_network_mode() {
         for field in &fields {
             // A check on the server's own container port is a deliberate difference.
             let port = if field.key.contains(".healthCheck") { host.port() } else { app.port() };
-            labels.insert(field.label(&name), field.sample(port));
+            labels.insert(field.label(&name), field.sample_for(&name, port));
             expected.extend((!field.key.starts_with("tls.")).then(|| pointer(field, &name)));
         }
         if fields[0].key.starts_with("http.middlewares") {
@@ -129,7 +130,9 @@ async fn defaults_spellings_and_merges_load_alike_in_every_network_mode() {
          http.middlewares.NAMEb.plugin.bare=true",
         "tcp.routers.NAME.rule=HostSNI(`NAME`)\ntcp.routers.NAME.tls=true",
         "tcp.middlewares.NAME.inflightconn.amount=1",
-        "udp.routers.NAME.service=NAME\nudp.services.NAME.loadbalancer.server.port=5353",
+        "udp.routers.NAME.service=NAME
+         udp.routers.NAME.entrypoints=other,NAME
+         udp.services.NAME.loadbalancer.server.port=5353",
         "enable=false\nhttp.routers.NAME.rule=Host(`NAME`)",
     ];
     let fleet = Fleet::new().await;

@@ -145,6 +145,74 @@ async fn clusters_do_not_merge_unasked() {
 }
 
 #[tokio::test]
+async fn a_reference_does_not_reach_another_cluster() {
+    let scene = Scene::new().await;
+    let supplier = bridge("zip", "http.middlewares.zip.compress=true");
+    scene.fleet.run_in("staging", supplier, behind(&scene.two));
+    scene.run("http.routers.web.middlewares=zip", |_| {}, |_| {});
+    assert_eq!(scene.answers().await, ["one", "503"]);
+}
+
+#[tokio::test]
+async fn equal_services_whose_routers_differ_keep_their_own_servers() {
+    let (scene, service) = (Scene::new().await, format!("{SERVICE}.server.port=8080"));
+    scene.run(&service, |_| {}, |_| {});
+    let other = bridge("other", &format!("http.routers.other.rule=Host(`b`)\n{service}"));
+    scene.fleet.run(other, behind(&scene.two));
+    let pair = scene.compare().await;
+    let mut answers = [pair.answers("a").await, pair.answers("a").await];
+    answers.sort();
+    assert_eq!(answers, [["one", "one"], ["two", "one"]]);
+    pair.assert_diff("changed: http service web: would lose servers", "name_conflict").await;
+}
+
+#[tokio::test]
+async fn a_standalone_task_with_a_services_labels_is_no_server() {
+    let (scene, lines) = (Scene::new().await, format!("{WEB}\n{SERVICE}.server.port=8080"));
+    scene.fleet.run(bridge("api", &lines), behind(&scene.one));
+    let aws = &scene.fleet.stack.aws;
+    aws.run_task("shop", &aws.register_definition(bridge("api", &lines)), behind(&scene.two));
+    let pair = scene.compare().await;
+    let mut answers = [pair.answers("a").await, pair.answers("a").await];
+    answers.sort();
+    assert_eq!(answers, [["one", "one"], ["two", "one"]]);
+    pair.assert_diff("changed: http service web: would lose servers", "standalone").await;
+}
+
+#[tokio::test]
+async fn a_router_does_not_pass_by_the_guard_of_another_owners_service() {
+    let scene = Scene::new().await;
+    let guarded = "http.routers.pay.middlewares=auth
+                   http.middlewares.auth.basicauth.users=ann:x
+                   http.services.pay.loadbalancer.server.port=8080";
+    scene.fleet.run(bridge("pay", guarded), behind(&scene.two));
+    scene.run("http.routers.web.service=pay", |_| {}, |_| {});
+    assert_eq!(scene.answers().await, ["two", "503"]);
+}
+
+#[tokio::test]
+async fn of_two_owners_identical_routers_the_guarded_one_is_served() {
+    let scene = Scene::new().await;
+    scene.run("", |_| {}, |_| {});
+    let guarded = "http.routers.pay.rule=Host(`a`)
+                   http.routers.pay.middlewares=auth
+                   http.middlewares.auth.basicauth.users=ann:x";
+    scene.fleet.run(bridge("pay", guarded), behind(&scene.two));
+    let pair = scene.compare().await;
+    assert_eq!(pair.answers("a").await[1], "401");
+    pair.assert_diff("lost: http router web", "duplicate_router").await;
+}
+
+#[tokio::test]
+async fn a_guard_that_would_be_lost_closes_the_router() {
+    let rejected = "http.routers.admin.rule=PathPrefix(`admin`)
+                    http.routers.admin.middlewares=sso@file";
+    for lines in [rejected, "frontend.auth.basic=ann:x", "http.routers.web.tls=1"] {
+        assert_eq!(answers_with(lines).await, ["one", "503"], "{lines}");
+    }
+}
+
+#[tokio::test]
 async fn a_bad_label_fails_closed() {
     assert_eq!(answers_with(&format!("{SERVICE}.sever.port=8080")).await, ["fallback", "503"]);
 }

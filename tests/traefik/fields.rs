@@ -88,14 +88,23 @@ impl Field {
                 "service" => it.parent().ends_with("errors"),
                 "status" => it.parent().ends_with("retry") && self.name.starts_with("disable"),
                 "cert" | "key" => matches!(self.name, "cert" | "key"),
-                "rule" => it.key.starts_with("tcp."),
+                "rule" | "tls" => it.key.starts_with("tcp."),
                 "port" => it.parent().ends_with("server") && self.name == "middlewares",
                 _ => false,
             };
             let object = it.parent().trim_end_matches(".loadBalancer.server");
             is_required && self.key.starts_with(&format!("{object}."))
         });
-        required.chain([self]).map(|it| (it.label(name), it.sample(port))).collect()
+        required.chain([self]).map(|it| (it.label(name), it.sample_for(name, port))).collect()
+    }
+
+    /// A sample with which the router `name` is identical to no other owner's.
+    pub fn sample_for(&self, name: &str, port: u16) -> String {
+        match self.name {
+            "rule" => self.sample(port).replace("example", name),
+            "entryPoints" => format!("{}, {name}", self.sample(port)),
+            _ => self.sample(port),
+        }
     }
 
     /// The only value that a test may give a field that tells Traefik where to connect.

@@ -184,10 +184,12 @@ impl Pair<'_> {
         assert!(lines.iter().any(|it| it.starts_with(start) && it.contains(cause)), "{lines:#?}");
     }
 
-    /// Asserts that both have the same objects, also to `diff`, and returns them.
+    /// Asserts that both have the same objects, also to `diff`, and returns them. Those that we add
+    /// for safety do not count.
     pub async fn assert_agreement(&self) -> Value {
         assert_eq!(self.diff().await, [""; 0]);
-        let [theirs, ours] = self.loaded().await;
+        let [theirs, mut ours] = self.loaded().await;
+        remove_safeguards(&mut ours);
         let objects = |loaded: &Value| -> Vec<(String, String)> {
             let sections = loaded.as_object().unwrap().iter();
             let names = sections.flat_map(|(section, objects)| {
@@ -216,6 +218,21 @@ impl Pair<'_> {
             received.next().map_or(json!(null), |entry| entry["config"]["tls"]["stores"].clone())
         })
     }
+}
+
+/// Removes each object, and each name in a list, that is one of our safeguards.
+fn remove_safeguards(value: &mut Value) {
+    let is_one = |name: &str| name.contains(".cloudmap-sd.");
+    let Value::Object(fields) = value else { return };
+    fields.retain(|name, inner| {
+        if let Value::Array(names) = inner {
+            return names.extract_if(.., |it| it.as_str().is_some_and(is_one)).count() == 0
+                || !names.is_empty();
+        }
+        remove_safeguards(inner);
+        let is_unused = name == "cloudmap-sd.unavailable" && inner["usedBy"].is_null();
+        !is_one(name) && !is_unused
+    });
 }
 
 fn settle_order(value: &mut Value) {

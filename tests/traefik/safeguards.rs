@@ -16,6 +16,7 @@ async fn start(fleet: &Fleet, version: &str) -> (Traefik, Server) {
 }
 
 async fn catch_up(fleet: &Fleet, traefik: &Traefik) {
+    fleet.stack.settle().await;
     let marker = fleet.deploy_marker();
     eventually("Traefik is current", async || {
         fleet.stack.settle().await;
@@ -93,7 +94,8 @@ async fn a_client_that_sends_the_mark_does_not_pass_by_the_guard() {
     let (fleet, app) = (Fleet::new().await, App::start("app").await);
     let labels = "http.routers.a.middlewares=auth
                   http.middlewares.auth.basicauth.users=ann:x
-                  http.routers.broad.rule=PathPrefix(`/`)";
+                  http.routers.broad.rule=PathPrefix(`/`)
+                  http.routers.broad.priority=1";
     fleet.run(bridge("api", labels), behind(&app));
     let (traefik, _discovery) = start(&fleet, "3.7.1").await;
     catch_up(&fleet, &traefik).await;

@@ -2,6 +2,7 @@
 
 use cloudmap_sd_tests::{Stack, TOKEN, Traefik, eventually, free_port};
 use serde_json::{Value, json};
+use shared::settings::Variable;
 use simulator::{Conditions, Endpoint, TaskSpec};
 
 use super::{HOUR, at, rawdata, routed, settled};
@@ -28,7 +29,7 @@ async fn await_router(traefik: &Traefik, router: &str) {
 
 #[tokio::test]
 async fn an_awkward_fleet_gets_each_cause_and_fix_and_no_secret() {
-    let stack = settled().await;
+    let mut stack = settled().await;
     let auth = format!("http.middlewares.auth.basicauth.users={USER}");
     let mut unlabelled = routed("plain", "");
     unlabelled["containerDefinitions"][0]["dockerLabels"] = json!({});
@@ -67,6 +68,7 @@ async fn an_awkward_fleet_gets_each_cause_and_fix_and_no_secret() {
     // The saved answer, as PowerShell writes it, and with a stack.
     let saved = format!("\u{feff}{:#}", traefik.rawdata().await);
     shell.write("saved", Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes)));
+    stack.variables.set(Variable::TraefikParameters, "");
     describe_as_deployed(&stack, &[("TraefikUrl", "https://127.0.0.1/traefik")]);
     let with_stack = shell.run("diff --traefik saved --traefik-version 3.7 --stack sd").await;
     assert_eq!(with_stack.transcript(), transcript.replace("URL-OF-THE-STACK", "127.0.0.1"));

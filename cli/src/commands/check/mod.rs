@@ -108,8 +108,8 @@ impl Check {
         for outcome in &mut outcomes {
             outcome.service.problems.extend(self.inventory.problems(&outcome.named.definition));
         }
-        let mut report =
-            Report::of_change(&files, outcomes, &fleet, &query.fleet(&site.live, None));
+        let live = config.map(|_| query.fleet(&site.live, None).notices).unwrap_or_default();
+        let mut report = Report::of_change(&files, outcomes, &fleet, &live);
         // The files are in one cluster, so only the version is open.
         report.assumed = query.assumed();
         report.assumed.retain(|it| it.starts_with("version="));

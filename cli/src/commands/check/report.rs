@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use model::{Notice, Warning};
-use render::Grouped;
 use render::fleet::{Fleet, Service};
+use render::{Grouped, Notices};
 use serde::Serialize;
 
 use super::annotations;
@@ -43,15 +43,14 @@ pub struct Other<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// All that `fleet`, which has the files, has and `live` has not.
+    /// The notices of `fleet`, which has the files, without those that the `live` fleet has too.
     pub fn of_change(
         files: &'a Files,
         mut definitions: Vec<Outcome<'a>>,
         fleet: &'a Fleet,
-        live: &Fleet,
+        live: &Notices,
     ) -> Self {
-        let (problems, warnings) =
-            (Old::of(&live.notices.problems), Old::of(&live.notices.warnings));
+        let (problems, warnings) = (Old::of(&live.problems), Old::of(&live.warnings));
         let remove_old = |it: &mut Service| {
             problems.remove_from(&mut it.problems) + warnings.remove_from(&mut it.warnings)
         };

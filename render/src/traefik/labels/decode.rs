@@ -159,11 +159,10 @@ impl Decoder {
     fn switch(&mut self, field: &Field, node: &Node) -> Value {
         let mut inner = Self { version: self.version, errors: Vec::new() };
         let object = inner.object(field, node);
-        let mut is_on = scalar::read(Type::Switch, node.value) == Ok(true.into());
+        let is_on = scalar::read(Type::Switch, node.value) == Ok(true.into());
         if field.name == "tls" && !is_on && !scalar::means_off(node.value) {
             let rest = format!("is {:?}, which Traefik takes for false: write true", node.value);
             self.refuse::<()>(node, Reason::InvalidLabel, rest);
-            is_on = true;
         }
         let counts = |error: &LabelError| is_on || error.reason != Reason::InvalidLabel;
         self.errors.extend(inner.errors.into_iter().filter(counts));

@@ -11,20 +11,26 @@ use super::error::LabelError;
 use super::object::{Kind, Object, Section};
 use crate::traefik::syntax::Protocol;
 
+const CLOSES_THE_OTHERS: &str =
+    " The container's other routers are closed, since they could lead past a guard.";
+const DROPS_A_ROUTER: &str = " A router that it may belong to is left out, as its rule is unknown \
+                              or names no exact host, and the container's other routers are closed.";
+
 /// A router that may get other requests than its labels, as far as they were read, say.
 pub(crate) struct Doubt {
     kind: Kind,
     router: String,
-    /// Whether the rule is the router's own. If not, the label at fault may have been its rule.
-    has_rule: bool,
+    /// Whether it still matches every request that it was meant for, once it outranks its siblings.
+    /// It does not if the label at fault may have been its rule, or asks for TLS in vain.
+    is_covered: bool,
     /// The index of the error that raises the doubt.
     error: usize,
 }
 
 impl Doubt {
     pub fn about(router: &Object, error: usize) -> Self {
-        let has_rule = !router.text("rule").is_empty() && !router.has_default_rule;
-        Self { kind: router.kind, router: router.name.clone(), has_rule, error }
+        let is_covered = !router.text("rule").is_empty() && !router.has_default_rule;
+        Self { kind: router.kind, router: router.name.clone(), is_covered, error }
     }
 
     fn is_about(&self, object: &Object) -> bool {
@@ -53,6 +59,8 @@ pub(crate) fn place(errors: &[LabelError], objects: &mut [Object]) -> (Vec<Doubt
             let is_matching = field.starts_with("priority") || field.starts_with("entrypoints");
             if has_rule(object) && (is_matching || error.reason == Reason::UnknownLabel) {
                 doubts.push(Doubt::about(object, index));
+            } else if field == "tls" && object.middlewares().next().is_some() {
+                doubts.push(Doubt { is_covered: false, ..Doubt::about(object, index) });
             }
             continue;
         }
@@ -60,7 +68,7 @@ pub(crate) fn place(errors: &[LabelError], objects: &mut [Object]) -> (Vec<Doubt
         // It may be any router's priority.
         if error.reason != Reason::ForbiddenLabel && !std::mem::replace(&mut all_in_doubt, true) {
             let routers = objects.iter().filter(|it| has_rule(it));
-            doubts.extend(routers.map(|it| Doubt { has_rule: true, ..Doubt::about(it, index) }));
+            doubts.extend(routers.map(|it| Doubt { is_covered: true, ..Doubt::about(it, index) }));
         }
     }
     for object in objects {
@@ -87,10 +95,11 @@ pub(crate) fn close(
             (None, Some(at)) => drop(objects.remove(at)),
             (None, None) => {}
         }
-        if exact.is_none() || !doubt.has_rule {
+        if exact.is_none() || !doubt.is_covered {
             lacks_a_router = true;
             if let Some(error) = errors.get_mut(doubt.error) {
-                error.drops_a_router = true;
+                let is_explained = exact.is_some() || error.reason == Reason::HostNotAllowed;
+                error.consequence = if is_explained { CLOSES_THE_OTHERS } else { DROPS_A_ROUTER };
             }
         }
     }

@@ -240,7 +240,7 @@ fn tls_that_traefik_would_take_for_off_closes_its_router_unless_it_means_off() {
             (routers(&answer), answer.reasons()),
             (vec![("site", false)], vec![Reason::InvalidLabel])
         );
-        assert_eq!(answer.http("routers", "site")["tls"], json!({}));
+        assert_eq!(answer.http("routers", "site")["tls"], false, "its requests come in the clear");
     }
     for value in ["false", "False", "0", "no"] {
         assert_eq!(with(&format!("http.routers.site.tls={value}")).problems, [], "{value}");
@@ -279,4 +279,19 @@ fn the_fields_of_3_8_are_served_and_a_later_version_hears_what_we_know() {
     }
     let message = |version| at(version, "novelty").problems.remove(0).message;
     assert!(message("3.9").contains("up to 3.8") && !message("3.8.3").contains("up to"));
+}
+
+#[test]
+fn a_guard_whose_use_of_tls_is_in_doubt_is_passed_by_neither_with_tls_nor_without() {
+    for public in ["true", "false"] {
+        let labels = format!(
+            "http.routers.web.rule=Host(`a`)
+             http.routers.web.tls={public}
+             http.routers.admin.rule=Host(`a`) && PathPrefix(`/admin`)
+             http.routers.admin.middlewares=sso@file
+             http.routers.admin.tls=1"
+        );
+        let answer = render(&[task("api", 1, &labels)]);
+        assert_eq!(Vec::from_iter(answer.routes.iter().map(|it| it.fails_closed)), [true, true]);
+    }
 }
