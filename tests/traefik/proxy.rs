@@ -8,7 +8,8 @@ use cloudmap_sd_tests::{Server, Traefik, eventually, free_port};
 use model::{Container, Labels, Port, PortMapping, Protocol, TaskRecord};
 use render::traefik::{Configuration, Options};
 use render::{Filter, Notices};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 /// Traefik, polling a server that answers every path with one document.
 pub struct Proxy {
@@ -17,6 +18,17 @@ pub struct Proxy {
     /// The server's port, and the only one that a label may name.
     pub port: u16,
     _server: Server,
+    _certificate: NamedTempFile,
+}
+
+/// A file provider's default certificate. Without one, Traefik makes an RSA key at each change.
+fn default_certificate() -> NamedTempFile {
+    let made = rcgen::generate_simple_self_signed(["default.test".to_owned()]).unwrap();
+    let pair = json!({ "certFile": made.cert.pem(), "keyFile": made.signing_key.serialize_pem() });
+    let file = NamedTempFile::with_suffix(".yml").unwrap();
+    let stores = json!({ "default": { "defaultCertificate": pair } });
+    std::fs::write(&file, json!({ "tls": { "stores": stores } }).to_string()).unwrap();
+    file
 }
 
 impl Proxy {
@@ -30,8 +42,17 @@ impl Proxy {
         let mut arguments = Traefik::polling(&server.url("/traefik"));
         arguments.push("--providers.http.pollinterval=20ms".to_owned());
         arguments.push(format!("--entrypoints.other.address=127.0.0.1:{}/udp", free_port()));
+        let certificate = default_certificate();
+        arguments.push(format!("--providers.file.filename={}", certificate.path().display()));
+        arguments.push("--providers.file.watch=false".to_owned());
         let traefik = Traefik::start(version, &arguments, &[]).await;
-        Self { traefik, document, port: server.address.port(), _server: server }
+        Self {
+            traefik,
+            document,
+            port: server.address.port(),
+            _server: server,
+            _certificate: certificate,
+        }
     }
 
     /// Serves `document`, and waits until its router for `host` answers 418.
