@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use model::{
-    ClusterArn, Container, Home, Labels, NetworkMode, Port, PortMapping, Protocol, Records,
+    ClusterArn, Container, Home, Labels, NetworkMode, Port, PortMapping, Protocol, Reason, Records,
     TaskRecord,
 };
 use render::traefik::{self, Exposure, Options};
@@ -32,7 +32,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
             assert!(name.contains('@') || objects[section][name].is_object(), "{name} is absent");
         }
     }
-    if traefik::exposure(&records[0], &records[0].containers[0], &options) == Exposure::Routed {
+    let is_refused =
+        notices.problems.of_task(&records[0].id).any(|it| it.reason == Reason::HostNotAllowed);
+    let exposure = traefik::exposure(&records[0], &records[0].containers[0], &options);
+    if exposure == Exposure::Routed && !is_refused {
         assert!(routes.iter().any(|route| route.router == "neighbour" && !route.fails_closed));
     }
 });
