@@ -45,14 +45,14 @@ async fn check(shell: &Shell, file: &Value, flags: &str) -> (i32, String, Vec<St
     let arguments = format!("check --stack sd --json {flags}");
     let ran = shell.pipe(file.to_string().as_bytes(), arguments.trim_end()).await;
     let report = ran.json(ran.status);
-    let list = |it: &Value| it.as_array().unwrap().clone();
+    let list = |it: &Value| it.as_array().expect("a list").clone();
     let (own, mut findings) = (list(&report["definitions"]), Vec::new());
     for service in [own.clone(), list(&report["others"])].concat() {
         for it in [list(&service["problems"]), list(&service["warnings"])].concat() {
             findings.push(format!("{} {}", service["service"], it["reason"]).replace('"', ""));
         }
     }
-    let names = Vec::from_iter(own.iter().map(|it| it["service"].as_str().unwrap()));
+    let names = Vec::from_iter(own.iter().map(|it| it["service"].as_str().expect("a name")));
     (ran.status, names.join(" "), findings)
 }
 
@@ -203,7 +203,7 @@ async fn annotations_have_the_file_and_line_and_users_text_is_never_a_command() 
     assert_eq!((ran.status, ran.stderr.as_str()), (2, ""));
     let line_of = |text: &str, key| text.lines().position(|it| it.contains(key)).unwrap() + 1;
     let yaml = std::fs::read_to_string(shell.folder().join("c.yaml")).unwrap();
-    let heads = ran.stdout.lines().map(|it| it.splitn(3, "::").nth(1).unwrap_or(it));
+    let heads = ran.stdout.lines().map(|it| it.split("::").nth(1).unwrap_or(it));
     assert_eq!(
         Vec::from_iter(heads),
         [

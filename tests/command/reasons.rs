@@ -190,8 +190,8 @@ async fn account_with(reason: Reason) -> Stack {
         Reason::ForeignRecord => {
             let (source, entry) = stack.add_source("222222222222", "us-east-1");
             source.sweep().await;
-            let ours = TaskRecord::example("api", "abc".parse().unwrap());
-            let attributes = codec::encode(&ours, &[].into(), &[].into()).unwrap();
+            let ours = TaskRecord::example("api", "abc".parse().expect("an id"));
+            let attributes = codec::encode(&ours, &[].into(), &[].into()).expect("a record");
             source.aws.put_instance("cloudmap-sd", "tasks-0", "abc", Some(attributes));
             stack.set_sources(&entry);
         }
@@ -207,7 +207,7 @@ async fn account_with(reason: Reason) -> Stack {
         Reason::SweepFailed => {
             aws.skip(std::time::Duration::from_secs(300));
             fail("ecs:ListClusters", "");
-            stack.annotator.sweep(SweepMode::Repair, |_| {}).await.unwrap_err();
+            stack.annotator.sweep(SweepMode::Repair, |_| {}).await.expect_err("it fails");
         }
         _ => {}
     }

@@ -45,7 +45,7 @@ fn definitions() -> Vec<Value> {
         let (name, mut labels) = (format!("s{n}"), json!({ "traefik.enable": "true" }));
         for line in lines.replace("SECRET", SECRET).replace("NAME", &name).lines() {
             let line = line.replace("\\=", "\0");
-            let (key, value) = line.split_once('=').unwrap();
+            let (key, value) = line.split_once('=').expect("a label");
             let root = if key.starts_with("http") { "traefik." } else { "" };
             labels[format!("{root}{}", key.replace('\0', "="))] = json!(value);
         }
@@ -82,7 +82,7 @@ async fn reports(definitions: &[Value]) -> (Stack, Vec<(String, String)>) {
         Lambda::start(&binary("annotator"), &Vec::from_iter(shell.variables.clone())).await;
     stack.aws.send_message(SWEEP);
     while let Some(batch) = stack.aws.try_receive() {
-        stack.aws.complete(&batch, &annotator.invoke(&batch.payload).await.unwrap());
+        stack.aws.complete(&batch, &annotator.invoke(&batch.payload).await.expect("an answer"));
     }
     stack.sweep().await;
 
@@ -119,7 +119,9 @@ async fn reports(definitions: &[Value]) -> (Stack, Vec<(String, String)>) {
     let (server, address) = shell.serve("").await;
     for token in ["prometheus", "traefik"] {
         let get = async |path: &str| {
-            http_get(&format!("http://{address}{path}"), &[("authorization", token)]).await.unwrap()
+            http_get(&format!("http://{address}{path}"), &[("authorization", token)])
+                .await
+                .expect("an answer")
         };
         for path in ["/", "/status", "/metrics"] {
             let answer = get(path).await;

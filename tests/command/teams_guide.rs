@@ -23,8 +23,11 @@ async fn run(shell: &Shell, line: &str) -> (Option<i32>, String) {
     let line = line.replacen("cloudmap-sd", "\"$0\"", 1);
     let mut command = tokio::process::Command::new("/bin/sh");
     command.args(["-c", &line]).arg(binary("cloudmap-sd")).current_dir(shell.folder());
-    let output = command.env_clear().envs(&shell.variables).output().await.unwrap();
-    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let output = command.env_clear().envs(&shell.variables).output().await.expect("a shell");
+    (
+        output.status.code(),
+        String::from_utf8([output.stdout, output.stderr].concat()).expect("UTF-8"),
+    )
 }
 
 #[tokio::test]

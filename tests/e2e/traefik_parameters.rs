@@ -36,10 +36,11 @@ async fn two_clusters(defaults: &str) -> Stack {
 /// The servers that a router leads to.
 async fn servers(stack: &Stack, parameters: &str) -> Vec<String> {
     let http = stack.get(&format!("/traefik?{parameters}")).await.json()["http"].take();
-    let routers = http["routers"].as_object().unwrap().values();
-    let services = routers.map(|it| &http["services"][it["service"].as_str().unwrap()]);
-    let servers = services.flat_map(|it| it["loadBalancer"]["servers"].as_array().unwrap());
-    servers.map(|it| it["url"].as_str().unwrap().replace("http://", "")).collect()
+    let routers = http["routers"].as_object().expect("routers").values();
+    let services = routers.map(|it| &http["services"][it["service"].as_str().expect("a name")]);
+    let servers =
+        services.flat_map(|it| it["loadBalancer"]["servers"].as_array().expect("servers"));
+    servers.map(|it| it["url"].as_str().expect("a URL").replace("http://", "")).collect()
 }
 
 #[tokio::test(start_paused = true)]

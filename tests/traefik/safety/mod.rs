@@ -246,7 +246,13 @@ impl Request<'_> {
             Err(_) => return Ok(()),
         };
         let reached = format!("reaches {}/{}", task.owner.cluster, task.owner.name);
-        if task.is_job || !fleet.is_served(task.owner) {
+        let is_routed_alone = mutation.is_some_and(|it| {
+            let is_its_own =
+                (it.owner.cluster, it.owner.name) == (task.owner.cluster, task.owner.name);
+            it.excuse == Some(Excuse::RemovedItsRouters) && is_its_own && !task.is_new
+        });
+        let is_in_view = task.owner.cluster == "prod" || fleet.serves_staging;
+        if !is_in_view || task.is_job && !is_routed_alone {
             return Err(format!("{reached}, which is a job or of another cluster"));
         }
         let is_catch_all = task.owner.host.is_none();
@@ -271,9 +277,9 @@ impl Request<'_> {
             && self.owner.password == Some(mutation.owner.cluster)
             && mutation.owner.labels.iter().any(|it| it.0.contains(".chain.") && it.1.is_empty());
         let is_unguarded = is_excused(Excuse::RemovedItsGuard) && (is_own_change || is_supplier);
-        // A catch-all gets the requests of a host that has no router left. It has nothing to guard.
-        let is_orphan = is_catch_all && is_own_change;
-        if is_allowed || is_unguarded || is_orphan {
+        // A catch-all has nothing to guard. It gets the requests of a host that has no router left.
+        let is_caught = is_catch_all && (is_own_change || is_excused(Excuse::RaisedItsCatchAll));
+        if is_allowed || is_unguarded || is_caught {
             Ok(())
         } else {
             Err(format!("{reached} without its guard"))

@@ -34,6 +34,10 @@ pub enum Excuse {
     RemovedItsGuard,
     /// A router names a service that its owner no longer defines. Another owner may.
     RemovedItsService,
+    /// The service no longer has its routers. A standalone task that has them is then no job of it.
+    RemovedItsRouters,
+    /// A catch-all has lost its low priority, and takes requests to its own tasks.
+    RaisedItsCatchAll,
 }
 
 impl Mutation {
@@ -171,6 +175,12 @@ impl Mutation {
             self.excuse = Some(Excuse::RemovedItsGuard);
         } else if is_removed && key.contains(".services.") {
             self.excuse = Some(Excuse::RemovedItsService);
+        } else if is_removed && key.starts_with(&self.owner.key("all", "")) {
+            self.excuse = Some(Excuse::RaisedItsCatchAll);
+        } else if key == "traefik.enable" && !self.owner.labels.contains_key(&key)
+            || is_removed && key == self.owner.key("site", "rule")
+        {
+            self.excuse = Some(Excuse::RemovedItsRouters);
         }
     }
 }

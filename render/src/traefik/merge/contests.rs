@@ -20,11 +20,15 @@ enum Scope<'a> {
     Document,
 }
 
+/// How many of a reference's scopes are within its cluster.
+const NEAR_SCOPES: usize = 3;
+
 /// Where a reference of `party` looks. It stays in its cluster, unless the URL names both clusters
 /// or a supplier has the object.
 fn scopes<'a>(party: Party<'a>, trust: Trust) -> impl Iterator<Item = Scope<'a>> + use<'a> {
     let Party { owner, source, .. } = party;
-    let near = [Scope::Party(party), Scope::Owner(owner), Scope::Cluster(&owner.cluster)];
+    let near: [_; NEAR_SCOPES] =
+        [Scope::Party(party), Scope::Owner(owner), Scope::Cluster(&owner.cluster)];
     let far = [
         trust.names(&owner.cluster).then_some(Scope::NamedClusters(source)),
         source.filter(|_| trust.has_suppliers()).map(Scope::Source),
@@ -57,6 +61,8 @@ pub(crate) struct Contests<'a> {
     by_scope: HashMap<(Name<'a>, Scope<'a>), usize>,
     /// The claims of each contest, by seniority.
     pub members: Vec<Members>,
+    /// The owner of each claim.
+    owners: Vec<&'a Owner>,
     trust: Trust<'a>,
 }
 
@@ -80,14 +86,23 @@ impl<'a> Contests<'a> {
                 }
             }
         }
-        Self { lone, by_scope, members, trust }
+        let owners = claims.iter().map(|claim| claim.party.owner).collect();
+        Self { lone, by_scope, members, owners, trust }
     }
 
     /// The contest that decides what `name` means to `party`.
     pub fn nearest(&self, party: Party<'a>, name: Name<'a>) -> Option<usize> {
-        // While its cluster's own supplier is down, another cluster's must not stand in for it.
-        let stays = self.trust.lacks_a_supplier(&party.owner.cluster);
-        self.first(name, scopes(party, self.trust).take(if stays { 3 } else { usize::MAX }))
+        let (cluster, scopes) = (&party.owner.cluster, || scopes(party, self.trust));
+        if let Some(near) = self.first(name, scopes().take(NEAR_SCOPES)) {
+            return Some(near);
+        }
+        // Another cluster's supplier must not stand in for this one's: not while that is down, and
+        // not for what a copy of the same service lacks.
+        let far = self.first(name, scopes().skip(NEAR_SCOPES))?;
+        let is_a_copy = |claim: &usize| self.trust.has_its_own(cluster, self.owners[*claim]);
+        let stands_in =
+            self.trust.lacks_a_supplier(cluster) || self.members[far].iter().any(is_a_copy);
+        (!stands_in).then_some(far)
     }
 
     /// The contest for `name` in the document, where other providers can refer to it.

@@ -99,7 +99,7 @@ impl<'a> Holders<'a> {
         is_a_guard(party, (kind, name), &self.contests, &self.guards.ever)
     }
 
-    /// Whether its owner puts a guard in front of it. A supplier shares its services on purpose.
+    /// Whether its owner puts a guard in front of it.
     fn is_a_guarded_service(&self, claim: &Claim<'a>) -> bool {
         let (kind, name) = claim.name();
         let leads_to_it = |it: &&Object| {
@@ -109,7 +109,6 @@ impl<'a> Holders<'a> {
         };
         let objects = claim.candidates.iter().flat_map(|it| &it.revision.definition.objects);
         kind.section == Section::Services
-            && !claim.is_supplier
             && objects.filter(leads_to_it).any(|router| self.is_guarded(claim.party, router))
     }
 }

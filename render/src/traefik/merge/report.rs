@@ -63,7 +63,7 @@ impl<'a> Reporter<'a> {
                 Holder::Guarded(service) => {
                     let cause = format!(
                         "is that of {}, and would be reached without its guard: correct the name, or \
-                         if that is meant, name its owner with supplier= in the URL",
+                         if that is meant, have its owner define a second service for you",
                         describe(&claims.claims[service])
                     );
                     (Reason::GuardedService, cause)

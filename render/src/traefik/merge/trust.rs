@@ -34,6 +34,11 @@ impl Trust<'_> {
         self.absent_suppliers.iter().any(|it| it.is_in(cluster, self.home))
     }
 
+    /// Whether `other` is in another cluster, and `cluster` has a supplier of its name.
+    pub fn has_its_own(&self, cluster: &ClusterArn, other: &Owner) -> bool {
+        other.cluster != *cluster && self.is_supplier(&Owner::new(cluster, &other.group))
+    }
+
     pub fn is_supplier(&self, owner: &Owner) -> bool {
         self.suppliers.iter().any(|it| it.is(owner, self.home))
     }

@@ -87,14 +87,19 @@ fn a_standalone_task_with_another_password_contests_nothing() {
 }
 
 #[test]
-fn no_router_reaches_another_owners_guarded_service_unless_that_is_a_supplier() {
+fn no_router_reaches_another_owners_guarded_service_even_if_that_is_a_supplier() {
     let app = "http.services.app.loadbalancer.server.port=80";
     let stray = task("shop", 9, "http.routers.shop.service=app");
     let records = [owner("platform", 1, &format!("{GUARD}\n{app}")), stray.clone()];
     let is_open = |answer: Answer| !answer.routes.iter().any(|it| it.fails_closed);
     assert_eq!(render(&records).reasons(), [Reason::GuardedService]);
     assert!(!is_open(render(&records)));
-    assert!(is_open(render_with(&records, &Filter::default(), &SUPPLIER)));
+    assert!(!is_open(render_with(&records, &Filter::default(), &SUPPLIER)));
+    let second = "http.routers.platform.service=own\nhttp.services.own.loadbalancer.server.port=80";
+    assert!(is_open(render(&[
+        owner("platform", 1, &format!("{GUARD}\n{app}\n{second}")),
+        stray.clone()
+    ])));
     assert!(is_open(render(&[task("login", 1, app), stray])));
 }
 
@@ -184,4 +189,13 @@ fn another_clusters_supplier_does_not_stand_in_for_one_that_is_down() {
     let both = [SUPPLIER[0], ("supplier", "staging/platform")];
     let records = [in_staging(owner("platform", 1, GUARD)), borrower()];
     assert_eq!(behind(&render_with(&records, &Filter::default(), &both), "shop"), "503");
+}
+
+#[test]
+fn another_clusters_copy_of_a_supplier_never_supplies_what_this_one_lacks() {
+    let all = [SUPPLIER[0], ("supplier", "staging/platform"), ("supplier", "staging/edge")];
+    for (other, expected) in [("platform", "503"), ("edge", "basicAuth")] {
+        let records = [in_staging(owner(other, 1, GUARD)), task("platform", 2, ""), borrower()];
+        assert_eq!(behind(&render_with(&records, &Filter::default(), &all), "shop"), expected);
+    }
 }

@@ -115,10 +115,9 @@ mod tests {
     use super::*;
 
     fn reading(second: i64, share: u16, is_open: bool) -> Option<Traffic> {
-        let mut traffic = Traffic::default();
-        traffic.read_at = Timestamp::from_second(second).unwrap();
-        (traffic.shares, traffic.is_open) = ([("green".to_owned(), share)].into(), is_open);
-        Some(traffic)
+        let read_at = Timestamp::from_second(second).unwrap();
+        let shares = [("green".to_owned(), share)].into();
+        Some(Traffic { read_at, shares, is_open, ..Traffic::default() })
     }
 
     #[test]
