@@ -31,7 +31,7 @@ pub use conditions::{Conditions, Fault, Faults, Injected};
 pub use ecs::{ConnectPort, Launch, Quirks, Registry, ServiceSpec, Stage, TaskFacts, TaskSpec};
 pub use monitoring::matches_pattern;
 pub use outage::{Aim, Outage};
-pub use sqs::{Batch, DEAD_LETTER_QUEUE_URL, QUEUE_URL};
+pub use sqs::{Batch, DEAD_LETTER_QUEUE_URL, QUEUE_URL, Queue, STOP_QUEUE_URL};
 pub use transport::Endpoint;
 pub use wire::{Call, Calls, Interference};
 

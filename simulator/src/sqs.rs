@@ -1,4 +1,4 @@
-//! The stack's queue as the template sets it up, and Lambda's poller on it.
+//! The stack's two queues as the template sets them up, and Lambda's pollers on them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +13,8 @@ use crate::{Fault, Simulator};
 pub const DEAD_LETTER_QUEUE_URL: &str = "http://127.0.0.1/123456789012/dead-letters";
 /// The URL of the queue.
 pub const QUEUE_URL: &str = "http://127.0.0.1/123456789012/cloudmap-sd";
+/// The URL of the queue of stops.
+pub const STOP_QUEUE_URL: &str = "http://127.0.0.1/123456789012/cloudmap-sd-stops";
 
 const VISIBILITY: Duration = Duration::from_secs(360);
 const MAX_RECEIVES: u32 = 10;
@@ -20,13 +22,33 @@ const BATCH_SIZE: usize = 10;
 const MAX_BODY: usize = 256 * 1024;
 const MAX_DELAY_SECONDS: u64 = 900;
 
+/// One of the stack's queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    /// It gets the events of stops, and nothing else.
+    Stops,
+    /// It gets the other events, and whatever is sent to [`QUEUE_URL`].
+    Main,
+}
+
+impl Queue {
+    /// Its ARN.
+    pub fn arn(self) -> &'static str {
+        match self {
+            Self::Stops => "arn:aws:sqs:us-east-1:123456789012:cloudmap-sd-stops",
+            Self::Main => "arn:aws:sqs:us-east-1:123456789012:cloudmap-sd",
+        }
+    }
+}
+
 #[derive(Default)]
-pub(crate) struct Queue {
+pub(crate) struct Queues {
     messages: BTreeMap<u64, Message>,
     dead_letters: Vec<String>,
 }
 
 struct Message {
+    queue: Queue,
     body: String,
     visible_at: Duration,
     receives: u32,
@@ -40,7 +62,7 @@ pub struct Batch {
     ids: Vec<u64>,
 }
 
-impl Queue {
+impl Queues {
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty()
     }
@@ -49,15 +71,15 @@ impl Queue {
 impl Simulator {
     /// Puts a message on the queue, as the schedule does.
     pub fn send_message(&self, body: impl Into<String>) {
-        self.change(|world| world.enqueue(body.into(), Duration::ZERO));
+        self.change(|world| world.enqueue(Queue::Main, body.into(), Duration::ZERO));
     }
 
-    /// The bodies of the messages on the queue, visible or not.
+    /// The bodies of the messages on both queues, visible or not.
     pub fn queued(&self) -> Vec<String> {
         self.world().queue.messages.values().map(|message| message.body.clone()).collect()
     }
 
-    /// Drops every message on the queue, and returns their bodies.
+    /// Drops every message on both queues, and returns their bodies.
     pub fn purge_queue(&self) -> Vec<String> {
         std::mem::take(&mut self.world().queue.messages).into_values().map(|it| it.body).collect()
     }
@@ -67,14 +89,22 @@ impl Simulator {
         self.world().queue.dead_letters.clone()
     }
 
-    /// The messages that are visible now, if there are any.
+    /// The messages that are visible now on one of the queues, if there are any. Stops come first.
     pub fn try_receive(&self) -> Option<Batch> {
-        self.world().receive()
+        self.world().receive_any()
     }
 
-    /// Waits for messages.
+    /// Waits for messages on either queue.
     pub async fn receive(&self) -> Batch {
-        self.wait_for(|world| world.receive().ok_or_else(|| world.time_to_next_change())).await
+        self.wait_for(|world| world.receive_any().ok_or_else(|| world.time_to_next_change())).await
+    }
+
+    /// Waits for messages on one queue.
+    pub async fn receive_from(&self, queue: Queue) -> Batch {
+        self.wait_for(|world| {
+            world.receive(queue).ok_or_else(|| world.time_to_next_change_of(&[queue]))
+        })
+        .await
     }
 
     /// How long until a message becomes visible or something else happens by itself.
@@ -99,31 +129,43 @@ fn message_id(id: u64) -> String {
 }
 
 impl World {
-    pub fn enqueue(&mut self, body: String, delay: Duration) {
+    pub fn enqueue(&mut self, queue: Queue, body: String, delay: Duration) {
         let mut delays = vec![delay];
         if self.happens(Fault::RepeatedMessage) {
             delays.push(delay + self.up_to(Duration::from_secs(5)));
         }
         for delay in delays {
-            let message = Message { body: body.clone(), visible_at: self.now + delay, receives: 0 };
+            let message =
+                Message { queue, body: body.clone(), visible_at: self.now + delay, receives: 0 };
             let id = self.next_serial();
             self.queue.messages.insert(id, message);
         }
     }
 
     fn time_to_next_change(&self) -> Option<Duration> {
-        let visible = self.queue.messages.values().map(|message| message.visible_at);
+        self.time_to_next_change_of(&[Queue::Stops, Queue::Main])
+    }
+
+    fn time_to_next_change_of(&self, queues: &[Queue]) -> Option<Duration> {
+        let messages = self.queue.messages.values().filter(|it| queues.contains(&it.queue));
+        let visible = messages.map(|message| message.visible_at);
         visible.chain(self.next_action()).min().map(|time| time.saturating_sub(self.now))
     }
 
-    fn receive(&mut self) -> Option<Batch> {
-        let (now, Queue { messages, dead_letters }) = (self.now, &mut self.queue);
+    fn receive_any(&mut self) -> Option<Batch> {
+        self.receive(Queue::Stops).or_else(|| self.receive(Queue::Main))
+    }
+
+    fn receive(&mut self, queue: Queue) -> Option<Batch> {
+        let (now, Queues { messages, dead_letters }) = (self.now, &mut self.queue);
         let spent =
             messages.extract_if(.., |_, it| it.visible_at <= now && it.receives >= MAX_RECEIVES);
         dead_letters.extend(spent.map(|(_, message)| message.body));
 
-        let mut visible: Vec<_> =
-            messages.iter_mut().filter(|(_, it)| it.visible_at <= now).collect();
+        let mut visible: Vec<_> = messages
+            .iter_mut()
+            .filter(|(_, it)| it.queue == queue && it.visible_at <= now)
+            .collect();
         visible.sort_by_key(|(_, message)| message.visible_at);
         visible.truncate(BATCH_SIZE);
         // A standard queue keeps no order.
@@ -139,6 +181,7 @@ impl World {
                     "attributes": { "ApproximateReceiveCount": message.receives.to_string() },
                     "messageAttributes": {},
                     "eventSource": "aws:sqs",
+                    "eventSourceARN": queue.arn(),
                 });
                 (*id, record)
             })
@@ -150,9 +193,12 @@ impl World {
         if (operation, text(input, "QueueUrl")) == ("GetQueueAttributes", DEAD_LETTER_QUEUE_URL) {
             let count = self.queue.dead_letters.len().to_string();
             return reply(json!({ "Attributes": { "ApproximateNumberOfMessages": count } }));
-        } else if text(input, "QueueUrl") != QUEUE_URL {
-            return refuse("QueueDoesNotExist", "The specified queue does not exist.");
         }
+        let queue = match text(input, "QueueUrl") {
+            QUEUE_URL => Queue::Main,
+            STOP_QUEUE_URL => Queue::Stops,
+            _ => return refuse("QueueDoesNotExist", "The specified queue does not exist."),
+        };
         match operation {
             "SendMessage" => {
                 let (body, delay) =
@@ -163,13 +209,14 @@ impl World {
                         "The message's size or delay is out of range.",
                     );
                 }
-                self.enqueue(body.to_owned(), Duration::from_secs(delay));
+                self.enqueue(queue, body.to_owned(), Duration::from_secs(delay));
                 reply(json!({ "MessageId": message_id(self.next_serial()) }))
             }
             "ChangeMessageVisibility" => {
                 let (id, receives) =
                     text(input, "ReceiptHandle").split_once('/').unwrap_or_default();
                 let message = id.parse().ok().and_then(|id| self.queue.messages.get_mut(&id));
+                let message = message.filter(|it| it.queue == queue);
                 let Some(message) = message.filter(|it| it.receives.to_string() == receives) else {
                     return refuse(
                         "ReceiptHandleIsInvalid",

@@ -1,7 +1,7 @@
 //! The two ways to reach the simulator: as the SDK's HTTP client, and on a loopback port.
 
 use std::io;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
@@ -80,6 +80,12 @@ impl Simulator {
             .build()
     }
 
+    /// Like [`Self::sdk_config`], on a machine whose clock is `ahead`.
+    pub fn sdk_config_with_clock_ahead(&self, caller: &str, ahead: Duration) -> SdkConfig {
+        let clock = FastClock { simulator: self.clone(), ahead };
+        self.sdk_config(caller).into_builder().time_source(clock).build()
+    }
+
     /// Serves on a free loopback port.
     pub async fn listen(&self) -> io::Result<Endpoint> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
@@ -119,5 +125,17 @@ impl TimeSource for Simulator {
     fn now(&self) -> SystemTime {
         let world = self.world();
         world.timestamp(world.now).into()
+    }
+}
+
+#[derive(Debug)]
+struct FastClock {
+    simulator: Simulator,
+    ahead: Duration,
+}
+
+impl TimeSource for FastClock {
+    fn now(&self) -> SystemTime {
+        self.simulator.now() + self.ahead
     }
 }

@@ -207,6 +207,11 @@ impl Simulator {
             return std::future::pending().await;
         };
         pause(latency / 2).await;
+        if let Ok(body) = &reply
+            && call.action == "ecs:DescribeServices"
+        {
+            self.world().note_described(body);
+        }
         reply
     }
 }

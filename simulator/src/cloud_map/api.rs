@@ -151,8 +151,9 @@ impl World {
             format!(r#"{{"InstanceId":"{id}",{names},"HealthStatus":"{health}","Attributes":{attributes}}}"#)
         });
         let found = Vec::from_iter(found);
+        let revision = service.revision.at(time).copied().unwrap_or_default();
         self.cloud_map.discovered += found.len();
-        Ok(format!(r#"{{"Instances":[{}]}}"#, found.join(",")))
+        Ok(format!(r#"{{"Instances":[{}],"InstancesRevision":{revision}}}"#, found.join(",")))
     }
 }
 

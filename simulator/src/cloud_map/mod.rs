@@ -86,6 +86,8 @@ struct Service {
     description: Option<String>,
     custom_health: bool,
     instances: BTreeMap<String, History<Option<Arc<Instance>>>>,
+    /// Its `InstancesRevision`: the account's count of changes, as of its own last change.
+    revision: History<u64>,
     size: usize,
 }
 
@@ -281,6 +283,7 @@ impl World {
             description,
             custom_health,
             instances,
+            revision: History::new(self.now, self.cloud_map.revision),
             size: 0,
         };
         self.cloud_map.services.insert(id, service);
@@ -372,6 +375,7 @@ impl World {
             attributes,
         });
         service.set(self.now, id, instance);
+        service.revision.push(self.now, self.cloud_map.revision);
     }
 
     /// `UpdateInstanceCustomHealthStatus`.

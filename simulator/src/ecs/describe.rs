@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::services::Desire;
 use super::{Binding, Deployment, Status, Task, containers, network_mode};
 use crate::wire::{drop_nulls, text};
 use crate::world::World;
@@ -64,14 +65,7 @@ impl World {
         let all = self.ecs.services.get(&key)?;
         let existed = |it: &&std::sync::Arc<Deployment>| it.created_at <= time || time == self.now;
         let primary = all.iter().rfind(|it| existed(it) && !self.is_rolled_back(&it.id, time))?;
-        let has_tasks = |deployment: &Deployment| {
-            let mut tasks = self
-                .ecs
-                .tasks
-                .values()
-                .filter(|it| it.deployment.as_ref().is_some_and(|it| it.id == deployment.id));
-            tasks.any(|task| task.status.at(time).is_some_and(|status| status.last != "STOPPED"))
-        };
+        let has_tasks = |deployment: &Deployment| self.task_count(&deployment.id, time) > 0;
         let listed =
             all.iter().rev().filter(existed).filter(|it| it.id == primary.id || has_tasks(it));
         let chosen = self.ecs.primary_sets.get(&key).map_or(Some(&primary.id), Option::as_ref);
@@ -79,6 +73,10 @@ impl World {
             self.deployment_json(it, if Some(&it.id) == chosen { "PRIMARY" } else { "ACTIVE" })
         });
         let mut service = json!({ "serviceName": name, "serviceArn": self.place.ecs_arn(&format!("service/{cluster}/{name}")), "status": "ACTIVE" });
+        match self.desire(&key, time) {
+            Desire::Tasks(count) => service["desiredCount"] = json!(count),
+            Desire::Deleted => service["status"] = json!("INACTIVE"),
+        }
         service["createdAt"] = json!(self.epoch_seconds(all[0].created_at));
         if primary.spec.task_set {
             service["taskSets"] = listed.collect();
@@ -89,6 +87,15 @@ impl World {
             service["serviceRegistries"] = registries(primary);
         }
         Some(service)
+    }
+
+    /// How many of a deployment's tasks had not stopped at `time`.
+    pub(super) fn task_count(&self, deployment: &str, time: Duration) -> usize {
+        let tasks = self.ecs.tasks.values().filter(|task| {
+            task.deployment.as_ref().is_some_and(|it| it.id == deployment)
+                && task.status.at(time).is_some_and(|status| status.last != "STOPPED")
+        });
+        tasks.count()
     }
 
     fn deployment_json(&self, deployment: &Deployment, status: &str) -> Value {
@@ -173,8 +180,12 @@ fn containers_json(task: &Task, status: &Status, form: Form) -> Value {
 
 /// Docker binds a port once for each IP family.
 fn binding_json(binding: &Binding) -> [Value; 2] {
-    let Binding { protocol, ports: (first, last), host_port, .. } = binding;
-    ["0.0.0.0", "::"].map(|address| {
+    let Binding { protocol, ports: (first, last), host_port, ipv6_host_port, .. } = binding;
+    let families = match ipv6_host_port {
+        Some(other) => [("::", other), ("0.0.0.0", host_port)],
+        None => [("0.0.0.0", host_port), ("::", host_port)],
+    };
+    families.map(|(address, host_port)| {
         if first == last {
             json!({ "bindIP": address, "protocol": protocol, "containerPort": first, "hostPort": host_port })
         } else {

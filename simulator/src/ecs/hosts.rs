@@ -1,7 +1,7 @@
 //! Container instances, as ECS, EC2 and Systems Manager describe them.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde_json::{Value, json};
 
@@ -15,7 +15,11 @@ const TASKS_PER_HOST: usize = 10;
 pub(super) struct Host {
     pub arn: String,
     pub ec2_id: String,
-    pub address: Ipv4Addr,
+    address: Ipv4Addr,
+    /// If set, the host has no IPv4 address, and EC2 shows this one only on its interface.
+    pub only_ipv6: Option<Ipv6Addr>,
+    is_agent_connected: bool,
+    is_stopped: bool,
     external: bool,
     hidden: bool,
     /// Its attribute `cloudmap-sd.address`.
@@ -28,6 +32,38 @@ pub(super) struct Host {
 }
 
 impl Host {
+    pub fn reached_at(&self) -> IpAddr {
+        self.only_ipv6.map_or(self.address.into(), IpAddr::V6)
+    }
+
+    /// A task's own interface is listed too, under the same tag names and before the host's.
+    fn ec2_xml(&self) -> String {
+        let state = if self.is_stopped { "stopped" } else { "running" };
+        let interface = |index: u8, address: &str| {
+            format!(
+                "<item><attachment><deviceIndex>{index}</deviceIndex></attachment>{address}</item>"
+            )
+        };
+        let ipv4 = |it: Ipv4Addr| format!("<privateIpAddress>{it}</privateIpAddress>");
+        let ipv6 = |it: Ipv6Addr| {
+            format!(
+                "<ipv6AddressesSet><item><ipv6Address>{it}</ipv6Address></item></ipv6AddressesSet>"
+            )
+        };
+        let of_task =
+            ipv4(Ipv4Addr::new(127, 3, 0, 1)) + &ipv6(Ipv4Addr::new(127, 3, 0, 1).to_ipv6_mapped());
+        let own = self.only_ipv6.map_or(ipv4(self.address), ipv6);
+        format!(
+            "<item><instancesSet><item><instanceId>{}</instanceId>\
+             <instanceState><name>{state}</name></instanceState>\
+             <networkInterfaceSet>{}{}</networkInterfaceSet>{}</item></instancesSet></item>",
+            self.ec2_id,
+            interface(1, &of_task),
+            interface(0, &own),
+            if self.only_ipv6.is_none() { &own } else { "" },
+        )
+    }
+
     pub fn launch_type(&self) -> &'static str {
         match self {
             Self { external: true, .. } => "EXTERNAL",
@@ -41,6 +77,17 @@ impl Simulator {
     /// Sets the attribute `cloudmap-sd.address` of a task's host.
     pub fn set_host_address_attribute(&self, task: &str, value: &str) {
         self.world().host_of(task).attribute = Some(value.to_owned());
+    }
+
+    /// Disconnects the agent of a task's host. Its tasks run on.
+    pub fn disconnect_agent(&self, task: &str) {
+        self.world().host_of(task).is_agent_connected = false;
+    }
+
+    /// Stops a task's host. ECS goes on saying that its tasks run, and sends no event for them.
+    pub fn stop_host(&self, task: &str) {
+        self.disconnect_agent(task);
+        self.world().host_of(task).is_stopped = true;
     }
 
     /// Makes Systems Manager refuse the id of a task's host.
@@ -93,6 +140,9 @@ impl World {
                 arn: self.place.ecs_arn(&format!("container-instance/{cluster}/{id}")),
                 ec2_id: format!("{}-{}", if external { "mi" } else { "i" }, &id[..17]),
                 address: address.unwrap_or(Ipv4Addr::from_bits(0x7f02_0001 + index as u32)),
+                only_ipv6: None,
+                is_agent_connected: true,
+                is_stopped: false,
                 external,
                 hidden,
                 attribute: None,
@@ -120,7 +170,7 @@ impl World {
             let attributes = own.chain([json!({ "name": "ecs.capability.task-eni" })]);
             json!({
                 "containerInstanceArn": host.arn, "ec2InstanceId": host.ec2_id, "status": "ACTIVE",
-                "attributes": Vec::from_iter(attributes),
+                "agentConnected": host.is_agent_connected, "attributes": Vec::from_iter(attributes),
             })
         });
         reply(json!({ "containerInstances": Vec::from_iter(hosts), "failures": [] }))
@@ -142,15 +192,8 @@ impl World {
         }
         let listed = |host: &&Host| !host.hidden || form["IncludeManagedResources"] == "true";
         let asked: Vec<_> = values("InstanceId.").chain(values("Filter.1.Value.")).collect();
-        // A task's own interface is listed too, under the same tag name and before the host's.
-        let reservations = known().filter(listed).filter(|host| asked.contains(&host.ec2_id.as_str())).map(|Host { ec2_id, address, .. }| {
-            format!(
-                "<item><instancesSet><item><instanceId>{ec2_id}</instanceId>\
-                 <instanceState><code>16</code><name>running</name></instanceState>\
-                 <networkInterfaceSet><item><privateIpAddress>127.3.0.1</privateIpAddress></item></networkInterfaceSet>\
-                 <privateIpAddress>{address}</privateIpAddress></item></instancesSet></item>"
-            )
-        });
+        let hosts = known().filter(listed).filter(|host| asked.contains(&host.ec2_id.as_str()));
+        let reservations = hosts.map(Host::ec2_xml);
         Ok(format!(
             "<DescribeInstancesResponse xmlns=\"http://ec2.amazonaws.com/doc/2016-11-15/\">\
              <reservationSet>{}</reservationSet></DescribeInstancesResponse>",

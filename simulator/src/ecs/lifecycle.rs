@@ -13,7 +13,7 @@ use super::{
 use crate::history::History;
 use crate::wire::{items, text};
 use crate::world::World;
-use crate::{Fault, Simulator};
+use crate::{Fault, Queue, Simulator};
 
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
@@ -93,6 +93,9 @@ impl World {
         let on_host = !own_interface || spec.launch != Launch::ByNetworkMode;
         let host = on_host
             .then(|| self.host_for(cluster, spec.ipv4.filter(|_| !own_interface), spec.launch));
+        if let Some(host) = host.filter(|_| !own_interface && spec.ipv6.is_some()) {
+            self.ecs.hosts[host].only_ipv6 = spec.ipv6;
+        }
         let next_address = Ipv4Addr::from_bits(0x7f01_0001 + self.ecs.tasks.len() as u32);
         let late_tags = self.happens(Fault::LateTags);
         let status = Status {
@@ -161,6 +164,7 @@ impl World {
                     container: text(container, "name").to_owned(),
                     protocol: mapping["protocol"].as_str().unwrap_or("tcp").to_owned(),
                     ports,
+                    ipv6_host_port: spec.ipv6_host_ports.get(&ports.0).copied(),
                     host_port: chosen
                         .unwrap_or_else(|| self.ephemeral_ports(ports.1.saturating_sub(ports.0))),
                 });
@@ -250,33 +254,34 @@ impl World {
         self.emit(id);
     }
 
-    /// Sends the task's state through the stack's rule to the queue.
+    /// Sends the task's state through the stack's rules to their queues.
     fn emit(&mut self, id: &str) {
         let serial = self.next_serial();
         let task = &self.ecs.tasks[id];
         let (event, status) = (self.event(task, serial).to_string(), task.status.latest());
         let is_launch = status.version == 1 && task.deployment.is_some();
         let matches_rule = status.last == "RUNNING" || status.desired == "STOPPED" || is_launch;
+        let queue = if status.desired == "STOPPED" { Queue::Stops } else { Queue::Main };
         self.ecs.tasks.get_mut(id).expect("the task exists").events.push(event.clone());
         if !matches_rule || self.happens(Fault::LostEvent) {
             return;
         }
         if self.happens(Fault::RedrivenEvent) {
             let delay = self.up_to(Duration::from_secs(3600));
-            self.enqueue(event.clone(), delay);
+            self.enqueue(queue, event.clone(), delay);
         }
         let mut delay = self.draw(|conditions| &conditions.event_delay);
         if self.happens(Fault::LateEvent) {
             delay += self.up_to(Duration::from_secs(60));
         }
-        self.enqueue(event, delay);
+        self.enqueue(queue, event, delay);
     }
 
     pub(super) fn address(&self, task: &Task) -> Option<IpAddr> {
         match network_mode(&task.definition) {
             "awsvpc" => task.ipv4.map(IpAddr::V4).or(task.ipv6.map(IpAddr::V6)),
             "none" => None,
-            _ => task.host.map(|host| self.ecs.hosts[host].address.into()),
+            _ => task.host.map(|host| self.ecs.hosts[host].reached_at()),
         }
     }
 

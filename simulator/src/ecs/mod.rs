@@ -5,6 +5,7 @@ mod describe;
 mod hosts;
 mod lifecycle;
 mod publish;
+mod services;
 mod shifts;
 mod spec;
 
@@ -32,6 +33,12 @@ pub(crate) struct State {
     /// Each service's deployments, oldest first, by cluster and name.
     services: BTreeMap<(String, String), Vec<Arc<Deployment>>>,
     strategies: BTreeMap<(String, String), &'static str>,
+    /// What the services have been told to run, where a test has said so.
+    desires: BTreeMap<(String, String), History<services::Desire>>,
+    /// When the circuit breaker gave up on a deployment, by its id.
+    failed_at: BTreeMap<String, Duration>,
+    /// When a caller first got a description of each service, by the service's name.
+    first_described_at: BTreeMap<String, Duration>,
     shifts: Vec<shifts::Shift>,
     quirks: Quirks,
     primary_sets: BTreeMap<(String, String), Option<String>>,
@@ -90,6 +97,7 @@ struct Binding {
     /// The first and last container port.
     ports: (u16, u16),
     host_port: u16,
+    ipv6_host_port: Option<u16>,
 }
 
 fn containers(definition: &Value) -> &[Value] {

@@ -57,6 +57,8 @@ pub struct Quirks {
     pub weights_lag: Duration,
     /// A revision's number is not that of its deployment.
     pub other_numbers: bool,
+    /// An earlier revision that has no task is a source too, with the weight 100.
+    pub idle_source: bool,
 }
 
 /// A service deployment, between two of the service's deployments.
@@ -64,6 +66,8 @@ pub(super) struct Shift {
     place: Place,
     service: (String, String),
     created_at: Duration,
+    /// The service's strategy when the deploy began.
+    strategy: &'static str,
     blue: String,
     green: String,
     stages: History<(Stage, Duration)>,
@@ -82,6 +86,7 @@ impl Shift {
 
 impl Simulator {
     /// Sets a service's strategy, such as `CANARY`. Each later deploy then starts at `SCALE_UP`.
+    /// One that is under way keeps its own.
     pub fn set_strategy(&self, cluster: &str, service: &str, strategy: &'static str) {
         self.world().ecs.strategies.insert((cluster.to_owned(), service.to_owned()), strategy);
     }
@@ -124,6 +129,7 @@ impl World {
             );
             self.ecs.shifts.push(Shift {
                 place: self.place,
+                strategy: self.strategy(&service),
                 service,
                 created_at,
                 blue: blue.id.clone(),
@@ -138,6 +144,9 @@ impl World {
     }
 
     pub(super) fn is_rolled_back(&self, deployment: &str, time: Duration) -> bool {
+        if self.ecs.failed_at.get(deployment).is_some_and(|at| *at <= time) {
+            return true;
+        }
         let shift = self.ecs.shifts.iter().find(|shift| shift.green == deployment);
         shift
             .and_then(|it| it.stages.at(time))
@@ -200,7 +209,17 @@ impl World {
                 last_segment(id)
             ))
         };
-        let revision = |id, percent: f64| json!({ "arn": revision_arn(id), "requestedProductionTrafficWeight": (!quirks.no_weights).then_some(percent) });
+        let revision = |id, percent: f64| {
+            json!({
+                "arn": revision_arn(id),
+                "requestedProductionTrafficWeight": (!quirks.no_weights).then_some(percent),
+                "runningTaskCount": self.task_count(id, time),
+            })
+        };
+        let mut sources = vec![revision(&shift.blue, 100.0 - percent)];
+        if quirks.idle_source {
+            sources.insert(0, revision("ecs-svc/1", 100.0));
+        }
         Some(json!({
             "serviceDeploymentArn": shift.arn(),
             "createdAt": self.epoch_seconds(shift.created_at),
@@ -208,7 +227,8 @@ impl World {
             "status": stage.status,
             "lifecycleStage": stage.stage,
             "targetServiceRevision": revision(&shift.green, percent),
-            "sourceServiceRevisions": [revision(&shift.blue, 100.0 - percent)],
+            "sourceServiceRevisions": sources,
+            "deploymentConfiguration": { "strategy": shift.strategy },
             "rollback": stage.status.starts_with("ROLLBACK").then(|| json!({ "serviceRevisionArn": revision_arn(&shift.blue) })),
         }))
     }

@@ -100,10 +100,13 @@ pub struct TaskSpec {
     pub launch: Launch,
     /// Its own address in `awsvpc` mode, else its host's.
     pub ipv4: Option<Ipv4Addr>,
-    /// Its IPv6 address, in `awsvpc` mode. Without `ipv4` the task is IPv6-only.
+    /// Its IPv6 address. In `awsvpc` mode, without `ipv4` the task is IPv6-only. In the other
+    /// modes its host is.
     pub ipv6: Option<Ipv6Addr>,
     /// The host ports that Docker chooses in bridge mode, by container port.
     pub host_ports: BTreeMap<u16, u16>,
+    /// Other host ports that Docker chooses for IPv6. ECS then lists those bindings first.
+    pub ipv6_host_ports: BTreeMap<u16, u16>,
     /// How long after RUNNING its health checks pass; never, if `None`.
     pub healthy_after: Option<Duration>,
     /// Its tags.
@@ -117,6 +120,7 @@ impl Default for TaskSpec {
             ipv4: None,
             ipv6: None,
             host_ports: BTreeMap::new(),
+            ipv6_host_ports: BTreeMap::new(),
             healthy_after: Some(Duration::ZERO),
             tags: BTreeMap::new(),
         }
