@@ -338,19 +338,20 @@ Resources:
         - !Ref Shard14
         - !Ref Shard15
 
-  # ---- The write path: ECS events and sweeps, through the queue, to the annotator ----
+  # ---- The write path: ECS events and sweeps, through two queues, to the annotator ----
 
   TaskEvents:
     Type: AWS::Events::Rule
+    # In 0.1.0 this rule took the stops too. It gives them up only once they have their own way.
+    DependsOn: StopQueueToAnnotator
     Properties:
-      Description: ECS tasks that run or are told to stop, and the launches of services
+      Description: ECS tasks that run, and the launches of services
       EventPattern:
         source: [aws.ecs]
         detail-type: [ECS Task State Change]
         detail:
           $or:
-            - lastStatus: [RUNNING]
-            - desiredStatus: [STOPPED]
+            - { lastStatus: [RUNNING], desiredStatus: [RUNNING] }
             # A task's first event. It may replace one whose loss of health has sent none.
             - { version: [1], group: [{ prefix: "service:" }] }
       Targets:
@@ -358,6 +359,36 @@ Resources:
           Arn: !GetAtt Queue.Arn
           # Only what the annotator reads: a whole event carries environment overrides. Every
           # placeholder is quoted, so that a field that is absent still leaves valid JSON.
+          InputTransformer:
+            InputPathsMap:
+              id: $.id
+              taskArn: $.detail.taskArn
+              clusterArn: $.detail.clusterArn
+              version: $.detail.version
+              lastStatus: $.detail.lastStatus
+              desiredStatus: $.detail.desiredStatus
+              group: $.detail.group
+              createdAt: $.detail.createdAt
+            InputTemplate: >-
+              {"id": "<id>", "detail-type": "ECS Task State Change", "detail": {"group": "<group>",
+              "taskArn": "<taskArn>", "clusterArn": "<clusterArn>", "version": "<version>",
+              "lastStatus": "<lastStatus>", "desiredStatus": "<desiredStatus>",
+              "createdAt": "<createdAt>"}}
+
+  # Stops have a queue of their own, so that none waits behind a deploy's starts.
+  TaskStops:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: ECS tasks that are told to stop
+      EventPattern:
+        source: [aws.ecs]
+        detail-type: [ECS Task State Change]
+        detail:
+          desiredStatus: [STOPPED]
+      Targets:
+        - Id: queue
+          Arn: !GetAtt StopQueue.Arn
+          # The same as that of TaskEvents.
           InputTransformer:
             InputPathsMap:
               id: $.id
@@ -397,6 +428,16 @@ Resources:
         deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
         maxReceiveCount: 10
 
+  StopQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 360
+      MessageRetentionPeriod: 86400
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 10
+
   DeadLetterQueue:
     Type: AWS::SQS::Queue
     Properties:
@@ -418,6 +459,21 @@ Resources:
               ArnEquals:
                 aws:SourceArn: [!GetAtt TaskEvents.Arn, !GetAtt SweepSchedule.Arn]
 
+  StopQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref StopQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: events.amazonaws.com }
+            Action: [sqs:SendMessage]
+            Resource: !GetAtt StopQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn: [!GetAtt TaskStops.Arn]
+
   # Not in the function's `Events`, which cannot have a DependsOn.
   QueueToAnnotator:
     Type: AWS::Lambda::EventSourceMapping
@@ -428,6 +484,16 @@ Resources:
       BatchSize: 10
       FunctionResponseTypes: [ReportBatchItemFailures]
       # The least that Lambda allows. ECS's and Cloud Map's rate limits are the whole account's.
+      ScalingConfig: { MaximumConcurrency: 2 }
+
+  StopQueueToAnnotator:
+    Type: AWS::Lambda::EventSourceMapping
+    DependsOn: [CleanUp, StopQueuePolicy]
+    Properties:
+      EventSourceArn: !GetAtt StopQueue.Arn
+      FunctionName: !Ref Annotator
+      BatchSize: 10
+      FunctionResponseTypes: [ReportBatchItemFailures]
       ScalingConfig: { MaximumConcurrency: 2 }
 
   Annotator:
@@ -441,7 +507,7 @@ Resources:
       Role: !GetAtt AnnotatorRole.Arn
       MemorySize: 256
       Timeout: 60
-      # It queues its own later looks, a chain that Lambda would otherwise cut after 16.
+      # It requeues its own work, a chain that Lambda would otherwise cut after 16.
       RecursiveLoop: Allow
       LoggingConfig: { LogGroup: !Ref AnnotatorLogs }
       Environment:
@@ -474,14 +540,17 @@ Resources:
                 Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt AnnotatorLogs.Arn
-              - Sid: UseTheQueue
+              - Sid: TakeMessages
                 Effect: Allow
                 Action:
                   - sqs:ReceiveMessage
                   - sqs:DeleteMessage
                   - sqs:GetQueueAttributes
                   - sqs:ChangeMessageVisibility
-                  - sqs:SendMessage
+                Resource: [!GetAtt Queue.Arn, !GetAtt StopQueue.Arn]
+              - Sid: Requeue
+                Effect: Allow
+                Action: [sqs:SendMessage]
                 Resource: !GetAtt Queue.Arn
               - Sid: ReadTasks
                 Effect: Allow
@@ -841,10 +910,26 @@ Resources:
   QueueAgeAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Task starts and stops are waiting. See QueueAgeAlarm in docs/alarms.md.
+      AlarmDescription: Task starts are waiting. See QueueAgeAlarm in docs/alarms.md.
       Namespace: AWS/SQS
       MetricName: ApproximateAgeOfOldestMessage
       Dimensions: [{ Name: QueueName, Value: !GetAtt Queue.QueueName }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 300
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopic], []]
+      OKActions: !If [Notifies, [!Ref AlarmTopic], []]
+
+  StopQueueAgeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Task stops are waiting. See StopQueueAgeAlarm in docs/alarms.md.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{ Name: QueueName, Value: !GetAtt StopQueue.QueueName }]
       Statistic: Maximum
       Period: 60
       EvaluationPeriods: 3

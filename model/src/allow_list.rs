@@ -1,7 +1,7 @@
 //! Which labels and tags are copied to Cloud Map. Labels hold passwords in practice, and anyone
 //! who may call `DiscoverInstances` can read what we copy.
 
-use crate::container::Labels;
+use crate::container::{Labels, opts_out_of_traefik};
 
 /// The labels that the product reads. They match in any letter case, so that a near miss is
 /// copied and can be reported.
@@ -32,9 +32,24 @@ impl AllowList {
             || self.label_prefixes.iter().any(|prefix| key.starts_with(prefix))
     }
 
-    /// The labels to copy.
+    /// The labels to copy. A misspelt key of Traefik's is copied without its value, to be reported.
     pub fn labels(&self, all: &Labels) -> Labels {
-        keep(all, |key| self.allows_label(key))
+        let mut labels = keep(all, |key| self.allows_label(key));
+        if labels.keys().any(|key| strip_prefix(key, "traefik.").is_some()) {
+            for key in all.keys().filter(|key| misspells_traefik(key)) {
+                labels.entry(key.clone()).or_default();
+            }
+        }
+        labels
+    }
+
+    /// Whether a container with `all` these labels could be in an answer, or give an attribute.
+    pub fn needs_record(&self, all: &Labels) -> bool {
+        if !opts_out_of_traefik(all) {
+            return all.keys().any(|key| self.allows_label(key));
+        }
+        let mut others = all.keys().filter(|key| strip_prefix(key, "traefik.").is_none());
+        others.any(|key| Self::default().allows_label(key))
     }
 
     /// The tags to copy.
@@ -53,6 +68,21 @@ impl AllowList {
 
 fn keep(all: &Labels, allowed: impl Fn(&str) -> bool) -> Labels {
     all.iter().filter(|(key, _)| allowed(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
+}
+
+/// Whether `key` is like `treafik.http.routers.a.middlewares`. A key that starts with `traefik2.` or
+/// `_traefik.` is not: it is for another proxy, or is switched off on purpose.
+pub fn misspells_traefik(key: &str) -> bool {
+    // What follows an equals sign is a value, and may be a secret.
+    if key.contains('=') {
+        return false;
+    }
+    let key = key.to_ascii_lowercase();
+    let mut segments = key.split('.');
+    let root = segments.next().unwrap_or_default();
+    matches!(segments.next(), Some("http" | "tcp" | "udp"))
+        && !root.contains("traefik")
+        && strsim::osa_distance(root, "traefik") <= 2
 }
 
 /// What follows `prefix` in a label's key, whatever its letter case.

@@ -5,10 +5,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::allow_list::strip_prefix;
 use crate::ports::{NetworkMode, Port, PortError, PortMapping, Protocol, ResolvedPort};
 
 /// Docker labels or task tags, exactly as written.
 pub type Labels = BTreeMap<String, String>;
+
+/// Whether `traefik.enable` is one of the values that Go reads as false.
+pub(crate) fn opts_out_of_traefik(labels: &Labels) -> bool {
+    let enable = labels.get("traefik.enable").map_or("", String::as_str);
+    ["0", "f", "F", "false", "False", "FALSE"].contains(&enable)
+}
 
 /// One labelled container of a task.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,6 +60,12 @@ impl Health {
 }
 
 impl Container {
+    /// Whether it has a label of Traefik's, and does not opt out.
+    pub fn is_for_traefik(&self) -> bool {
+        let has_label = self.labels.keys().any(|key| strip_prefix(key, "traefik.").is_some());
+        has_label && !opts_out_of_traefik(&self.labels)
+    }
+
     /// The container's mappings of one protocol.
     pub fn mappings(&self, protocol: Protocol) -> impl Iterator<Item = &PortMapping> {
         self.ports.iter().filter(move |mapping| mapping.protocol == protocol)

@@ -11,10 +11,11 @@ mod problem;
 mod reason;
 mod record;
 mod records;
+mod service;
 pub mod text;
 mod traffic;
 
-pub use allow_list::{AllowList, strip_prefix};
+pub use allow_list::{AllowList, misspells_traefik, strip_prefix};
 pub use container::{Container, Health, Labels};
 pub use home::Home;
 pub use ids::{ClusterArn, InvalidId, ServiceArn, TaskId, is_ecs_name};
@@ -23,5 +24,6 @@ pub use ports::{NetworkMode, Port, PortError, PortMapping, Protocol, ResolvedPor
 pub use problem::{Notice, Problem, Warning};
 pub use reason::{Reason, WarningReason};
 pub use record::{LeftOut, Registration, TaskRecord};
-pub use records::Records;
+pub use records::{Presence, Records};
+pub use service::{GUARD_TYPES, LastTask, ServiceRecord};
 pub use traffic::Traffic;

@@ -99,6 +99,8 @@ pub enum Reason {
     CatalogFull,
     /// With `in-place`, ECS has no instance of the task in the namespaces named.
     NotRegistered,
+    /// ECS says that the task runs, and EC2 that its host is stopped.
+    HostStopped,
     /// A cluster in the settings does not exist.
     ClusterNotFound,
     /// A call to AWS about a whole cluster kept failing.

@@ -39,6 +39,8 @@ pub struct TaskRecord {
     pub deployed_at: Option<Timestamp>,
     /// When the task's service was created, if it has one.
     pub service_created_at: Option<Timestamp>,
+    /// Whether its service does not roll, so that it gets traffic only by its deployment's weight.
+    pub needs_weight: bool,
     /// Decides which address and port reach a container.
     pub network_mode: NetworkMode,
     /// The task's own address in `awsvpc` mode, else its host's.
@@ -82,11 +84,11 @@ pub struct Registration {
     pub tls: bool,
 }
 
-/// The parts of a record that did not fit in its Cloud Map instance. Each is left out whole.
+/// The parts of a record that did not fit in its Cloud Map instance.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LeftOut {
-    /// The containers whose labels were dropped.
+    /// The containers that have lost all their labels, or the values of some.
     pub labels: BTreeSet<String>,
     /// Whether the tags were dropped.
     pub tags: bool,
@@ -94,7 +96,17 @@ pub struct LeftOut {
     pub attributes: bool,
 }
 
+impl LeftOut {
+    /// What a label has in place of a value that did not fit.
+    pub const VALUE: &str = "(too large for Cloud Map)";
+}
+
 impl TaskRecord {
+    /// Whether none of the container's labels fitted.
+    pub fn has_lost_all_labels(&self, container: &Container) -> bool {
+        container.labels.is_empty() && self.left_out.labels.contains(&container.name)
+    }
+
     /// The ECS service that runs the task.
     pub fn service(&self) -> Option<&str> {
         Owner::service_in(&self.group)
@@ -165,6 +177,17 @@ impl TaskRecord {
         })
     }
 
+    /// Whether ECS says that the task, or a check that a container waits for, is unhealthy.
+    pub fn is_unhealthy(&self) -> bool {
+        self.health == Health::Unhealthy
+            || self.containers.iter().any(|container| container.health == Health::Unhealthy)
+    }
+
+    /// Whether one of its containers should get traffic.
+    pub fn has_ready_container(&self) -> bool {
+        self.containers.iter().any(|container| self.is_ready(container))
+    }
+
     /// The Cloud Map service under which ECS publishes a container port: the one that names the
     /// port, else an A record that stands for the whole container or task.
     pub fn publication(&self, container: &Container, port: Port) -> Option<&Registration> {
@@ -193,6 +216,7 @@ impl TaskRecord {
             created_at: Timestamp::UNIX_EPOCH,
             deployed_at: None,
             service_created_at: None,
+            needs_weight: false,
             network_mode: NetworkMode::Awsvpc,
             ipv4: Some(Ipv4Addr::LOCALHOST),
             ipv6: None,

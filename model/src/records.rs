@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use crate::owner::Owner;
 use crate::record::TaskRecord;
+use crate::service::LastTask;
 use crate::traffic::Traffic;
 
 /// The records of a fleet.
@@ -14,6 +17,19 @@ pub struct Records {
     pub tasks: Vec<Arc<TaskRecord>>,
     /// The weights of each service that has any.
     pub traffic: BTreeMap<Owner, Traffic>,
+    /// The last task of each service that has no recorded task to take its requests.
+    pub absent: BTreeMap<Owner, LastTask>,
+}
+
+/// What a record in [`Records`] stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// A task.
+    Recorded,
+    /// A service that should have a task. Its routers answer 503.
+    Awaited,
+    /// A service that should have none. It keeps only the names of its guards.
+    ScaledToZero,
 }
 
 impl Records {
@@ -26,6 +42,7 @@ impl Records {
     pub fn remove(&mut self, service: &Owner) {
         self.tasks.retain(|task| task.owner() != *service);
         self.traffic.remove(service);
+        self.absent.remove(service);
     }
 
     /// Sets the weights of a service, unless it has later ones.
@@ -34,6 +51,75 @@ impl Records {
         let latest = Traffic::latest(known.into_iter().chain([traffic])).unwrap_or(traffic);
         self.traffic.insert(service, latest.clone());
     }
+
+    /// Borrows what stands for each service in `absent`.
+    pub fn iter_absent(&self) -> impl Iterator<Item = (&TaskRecord, Presence)> {
+        self.absent.values().map(|last| match last.is_scaled_to_zero {
+            true => (&*last.record, Presence::ScaledToZero),
+            false => (&*last.record, Presence::Awaited),
+        })
+    }
+
+    /// Draws the conclusions that take all of a service's records. Call it once they are all added.
+    pub fn complete(&mut self) {
+        self.hold_back_deployments_without_weights();
+        if self.absent.is_empty() {
+            return;
+        }
+        for task in &self.tasks {
+            let owner = task.owner();
+            if self.traffic.get(&owner).is_none_or(|traffic| traffic.admits(task)) {
+                self.absent.remove(&owner);
+            }
+        }
+    }
+
+    /// If a service's newest deployment needs a weight and none is known, the oldest deployment that
+    /// has a ready task gets all. So no lost write can give a new revision traffic early.
+    fn hold_back_deployments_without_weights(&mut self) {
+        let weighted = self.tasks.iter().filter(|task| task.needs_weight);
+        let mut services: BTreeMap<_, Vec<&TaskRecord>> =
+            weighted.map(|task| ((&task.cluster, &task.group), Vec::new())).collect();
+        for task in &self.tasks {
+            if let Some(tasks) = services.get_mut(&(&task.cluster, &task.group)) {
+                tasks.push(task);
+            }
+        }
+        for ((cluster, group), tasks) in services {
+            let Some(oldest) = oldest_ready_beside_a_weighted_deployment(&tasks) else { continue };
+            let traffic = self.traffic.entry(Owner::new(cluster, group)).or_default();
+            // Task sets of which none is PRIMARY are known to have no weights.
+            let has_none_by_right = traffic.is_open && traffic.doubt.is_none();
+            if traffic.shares.is_empty() && !has_none_by_right {
+                traffic.shares.insert(oldest.to_owned(), Traffic::WHOLE);
+            }
+        }
+    }
+}
+
+/// The oldest deployment with a ready task, if there are several and the newest needs a weight.
+fn oldest_ready_beside_a_weighted_deployment<'a>(tasks: &[&'a TaskRecord]) -> Option<&'a str> {
+    struct Deployment {
+        created_at: Timestamp,
+        needs_weight: bool,
+        is_ready: bool,
+    }
+    let mut deployments = BTreeMap::new();
+    for task in tasks {
+        let Some(id) = task.deployment_id() else { continue };
+        let created_at = task.deployed_at.unwrap_or(task.created_at);
+        let new = Deployment { created_at, needs_weight: false, is_ready: false };
+        let deployment = deployments.entry(id).or_insert(new);
+        deployment.created_at = deployment.created_at.min(created_at);
+        deployment.needs_weight |= task.needs_weight;
+        deployment.is_ready |= task.has_ready_container();
+    }
+    let newest = deployments.values().max_by_key(|it| it.created_at)?;
+    if deployments.len() < 2 || !newest.needs_weight {
+        return None;
+    }
+    let ready = deployments.iter().filter(|(_, it)| it.is_ready);
+    ready.min_by_key(|(_, it)| it.created_at).map(|(id, _)| *id)
 }
 
 impl FromIterator<TaskRecord> for Records {

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// One reading of a service's shares. It is stored beside the records of the service's tasks, and
-/// the latest holds for all of them.
+use crate::record::TaskRecord;
+
+/// The weights of a service's deployments, as ECS gave them at one time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traffic {
@@ -23,9 +24,12 @@ pub struct Traffic {
     /// Why the shares may not be ECS's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
-    /// The last deployment that was seen to wait for its first share, while the shares were these.
+    /// The last new deployment that was seen to have no share, while the shares were these.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
+    /// In the rollback of a service that rolls: the older deployment that is PRIMARY again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored: Option<String>,
 }
 
 impl Traffic {
@@ -38,6 +42,11 @@ impl Traffic {
         (!self.shares.is_empty()).then(|| share.copied().unwrap_or_default())
     }
 
+    /// Whether `task` may get requests by these weights.
+    pub fn admits(&self, task: &TaskRecord) -> bool {
+        self.share_of(task.deployment_id()) != Some(0)
+    }
+
     /// Whether it says no more than the absence of a reading does.
     pub fn is_rolling(&self) -> bool {
         self.agrees_with(&Self::default())
@@ -45,8 +54,7 @@ impl Traffic {
 
     /// Whether both say the same, whenever they were read.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        (&self.shares, self.is_open, &self.stage, &self.doubt, &self.waiting)
-            == (&other.shares, other.is_open, &other.stage, &other.doubt, &other.waiting)
+        *self == Self { read_at: self.read_at, ..other.clone() }
     }
 
     /// The latest of `readings`. The shares break a tie, so that their order does not matter.

@@ -4,7 +4,9 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use model::{ClusterArn, Container, Owner, Problem, Records, TaskRecord, Warning, WarningReason};
+use model::{
+    ClusterArn, Container, Owner, Presence, Problem, Records, TaskRecord, Warning, WarningReason,
+};
 
 use crate::notices::Tasks;
 use crate::places::Places;
@@ -46,6 +48,8 @@ pub(crate) struct Replicas<'a> {
     pub containers: Vec<usize>,
     /// Never empty.
     pub tasks: Vec<&'a TaskRecord>,
+    /// Whether those are tasks, or one record that stands for a service with none.
+    pub presence: Presence,
     ids: OnceCell<Tasks>,
 }
 
@@ -82,18 +86,23 @@ impl Filter {
     /// Applies the filter.
     pub fn apply<'a>(&self, records: &'a Records) -> Selection<'a> {
         let mut revisions = Vec::new();
-        for mut tasks in group_replicas(records.iter().filter(|task| self.keeps(task))) {
+        let recorded = group_replicas(records.iter().filter(|task| self.keeps(task)));
+        let recorded = recorded.map(|tasks| (tasks, Presence::Recorded));
+        let absent = records.iter_absent().filter(|(last, _)| self.keeps(last));
+        let absent = absent.map(|(last, presence)| (vec![last], presence));
+        for (mut tasks, presence) in recorded.chain(absent) {
             tasks.sort_by_key(|task| &task.id);
             let all = tasks[0].containers.iter().enumerate();
             let containers = all.filter(|(_, it)| self.keeps_container(it)).map(|(at, _)| at);
             let containers = containers.collect();
-            revisions.push(Replicas { containers, tasks, ids: OnceCell::new() });
+            revisions.push(Replicas { containers, tasks, presence, ids: OnceCell::new() });
         }
         revisions.sort_by_key(|it| (revision_of(it.first()), &it.first().id));
 
         let mut clusters = BTreeSet::new();
         if !self.clusters.is_empty() {
             clusters.extend(records.iter().map(|task| &task.cluster));
+            clusters.extend(records.absent.keys().map(|service| &service.cluster));
         }
         let named_clusters = self.clusters.iter().filter_map(|name| {
             let mut matches = clusters.iter().filter(|cluster| cluster.is(name));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use model::{Health, Home, Owner, Problem, Records, TaskId, TaskRecord, Traffic, Warning};
+use model::{
+    Health, Home, Owner, Presence, Problem, Records, TaskId, TaskRecord, Traffic, Warning,
+};
 use serde::Serialize;
 
 use crate::filter::{Filter, Selection};
@@ -102,7 +104,7 @@ impl Fleet {
         let (selection, mut tasks) = (filter.apply(records), BTreeMap::new());
         let [mut notices, mut of_prometheus, mut of_traefik] = <[Notices; 3]>::default();
         notices.warnings.extend(filter.unmatched(records));
-        for replicas in &selection.revisions {
+        for replicas in selection.revisions.iter().filter(|it| it.presence == Presence::Recorded) {
             for problem in label_problems(replicas.first()) {
                 notices.problems.add(problem, replicas.ids());
             }
@@ -206,7 +208,7 @@ fn deployments(selection: &Selection, home: &Home) -> Vec<Deployment> {
         let revisions = revisions.into_iter().map(|it| RevisionShare {
             definition: definition(it.first()),
             deployment: it.deployment().map(str::to_owned),
-            tasks: it.tasks.len(),
+            tasks: if it.presence == Presence::Recorded { it.tasks.len() } else { 0 },
             percent: percent(traffic, it.tasks[0]),
         });
         let (cluster, service) = (home.name_of(&owner.cluster).to_owned(), owner.name().to_owned());

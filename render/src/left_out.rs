@@ -13,8 +13,7 @@ const LIMITS: &str = "a Cloud Map instance (30 attributes, 5,000 characters)";
 /// The part that is equal for the tasks of a revision.
 pub(crate) fn label_problems(record: &TaskRecord) -> Vec<Problem> {
     let (_, mut problems) = label_attributes(record);
-    for container in record.containers.iter().filter(|it| record.left_out.labels.contains(&it.name))
-    {
+    for container in record.containers.iter().filter(|it| record.has_lost_all_labels(it)) {
         let message = format!(
             "Its labels do not fit in {LIMITS}, even compressed, so it has no target or route: \
              shorten them, or move large middlewares to Traefik's file provider."

@@ -31,7 +31,8 @@ impl<T: ?Sized> Memo<T> {
         make: impl Fn(&'a [Replicas<'a>]) -> Arc<T>,
     ) -> Vec<Arc<T>> {
         let last = std::mem::take(self);
-        self.reserved = records.tasks.iter().map(Arc::downgrade).collect();
+        let absent = records.absent.values().map(|last| &last.record);
+        self.reserved = records.tasks.iter().chain(absent).map(Arc::downgrade).collect();
         self.by_addresses.reserve(last.by_addresses.len());
         let renewed = parts.map(|part| {
             let key = addresses(part);

@@ -18,8 +18,7 @@ pub(crate) fn of(records: &Records) -> BTreeMap<&Owner, Shares<'_>> {
     if !all.is_empty() {
         for task in records.iter() {
             let Some(shares) = all.get_mut(&task.owner()) else { continue };
-            shares.has_ready_task |= shares.traffic.share_of(task.deployment_id()) != Some(0)
-                && task.containers.iter().any(|container| task.is_ready(container));
+            shares.has_ready_task |= shares.traffic.admits(task) && task.has_ready_container();
         }
     }
     all

@@ -1,10 +1,10 @@
-//! Any labels round-trip exactly or are left out whole, and every stored format still opens.
+//! Any labels round-trip exactly or are said to be left out, and every stored format still opens.
 
 use std::collections::BTreeMap;
 
 use cloudmap_sd_shared::{Layout, Marker, ServiceShares, SweepSummary};
 use model::codec::{self, Attributes, DecodeError};
-use model::{Container, Labels, TaskRecord};
+use model::{Container, Labels, LeftOut, TaskRecord};
 use model::{Problem, Reason};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
@@ -51,7 +51,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn labels_round_trip_exactly_or_are_left_out_whole_and_said_to_be(
+    fn labels_round_trip_exactly_or_are_left_out_and_said_to_be(
         containers in vec(labels(), 0..4),
         tags in prop_oneof![Just(Labels::new()), labels()],
         of_ecs in btree_map("[A-Z]{1,2}", "[a-z]{0,100}", 0..10),
@@ -64,7 +64,15 @@ proptest! {
         let read = codec::decode("abc", &attributes).expect("a record").expect("a sound one");
         expected.left_out = read.left_out.clone();
         let dropped = expected.containers.iter_mut().filter(|it| read.left_out.labels.contains(&it.name));
-        dropped.for_each(|container| container.labels = Default::default());
+        for container in dropped {
+        let kept = &read.containers.iter().find(|it| it.name == container.name).expect("it stays").labels;
+        let mut labels = Labels::clone(&container.labels);
+        labels.retain(|_, _| !kept.is_empty());
+        for (_, value) in labels.iter_mut().filter(|(key, _)| kept[*key] == LeftOut::VALUE) {
+        *value = LeftOut::VALUE.to_owned();
+        }
+        container.labels = labels.into();
+        }
         expected.tags.retain(|_, _| !read.left_out.tags);
         prop_assert_eq!(read, expected);
     }

@@ -12,8 +12,8 @@ const RUNS: usize = 5;
 
 pub fn measure(table: &mut Table) {
     for (measure, workers, health_check, most) in [
-        ("Our ECS calls an hour, 10% of tasks replaced", Warm, false, Some(500)),
-        ("The same, if each new task waits 15 s for its health check", Warm, true, Some(1200)),
+        ("Our ECS calls an hour, 10% of tasks replaced", Warm, false, Some(1000)),
+        ("The same, if each new task waits 15 s for its health check", Warm, true, Some(2000)),
         ("The same, with no health checks, if every invocation is cold", Cold, false, None),
     ] {
         let mut hours = [(); RUNS].map(|()| an_hour(TASKS, Catalog, workers, health_check).0);

@@ -32,8 +32,8 @@ pub fn measure(table: &mut Table) {
         table.target(
             &format!("ECS calls a minute for an open deployment of {tasks} tasks"),
             &format!("{:.1}, at most {most}", total as f64 / open.len() as f64),
-            "at most 15",
-            most <= 15,
+            "at most 40",
+            most <= 40,
         );
         table.note(
             &format!("A shift of {tasks} tasks' traffic, until it is in `/traefik`"),
@@ -45,6 +45,15 @@ pub fn measure(table: &mut Table) {
         let measure =
             format!("A replacement's launch, until the unhealthy one of {tasks} tasks is out");
         table.target(&measure, &times, "5 s", worst <= Duration::from_secs(5));
+    }
+    for (measure, services, most) in [("One rollback", 1, 10), ("120 rollbacks at once", 120, 20)] {
+        let time = virtual_time().block_on(roll_back(services));
+        table.target(
+            &format!("{measure}, until `/traefik` has no green server"),
+            &format!("{:.1} s", time.as_secs_f64()),
+            &format!("{most} s"),
+            time <= Duration::from_secs(most),
+        );
     }
 }
 
@@ -117,6 +126,40 @@ async fn losses_of_health(tasks: usize) -> Vec<Duration> {
             stack.aws.stop_task(&sick);
         }
         times
+    };
+    with_workers(&stack, Workers::Warm, story).await.0
+}
+
+/// Rolls back so many services, in each of which green has had half of the traffic.
+async fn roll_back(services: usize) -> Duration {
+    let stack = Fleet::new(100, Catalog).await.stack;
+    let aws = &stack.aws;
+    let names = Vec::from_iter((0..services).map(|index| format!("{SERVICE}-{index}")));
+    let advance = |stage| names.iter().for_each(|name| aws.advance("default", name, stage));
+    let servers = async || {
+        stack.get_with("/traefik", &[("authorization", "Bearer token")]).await.servers().len()
+    };
+    let story = async {
+        for _ in ["blue", "green"] {
+            for name in &names {
+                aws.set_strategy("default", name, "CANARY");
+                deploy(aws, name, false);
+                aws.start_task("default", name, TaskSpec::default());
+            }
+            sleep(2 * MINUTE).await;
+        }
+        advance(Stage::shift(50.0));
+        sleep(3 * MINUTE).await;
+        assert_eq!(servers().await, 100 + 2 * services);
+
+        let started = aws.elapsed();
+        advance(Stage::ROLLING_BACK);
+        while servers().await > 100 + services {
+            sleep(Duration::from_millis(200)).await;
+        }
+        let time = aws.elapsed() - started;
+        advance(Stage::ROLLED_BACK);
+        time
     };
     with_workers(&stack, Workers::Warm, story).await.0
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use annotator::Annotator;
 use cloudmap_sd_tests::{NAMESPACE, SWEEP, Stack, definition};
-use futures::future::{Either, join, select};
+use futures::future::{Either, join_all, select};
 use serde_json::json;
 use shared::settings::{PlacementKind, Variable};
-use simulator::{Conditions, ConnectPort, ServiceSpec, Simulator, TaskSpec};
+use simulator::{Conditions, ConnectPort, Queue, ServiceSpec, Simulator, TaskSpec};
 use tokio::runtime::{Builder, Runtime};
 
 pub const TASKS_PER_SERVICE: usize = 5;
@@ -143,7 +143,7 @@ impl Fleet {
     }
 }
 
-/// Runs `story` beside the queue's two workers, and then lets the queue drain.
+/// Runs `story` beside the two workers of each queue, and then lets the queue drain.
 pub async fn with_workers<T>(
     stack: &Stack,
     workers: Workers,
@@ -152,10 +152,10 @@ pub async fn with_workers<T>(
     let (aws, work) = (&stack.aws, std::cell::Cell::new(Work::default()));
     let start =
         || Annotator::new(&aws.sdk_config("annotator"), &stack.variables).expect("valid settings");
-    let worker = async || {
+    let worker = async |queue| {
         let mut annotator = start();
         loop {
-            let batch = aws.receive().await;
+            let batch = aws.receive_from(queue).await;
             let started = aws.elapsed();
             if let Ok(response) =
                 annotator.handle(batch.payload.clone(), FUNCTION_TIMEOUT).await.response
@@ -181,7 +181,8 @@ pub async fn with_workers<T>(
         }
         result
     };
-    match select(Box::pin(story), Box::pin(join(worker(), worker()))).await {
+    let workers = join_all([Queue::Main, Queue::Main, Queue::Stops, Queue::Stops].map(worker));
+    match select(Box::pin(story), Box::pin(workers)).await {
         Either::Left((result, _)) => (result, work.get()),
         Either::Right(_) => unreachable!("workers never end"),
     }

@@ -45,7 +45,7 @@ pub fn measure(table: &mut Table) {
 async fn side_by_side(stack: &Stack) -> [[Duration; 3]; 2] {
     let (aws, endpoint) = (&stack.aws, stack.aws.listen().await.expect("a port"));
     let mut workers = tokio::task::JoinSet::new();
-    for _ in 0..2 {
+    for _ in 0..4 {
         let variables = stack.environment(&endpoint, "annotator");
         workers
             .spawn(Lambda::start(&release("annotator"), &variables).await.poll_queue(aws.clone()));

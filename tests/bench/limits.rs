@@ -13,8 +13,8 @@ use crate::fleet::{Fleet, Workers, virtual_time, with_workers};
 use crate::table::{Table, median};
 
 const POLLED_FOR: Duration = Duration::from_secs(240);
-/// Both workers together, as `docs/convergence.md` has it.
-const REMOVALS_PER_SECOND: f64 = 24.0;
+/// Both workers for stops together, as `docs/convergence.md` has it.
+const REMOVALS_PER_SECOND: f64 = 20.0;
 
 pub fn measure(table: &mut Table) {
     for (namespaces, services) in [(1, 1000), (1, 2000), (4, 300), (4, 500), (4, 1000)] {

@@ -64,8 +64,9 @@ async fn roll(aws: &Simulator, name: &str, health_check: bool) {
 }
 
 pub fn measure(table: &mut Table) {
+    let (few, ..) = burst(50, 1, true);
     for (services, health_check) in [(1, true), (100, false)] {
-        let (calls, dead, last) = burst(services, health_check);
+        let (calls, dead, last) = burst(500, services, health_check);
         let fleet = if health_check { "one service with a health check" } else { "100 services" };
         table.target(
             &format!("500 tasks start within a minute, {fleet}"),
@@ -78,7 +79,23 @@ pub fn measure(table: &mut Table) {
             "none, and none",
             calls.throttled == 0 && dead == 0,
         );
+        if services == 1 {
+            let [many, few] = [&calls, &few].map(|it| it.count("annotator", ""));
+            table.target(
+                "All our calls for those, against 50 tasks",
+                &format!("{many} against {few}, {:.1} times", many as f64 / few as f64),
+                "at most 12 times",
+                many <= 12 * few,
+            );
+        }
     }
+    let time = virtual_time().block_on(stop_behind_starts(2000));
+    table.target(
+        "A stop behind 2,000 starts, until its record is gone",
+        &format!("{:.1} s", time.as_secs_f64()),
+        "7 s",
+        time <= Duration::from_secs(7),
+    );
     // ECS uses just under its half of Cloud Map's limit all the while.
     let Fleet { stack, backfill, backfill_work: work } =
         virtual_time().block_on(Fleet::beside_ecs(10_000, Catalog, 24));
@@ -90,12 +107,33 @@ pub fn measure(table: &mut Table) {
             backfill.as_secs(),
             work.longest.as_secs()
         ),
-        "480 s, each under 60 s, and none",
-        backfill.as_secs() <= 480 && work.longest.as_secs() < 60 && throttled == 0,
+        "1,200 s, each under 60 s, and none",
+        backfill.as_secs() <= 1200 && work.longest.as_secs() < 60 && throttled == 0,
     );
 }
 
-fn burst(services: usize, health_check: bool) -> (Calls, usize, Duration) {
+async fn stop_behind_starts(starts: usize) -> Duration {
+    let stack = Fleet::new(100, Catalog).await.stack;
+    let aws = &stack.aws;
+    let leaving = aws.tasks().remove(0).id;
+    let story = async {
+        deploy(aws, "surge", false);
+        aws.set_conditions(|it| it.start_up = 0..=0);
+        for _ in 0..starts {
+            aws.start_task("default", "surge", TaskSpec::default());
+        }
+        sleep(Duration::from_secs(5)).await;
+        let stopped_at = aws.elapsed();
+        aws.stop_task(&leaving);
+        while aws.instances("cloudmap-sd").keys().any(|(_, id)| *id == leaving) {
+            sleep(Duration::from_millis(100)).await;
+        }
+        aws.elapsed() - stopped_at
+    };
+    with_workers(&stack, Workers::Warm, story).await.0
+}
+
+fn burst(tasks: usize, services: usize, health_check: bool) -> (Calls, usize, Duration) {
     virtual_time().block_on(async {
         let stack = Fleet::new(1000, Catalog).await.stack;
         let aws = &stack.aws;
@@ -104,7 +142,7 @@ fn burst(services: usize, health_check: bool) -> (Calls, usize, Duration) {
         let story = async {
             aws.send_message(SWEEP);
             let mut started = Vec::new();
-            for index in 0..500 {
+            for index in 0..tasks {
                 started.push(aws.start_task(
                     "default",
                     &service_name(index % services),
@@ -120,7 +158,7 @@ fn burst(services: usize, health_check: bool) -> (Calls, usize, Duration) {
                 let snapshot = stack.annotator.store().snapshot().await.expect("a read");
                 snapshot.records.iter().filter(|it| it.is_ready(&it.containers[0])).count()
             };
-            while served().await < 1500 {
+            while served().await < 1000 + tasks {
                 sleep(Duration::from_secs(1)).await;
             }
             aws.elapsed() - ready

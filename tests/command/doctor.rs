@@ -6,7 +6,9 @@ use std::time::Duration;
 use cloudmap_sd_tests::{Server, Stack, TOKEN, definition};
 use serde_json::{Value, json};
 use shared::settings::{PlacementKind, Variable};
-use simulator::{Aim, DEAD_LETTER_QUEUE_URL, Interference, Outage, Simulator, TaskSpec};
+use simulator::{
+    Aim, DEAD_LETTER_QUEUE_URL, Interference, Outage, Queue, STOP_QUEUE_URL, Simulator, TaskSpec,
+};
 
 use crate::account::{describe_as_deployed, template};
 use crate::shell::{CALLER, Ran, Shell};
@@ -49,7 +51,9 @@ impl Patient {
         for (id, resource) in template()["Resources"].as_mapping().expect("resources") {
             let (id, kind) =
                 (id.as_str().expect("an id"), resource["Type"].as_str().expect("a type"));
-            patient.stack.aws.add_stack_resource("sd", kind, id, &format!("sd-{id}"));
+            let name =
+                if id == "StopQueue" { STOP_QUEUE_URL.to_owned() } else { format!("sd-{id}") };
+            patient.stack.aws.add_stack_resource("sd", kind, id, &name);
             match kind {
                 "AWS::Events::Rule" => patient.put_rule(id, |_| {}),
                 "AWS::CloudWatch::Alarm" => {
@@ -81,7 +85,8 @@ impl Patient {
     fn put_rule(&self, id: &str, edit: impl FnOnce(&mut Value)) {
         let mut rule =
             serde_json::to_value(&template()["Resources"][id]["Properties"]).expect("JSON");
-        rule["Targets"][0]["Arn"] = json!("arn:aws:sqs:us-east-1:123456789012:cloudmap-sd");
+        let queue = if id == "TaskStops" { Queue::Stops } else { Queue::Main };
+        rule["Targets"][0]["Arn"] = json!(queue.arn());
         if rule["ScheduleExpression"].is_object() {
             rule["ScheduleExpression"] = json!("rate(5 minutes)");
         }
@@ -190,8 +195,9 @@ async fn each_rule_must_be_on_send_to_the_queue_and_match() {
     let patient = Patient::new(&[]).await;
     for (id, check, pointer, value, phrase) in [
         ("TaskEvents", "events", "/EventPattern/source", json!(["aws.ec2"]), "the start"),
-        ("TaskEvents", "events", "/EventPattern/detail/$or/1/desiredStatus", json!([]), "the stop"),
-        ("TaskEvents", "events", "/EventPattern/detail/$or/2/version", json!([]), "the launch"),
+        ("TaskStops", "events", "/EventPattern/detail/desiredStatus", json!([]), "the stop"),
+        ("TaskStops", "events", "/Targets/0/Arn", json!(Queue::Main.arn()), "does not send"),
+        ("TaskEvents", "events", "/EventPattern/detail/$or/1/version", json!([]), "the launch"),
         ("TaskEvents", "events", "/Targets", json!([]), "does not send to the queue"),
         ("SweepSchedule", "schedule", "", json!({ "State": "DISABLED" }), "is disabled"),
     ] {

@@ -150,6 +150,7 @@ async fn account_with(reason: Reason) -> Stack {
         }
         // The marker takes the only place.
         Reason::CatalogFull => aws.set_conditions(|it| it.namespace_quota = 1),
+        Reason::HostStopped => task.launch = simulator::Launch::Ec2,
         Reason::NotRegistered => placement = PlacementKind::InPlace,
         Reason::ClusterNotFound => settings.push((Variable::Clusters, "shop,shpo")),
         Reason::RecordFailed => aws.interfere(|call| {
@@ -182,6 +183,11 @@ async fn account_with(reason: Reason) -> Stack {
         Reason::CorruptRecord => {
             let attributes = [("a".into(), "b".into())].into();
             aws.put_instance("cloudmap-sd", "tasks-0", "by-hand", Some(attributes));
+        }
+        Reason::HostStopped => {
+            aws.stop_host(&id);
+            aws.skip(std::time::Duration::from_secs(1));
+            stack.sweep().await;
         }
         Reason::NoReadyTask => {
             aws.set_health(&id, false);

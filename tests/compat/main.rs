@@ -36,7 +36,7 @@ impl Release {
         true
     }
 
-    /// Takes the messages that are due, and leaves the later looks on the queue.
+    /// Takes the messages that are due, and leaves the later ones on the queue.
     async fn settle(&self, aws: &Simulator) {
         while self.take_batch(aws).await {}
     }
@@ -49,10 +49,14 @@ impl Release {
         }
     }
 
-    async fn get(&self, path: &str) -> Value {
+    async fn answer(&self, path: &str) -> Value {
         let request = http::Request::get(path).header("authorization", format!("Bearer {TOKEN}"));
         let event = url_event(&request.body(()).expect("a request"));
-        let response = self.discovery.invoke(&event).await.expect("an answer");
+        self.discovery.invoke(&event).await.expect("an answer")
+    }
+
+    async fn get(&self, path: &str) -> Value {
+        let response = self.answer(path).await;
         assert_eq!(response["statusCode"], 200, "{response}");
         response["body"].as_str().expect("a body").parse().expect("JSON")
     }
@@ -128,7 +132,7 @@ impl Account {
         assert_eq!(status["problems"], json!([]));
     }
 
-    /// `first` stores records and queues looks, and `second` takes over from it.
+    /// `first` stores records and queues requeues, and `second` takes over from it.
     async fn hand_over(&self, first: &Release, second: &Release) {
         let (aws, mut tasks) = (&self.stack.aws, self.start_tasks("a"));
         aws.send_message(SWEEP);
@@ -182,27 +186,82 @@ async fn a_sweep_that_the_old_annotator_began_is_finished_by_the_new_one() {
     account.assert_serves(&tasks).await;
 }
 
+/// An account in which `old` has recorded a canary at 10%.
+async fn with_a_canary(placement: PlacementKind) -> Account {
+    let account = Account::new(placement).await;
+    let (stack, aws) = (&account.stack, &account.stack.aws);
+    let rule = "traefik.http.routers.api.rule";
+    let labels = json!({ "traefik.enable": "true", rule: "Host(`api`)" });
+    aws.set_strategy("shop", "api", "CANARY");
+    for _ in ["blue", "green"] {
+        stack.deploy_service(definition("api", "awsvpc", &labels));
+        aws.start_task("shop", "api", TaskSpec::default());
+    }
+    aws.advance("shop", "api", Stage::shift(10.0));
+    aws.send_message(SWEEP);
+    account.old.settle(aws).await;
+    account
+}
+
+/// The percentages of blue and green.
+async fn split(stack: &Stack) -> Vec<u16> {
+    stack.get("/traefik").await.shares().into_values().collect()
+}
+
+impl Release {
+    /// Takes the messages of the next minute, and checks the split after each batch.
+    async fn keep_split(&self, stack: &Stack, expected: [u16; 2]) {
+        for _ in 0..12 {
+            stack.aws.skip(Duration::from_secs(5));
+            while self.take_batch(&stack.aws).await {
+                assert_eq!(split(stack).await, expected);
+            }
+        }
+        assert_eq!(split(stack).await, expected);
+    }
+}
+
 #[tokio::test]
-async fn both_releases_follow_the_shares_that_either_wrote() {
+async fn an_upgrade_in_the_middle_of_a_canary_changes_no_split() {
     for placement in [Catalog, InPlace] {
-        let Account { stack, old, new, _endpoint } = Account::new(placement).await;
-        let aws = &stack.aws;
-        let rule = "traefik.http.routers.api.rule";
-        let labels = json!({ "traefik.enable": "true", rule: "Host(`api`)" });
-        aws.set_strategy("shop", "api", "CANARY");
-        for _ in 0..2 {
-            stack.deploy_service(definition("api", "awsvpc", &labels));
-            aws.start_task("shop", "api", TaskSpec::default());
+        let Account { stack, old, new, _endpoint } = with_a_canary(placement).await;
+        let before = old.get("/traefik").await;
+        assert_eq!(split(&stack).await, [90, 10]);
+        assert_eq!(new.get("/traefik").await, before);
+
+        stack.aws.send_message(SWEEP);
+        new.keep_split(&stack, [90, 10]).await;
+        assert_eq!(new.get("/traefik").await, before);
+        // The old discovery function cannot read the weights any more, and must not guess.
+        assert_eq!(old.answer("/traefik").await["statusCode"], 503);
+
+        stack.aws.advance("shop", "api", Stage::shift(50.0));
+        stack.aws.skip(Duration::from_secs(10));
+        new.settle(&stack.aws).await;
+        assert_eq!(split(&stack).await, [50, 50]);
+        assert_eq!(stack.aws.dead_letters(), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn the_way_back_from_the_middle_of_a_canary_is_the_old_release_and_one_sweep() {
+    for placement in [Catalog, InPlace] {
+        let Account { stack, old, new, _endpoint } = with_a_canary(placement).await;
+        let before = old.get("/traefik").await;
+        stack.aws.send_message(SWEEP);
+        new.keep_split(&stack, [90, 10]).await;
+
+        stack.aws.send_message(SWEEP);
+        for _ in 0..12 {
+            old.settle(&stack.aws).await;
+            // Until the sweep is done it refuses, and Traefik keeps its table.
+            if old.answer("/traefik").await["statusCode"] != 503 {
+                assert_eq!(old.get("/traefik").await, before);
+            }
+            stack.aws.skip(Duration::from_secs(5));
         }
-        for (writer, green) in [(&old, 10), (&new, 50)] {
-            aws.advance("shop", "api", Stage::shift(green.into()));
-            aws.skip(Duration::from_secs(10));
-            aws.send_message(SWEEP);
-            writer.settle(aws).await;
-            let shares = stack.get("/traefik").await.shares();
-            assert_eq!(Vec::from_iter(shares.into_values()), [100 - green, green]);
-            assert_eq!(old.get("/traefik").await, new.get("/traefik").await);
-            assert_eq!(old.get("/status").await["problems"], json!([]));
-        }
+        assert_eq!(old.get("/traefik").await, before);
+        assert_eq!(old.get("/status").await["problems"], json!([]));
+        assert_eq!(stack.aws.dead_letters(), [""; 0]);
     }
 }

@@ -94,7 +94,7 @@ async fn a_record_of_a_newer_format_is_a_503(placement: PlacementKind) {
     };
     set_format("1.7");
     assert_eq!(stack.servers().await.len(), 1);
-    set_format("2");
+    set_format("3");
     assert!(stack.get("/traefik").await.refusal(503).contains("update this function"));
     // After a rollback of the release, the sweep brings the format back too.
     stack.sweep().await;

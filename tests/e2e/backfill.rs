@@ -1,4 +1,4 @@
-//! Sweeps of several turns: a first one that writes with both workers, and those that meet.
+//! Sweeps of several turns: a first one, and those that meet.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::SECOND;
 use crate::failing::{DENIED, THROTTLED, cold, fail};
 use crate::{CATALOG, start_unheard, web};
 
-for_both_placements!(paused: both_workers_write_and_leave_ecs_its_half);
+for_both_placements!(paused: a_first_sweep_leaves_ecs_its_half_of_the_writes);
 
 const TASKS: usize = 600;
 const REGISTER: &str = "servicediscovery:RegisterInstance";
@@ -49,32 +49,20 @@ fn sweeps(stack: &Stack) -> Vec<String> {
     stack.aws.queued().into_iter().filter(|it| it.starts_with(r#"{"sweep""#)).collect()
 }
 
-async fn both_workers_write_and_leave_ecs_its_half(placement: PlacementKind) {
+async fn a_first_sweep_leaves_ecs_its_half_of_the_writes(placement: PlacementKind) {
     let stack = fleet(placement);
     stack.aws.limit_cloud_map_rates();
     stack.aws.add_ecs_registrations(24, 60 * SECOND);
     let (servers, took) = first_answer(&stack).await;
-    // One worker's writes alone take 48 s.
-    assert!(servers == TASKS && took < 40 * SECOND, "{servers} servers after {took:?}");
+    // The writes alone take 58 s, at their pace.
+    assert!(servers == TASKS && took < 65 * SECOND, "{servers} servers after {took:?}");
     assert_eq!(stack.aws.throttled_by_cloud_map("ecs"), 0);
     let sweep = stack.get("/status").await.json()["last_sweep"].take();
     assert_eq!([&sweep["listed"], &sweep["recorded"], &sweep["failed"]], [TASKS, TASKS, 0]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_helper_that_is_lost_costs_no_task() {
-    let stack = fleet(Catalog);
-    stack.work_on(stack.aws.receive().await).await;
-    let mut sweeps = sweeps(&stack);
-    assert_eq!(sweeps.len(), 2);
-    sweeps.retain(|it| it.contains(r#""is_helper":false"#));
-    stack.aws.purge_queue();
-    stack.aws.send_message(&sweeps[0]);
-    assert_eq!(first_answer(&stack).await.0, TASKS);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_call_that_fails_during_the_halves_costs_no_task() {
+async fn a_call_that_fails_between_two_turns_costs_no_task() {
     for action in [REGISTER, "ecs:ListTasks", "ecs:DescribeTasks", "ecs:ListClusters"] {
         let stack = fleet(Catalog);
         stack.work_on(stack.aws.receive().await).await;
@@ -91,12 +79,12 @@ async fn one_teams_unreadable_definition_is_reported_once_and_slows_nobody() {
     let stack = fleet(Catalog);
     fail(&stack, "ecs:", Aim::Definition("small".to_owned()), DENIED);
     let (servers, took) = first_answer(&stack).await;
-    assert!(servers == TASKS - 10 && took < 40 * SECOND, "{servers} servers after {took:?}");
+    assert!(servers == TASKS - 10 && took < 65 * SECOND, "{servers} servers after {took:?}");
     assert_eq!(stack.get("/status").await.json()["last_sweep"]["failed"], 10);
 }
 
 #[tokio::test(start_paused = true)]
-async fn once_polls_are_answered_a_sweep_leaves_one_worker_to_the_stops() {
+async fn a_sweep_takes_one_worker() {
     let stack = Stack::new(Catalog).await;
     start_unheard(&stack, "api", 300);
     stack.aws.send_message(SWEEP);
@@ -105,15 +93,11 @@ async fn once_polls_are_answered_a_sweep_leaves_one_worker_to_the_stops() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_helper_ends_when_the_layout_changes() {
+async fn a_sweep_starts_again_when_the_layout_changes() {
     let old = fleet(Catalog);
     old.work_on(old.aws.receive().await).await;
-    let helper = sweeps(&old).into_iter().find(|it| it.contains(r#""is_helper":true"#));
-    old.aws.purge_queue();
-    old.aws.send_message(helper.expect("a helper"));
     let stack = Stack::deploy(old.aws.clone(), Catalog, &[(Variable::Shards, "16")]);
-    stack.work_on(stack.aws.receive().await).await;
-    assert_eq!(sweeps(&stack), [""; 0]);
+    assert_eq!(first_answer(&stack).await.0, TASKS);
 }
 
 /// The definitions that a cold worker reads to check another's write, and the servers after that.
@@ -126,8 +110,9 @@ async fn check_cold(stack: &Stack) -> (u64, usize) {
 
 #[tokio::test(start_paused = true)]
 async fn another_workers_write_is_checked_without_the_definition_only_if_it_is_whole() {
+    // The definition of a service's last task is read for the labels that may have to be kept.
     for (change, expected) in
-        [("none", (0, 1)), ("stopped", (0, 0)), ("lost", (1, 1)), ("altered", (1, 1))]
+        [("none", (0, 1)), ("stopped", (1, 0)), ("lost", (1, 1)), ("altered", (1, 1))]
     {
         let stack = Stack::new(Catalog).await;
         let task = stack.run(web("api"), TaskSpec::default()).await;

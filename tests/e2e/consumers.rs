@@ -42,7 +42,7 @@ async fn await_status(traefik: &Traefik, status: u16) -> String {
 }
 
 async fn tasks_are_scraped_and_routed_until_they_stop(placement: PlacementKind) {
-    run_the_main_job(&Stack::deploy(Simulator::default(), placement, &[])).await;
+    run_the_main_job(&Stack::deploy(Simulator::default(), placement, &[]), 404).await;
 }
 
 async fn the_same_while_one_cluster_is_denied_and_describe_services_is_down(
@@ -57,7 +57,9 @@ async fn the_same_while_one_cluster_is_denied_and_describe_services_is_down(
     ] {
         stack.aws.add_outage(Outage::new(action, aim, Interference::Fail(code)));
     }
-    run_the_main_job(&stack).await;
+    // ECS cannot say that the service was scaled to zero, so its router stays, closed. In place the
+    // record has gone with its instance, and ECS cannot say either that the service had one.
+    run_the_main_job(&stack, if placement == PlacementKind::Catalog { 503 } else { 404 }).await;
     let problems = format!("{:?}", stack.problems().await);
     assert!(
         problems.contains("lab is not swept") && problems.contains("DescribeServices"),
@@ -65,7 +67,7 @@ async fn the_same_while_one_cluster_is_denied_and_describe_services_is_down(
     );
 }
 
-async fn run_the_main_job(stack: &Stack) {
+async fn run_the_main_job(stack: &Stack, status_after_stop: u16) {
     let (aws, endpoint) = (&stack.aws, stack.aws.listen().await.expect("a port"));
     let [web, admin, worker] =
         [App::start("web").await, App::start("admin").await, App::start("worker").await];
@@ -140,7 +142,7 @@ async fn run_the_main_job(stack: &Stack) {
     assert_eq!(await_status(&traefik, 200).await, "app_info{name=\"web\"} 1\n");
 
     aws.stop_task(&task);
-    await_status(&traefik, 404).await;
+    await_status(&traefik, status_after_stop).await;
     await_scrapes(&prometheus, &scrapes[..1]).await;
 
     let calls = aws.calls();

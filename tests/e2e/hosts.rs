@@ -1,5 +1,7 @@
 //! The address of a host: on EC2, on Managed Instances, on ECS Anywhere, and by its attribute.
 
+use std::net::Ipv6Addr;
+
 use cloudmap_sd_tests::{SWEEP, Stack};
 use model::Reason;
 use shared::settings::PlacementKind::{self, Catalog};
@@ -105,4 +107,32 @@ async fn an_attribute_that_is_no_address_is_named() {
     assert_eq!(stack.servers().await, set(["127.9.0.1:8080"]));
     let problem = stack.problems().await.remove(0);
     assert!(problem.message.contains(r#"cloudmap-sd.address is "db.example""#), "{problem}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ipv4_address_gets_the_ipv4_binding_though_ecs_lists_the_ipv6_one_first() {
+    let stack = with_service(Catalog, "bridge").await;
+    let task = TaskSpec {
+        ipv4: Some([127, 9, 0, 1].into()),
+        host_ports: [(8080, 49160)].into(),
+        ipv6_host_ports: [(8080, 49159)].into(),
+        ..TaskSpec::default()
+    };
+    stack.aws.start_task("shop", "api", task);
+    stack.drain().await;
+    assert_eq!(stack.servers().await, set(["127.9.0.1:49160"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ipv6_only_host_is_reached_at_the_address_of_its_interface() {
+    let stack = with_service(Catalog, "bridge").await;
+    let task = TaskSpec {
+        ipv6: Some(Ipv6Addr::LOCALHOST),
+        host_ports: [(8080, 49160)].into(),
+        ipv6_host_ports: [(8080, 49159)].into(),
+        ..TaskSpec::default()
+    };
+    stack.aws.start_task("shop", "api", task);
+    stack.drain().await;
+    assert_eq!((stack.servers().await, stack.problems().await), (set(["[::1]:49159"]), vec![]));
 }

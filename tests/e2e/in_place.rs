@@ -241,7 +241,7 @@ async fn an_ordinary_stop_writes_nothing() {
     let stack = Stack::new(InPlace).await;
     let task = start_connected(&stack, web("api"));
     stack.drain().await;
-    // Slower than a later look, which must not remove the instance of a task that is RUNNING.
+    // Slower than a recheck, which must not remove the instance of a task that is RUNNING.
     stack.aws.set_conditions(|conditions| conditions.deactivation = 100_000..=100_000);
     stack.aws.stop_task(&task);
     stack.run_for(50 * SECOND).await;

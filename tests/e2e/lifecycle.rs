@@ -12,7 +12,7 @@ use crate::SECOND;
 use crate::{CATALOG, addresses, set, web, with_health_check};
 
 for_both_placements!(paused:
-    a_pending_task_is_in_neither_answer_and_its_events_cost_nothing,
+    a_pending_task_is_in_neither_answer_and_costs_no_ecs_call,
     a_task_is_scraped_while_its_health_is_unknown_and_routed_once_healthy,
     the_wait_for_health_ends_after_ten_minutes,
     a_late_running_event_does_not_bring_a_stopped_task_back,
@@ -28,22 +28,18 @@ fn never_healthy() -> TaskSpec {
     TaskSpec { healthy_after: None, ..TaskSpec::default() }
 }
 
-async fn a_pending_task_is_in_neither_answer_and_its_events_cost_nothing(placement: PlacementKind) {
+async fn a_pending_task_is_in_neither_answer_and_costs_no_ecs_call(placement: PlacementKind) {
     let stack = Stack::new(placement).await;
     stack.aws.set_conditions(|conditions| conditions.start_up = 60_000..=60_000);
-    let task = stack
-        .run(
-            definition("api", "bridge", &json!({ "prometheus.io/port": "8080" })),
-            TaskSpec::default(),
-        )
-        .await;
     stack.aws.take_calls();
-    let mut provisioning = stack.aws.events(&task).remove(0);
-    // Only the first is a cue for its siblings.
-    provisioning["detail"]["version"] = json!(2);
-    assert!(provisioning["detail"].get("containerInstanceArn").is_none());
-    stack.invoke(provisioning).await.expect("no error");
-    assert_eq!((stack.aws.calls().count("", ""), stack.aws.queued()), (0, Vec::new()));
+    let api = definition("api", "bridge", &json!({ "prometheus.io/port": "8080" }));
+    let task = stack.run(api, TaskSpec::default()).await;
+    assert!(stack.aws.events(&task)[0]["detail"].get("containerInstanceArn").is_none());
+    // Its first event is a hint to read the service's records, and there are none.
+    let calls = stack.aws.take_calls();
+    assert_eq!(calls.count("", "ecs:"), 0);
+    assert_eq!(calls.count("", "servicediscovery:RegisterInstance"), 0);
+    assert_eq!(stack.aws.queued(), [""; 0]);
 
     assert_eq!(stack.sweep().await.summary.failed, 0);
     assert_eq!((stack.targets().await, stack.problems().await), (set([]), Vec::new()));
@@ -271,13 +267,12 @@ async fn a_standalone_task_is_served_and_an_unwatched_cluster_is_not() {
 
 #[tokio::test(start_paused = true)]
 async fn whatever_finds_a_stop_first_records_the_replacement_before_the_removal() {
-    for finder in ["its stop event", "a late event", "a later look", "a sweep"] {
+    for finder in ["its stop event", "a late event", "a requeue", "a sweep"] {
         let stack = Stack::new(Catalog).await;
         let aws = &stack.aws;
         let first = stack.run(with_health_check(web("api")), TaskSpec::default()).await;
-        let later_look = aws.queued().remove(0);
-        // Or the next task's later look would take this one along.
-        aws.skip(Duration::from_secs(11));
+        let requeue = aws.queued().remove(0);
+        aws.skip(Duration::from_secs(41));
         let second = aws.start_task("shop", "api", TaskSpec::default());
         let new = aws.start_task("shop", "api", never_healthy());
         stack.settle().await;
@@ -290,7 +285,7 @@ async fn whatever_finds_a_stop_first_records_the_replacement_before_the_removal(
         let payload = match finder {
             "its stop event" => aws.events(&first).pop().expect("an event"),
             "a late event" => running,
-            "a later look" => serde_json::from_str(&later_look).expect("a message"),
+            "a requeue" => serde_json::from_str(&requeue).expect("a message"),
             _ => json!({ "sweep": {} }),
         };
         stack.invoke(payload).await.expect("no error");

@@ -33,6 +33,9 @@ mod hosts;
 mod in_place;
 mod in_place_health;
 mod lifecycle;
+mod liveness;
+mod lost_labels;
+mod no_task;
 mod other_tools;
 mod prometheus_labels;
 mod queue;
@@ -106,6 +109,17 @@ fn addresses(stack: &Stack, tasks: &[&String]) -> BTreeSet<String> {
         .iter()
         .map(|task| format!("{}:8080", stack.aws.task(task).address.expect("an address")))
         .collect()
+}
+
+/// The shard and the id of the one instance that holds a service's own record, if there is one.
+fn service_instance(stack: &Stack) -> Option<(String, String)> {
+    stack.aws.instances(CATALOG).into_keys().find(|(_, id)| id.starts_with("service."))
+}
+
+/// Text that compresses badly.
+fn noise(length: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..length).map(|_| random.alphanumeric()).collect()
 }
 
 fn set<const N: usize>(items: [&str; N]) -> BTreeSet<String> {

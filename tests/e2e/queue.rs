@@ -14,7 +14,7 @@ async fn a_malformed_message_does_not_block_its_batch_and_ends_as_a_dead_letter(
     let stack = Stack::new(Catalog).await;
     let no_task =
         json!({ "id": "e", "detail-type": "ECS Task State Change", "detail": {} }).to_string();
-    let malformed = ["{", "[]", r#"{"looks": 1}"#, r#"{"sweep": {"phase": 1}}"#, &no_task];
+    let malformed = ["{", "[]", r#"{"looks": 1}"#, r#"{"sweep": {"progress": 1}}"#, &no_task];
     malformed.iter().for_each(|body| stack.aws.send_message(*body));
     let task = stack.run(web("api"), TaskSpec::default()).await;
     assert_eq!(stack.servers().await, addresses(&stack, &[&task]));
@@ -127,4 +127,21 @@ async fn writes_are_paced() {
     // A burst of 25, and 25 a second.
     assert!(times.windows(76).all(|window| window[75] - window[0] >= Duration::from_secs(2)));
     assert_eq!(stack.servers().await.len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_that_fails_comes_back_on_its_own_queue_within_seconds() {
+    let stack = Stack::new(Catalog).await;
+    let task = stack.run(web("api"), TaskSpec::default()).await;
+    stack.drain().await;
+    stack.aws.interfere(|call| {
+        let fails = ["sqs:SendMessage", "servicediscovery:DeregisterInstance"];
+        fails.contains(&call.action.as_str()).then_some(crate::failing::DENIED)
+    });
+    stack.aws.stop_task(&task);
+    stack.settle().await;
+    assert_eq!(stack.servers().await.len(), 1);
+    stack.aws.stop_interfering();
+    stack.run_for(5 * crate::SECOND).await;
+    assert_eq!(stack.servers().await.len(), 0);
 }

@@ -10,7 +10,8 @@ use crate::failing::{DENIED, THROTTLED, cold, fail};
 use crate::{CATALOG, SECOND, addresses, web};
 
 for_both_placements!(paused:
-    a_cold_worker_reads_the_service_while_it_waits_for_the_task,
+        a_cold_worker_reads_the_service_once,
+
     a_write_waits_for_a_slow_queue_and_then_reads_again,
 );
 
@@ -45,10 +46,10 @@ fn count(actions: &[String], operation: &str) -> usize {
     actions.iter().filter(|action| action.ends_with(operation)).count()
 }
 
-async fn a_cold_worker_reads_the_service_while_it_waits_for_the_task(placement: PlacementKind) {
+async fn a_cold_worker_reads_the_service_once(placement: PlacementKind) {
     let (stack, [first, second]) = with_a_second_task(placement).await;
     let calls = around_slow(&stack, "ecs:DescribeTasks").await;
-    assert_eq!(calls.map(|it| count(&it, ":DescribeServices")), [1, 0]);
+    assert_eq!(count(&calls.concat(), ":DescribeServices"), 1);
     assert_eq!(stack.servers().await, addresses(&stack, &[&first, &second]));
 }
 
@@ -62,10 +63,10 @@ async fn a_write_waits_for_a_slow_queue_and_then_reads_again(placement: Placemen
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_service_that_fails_to_be_read_ahead_is_not_asked_for_again_and_its_task_is_served() {
+async fn a_service_that_fails_to_be_read_is_not_asked_for_again_and_its_task_is_served() {
     for effect in [DENIED, THROTTLED, Interference::Hang] {
         let mut calls = Vec::new();
-        // The first task of a service has no sibling to say that its service will be needed.
+        // A second task costs no more calls than a first.
         for service in ["api", "new"] {
             let stack = Stack::new(Catalog).await;
             stack.run(web("api"), TaskSpec::default()).await;

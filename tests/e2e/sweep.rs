@@ -43,7 +43,7 @@ async fn nothing_is_served_before_the_first_sweep_has_recorded_all(placement: Pl
         stack.aws.set_conditions(|conditions| conditions.latency = 900..=900);
 
         let batch = stack.aws.receive().await;
-        continuations += usize::from(batch.payload.to_string().contains("phase"));
+        continuations += usize::from(batch.payload.to_string().contains("cursor"));
         // Each invocation is a cold one: a continuation's whole state is in its message.
         let cold = Stack::deploy(stack.aws.clone(), placement, &[(Variable::Shards, "2")]);
         stack.aws.complete(&batch, &cold.invoke(batch.payload.clone()).await.expect("no error"));

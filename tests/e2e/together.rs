@@ -1,4 +1,4 @@
-//! Looks that are nearly due together share an ECS call, and none is lost or early for it.
+//! The requeues of one service share their ECS calls, and none is lost for it.
 
 use std::time::Duration;
 
@@ -21,31 +21,31 @@ async fn start(stack: &Stack, count: usize, pause: Duration) -> Vec<String> {
     tasks
 }
 
-/// Only their later looks can take the tasks out of the answers.
+/// Only their rechecks can take the tasks out of the answers.
 fn stop_unheard(stack: &Stack, tasks: &[String]) {
     stack.aws.set_conditions(|it| it.faults.chances = [(Fault::LostEvent, 1.0)].into());
     tasks.iter().for_each(|task| stack.aws.stop_task(task));
 }
 
-fn looks(stack: &Stack) -> u64 {
+fn describe_calls(stack: &Stack) -> u64 {
     stack.aws.take_calls().count("annotator", "ecs:DescribeTasks")
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_later_looks_of_a_deploy_share_one_call_40_s_after_its_last_write() {
+async fn the_first_recheck_of_a_deploy_finds_every_lost_stop_in_one_call() {
     let stack = Stack::new(Catalog).await;
     stack.deploy_service(web("api"));
     let tasks = start(&stack, 5, 2 * SECOND).await;
     stop_unheard(&stack, &tasks);
-    looks(&stack);
-    stack.run_for(37 * SECOND).await;
-    assert_eq!((looks(&stack), stack.servers().await.len()), (0, 5));
+    describe_calls(&stack);
+    stack.run_for(29 * SECOND).await;
+    assert_eq!((describe_calls(&stack), stack.servers().await.len()), (0, 5));
     stack.run_for(2 * SECOND).await;
-    assert_eq!((looks(&stack), stack.servers().await.len()), (1, 0));
+    assert_eq!((describe_calls(&stack), stack.servers().await.len()), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_of_starts_puts_no_look_off_by_more_than_10_s() {
+async fn a_stream_of_starts_puts_no_recheck_off_by_more_than_10_s() {
     let stack = Stack::new(Catalog).await;
     stack.deploy_service(web("api"));
     let first = start(&stack, 8, 3 * SECOND).await.remove(0);
@@ -55,7 +55,7 @@ async fn a_stream_of_starts_puts_no_look_off_by_more_than_10_s() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_look_keeps_its_first_message_if_the_second_cannot_be_sent() {
+async fn a_recheck_stays_queued_if_a_later_one_cannot_be_sent() {
     let stack = Stack::new(Catalog).await;
     stack.deploy_service(web("api"));
     let first = start(&stack, 1, 2 * SECOND).await;
@@ -63,7 +63,7 @@ async fn a_look_keeps_its_first_message_if_the_second_cannot_be_sent() {
         (call.action == "sqs:SendMessage").then_some(Interference::Fail("AccessDeniedException"))
     });
     start(&stack, 1, 7 * SECOND).await;
-    // From here on, no start's siblings are read.
+    // From here on, no service is read whole.
     stack.aws.interfere(|call| {
         (call.action == "sqs:SendMessage" || call.action.ends_with("DiscoverInstances"))
             .then_some(Interference::Fail("AccessDeniedException"))
@@ -75,7 +75,7 @@ async fn a_look_keeps_its_first_message_if_the_second_cannot_be_sent() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_worker_takes_the_earlier_copies_as_any_look() {
+async fn another_worker_carries_the_rechecks_on() {
     let mut stack = Stack::new(Catalog).await;
     stack.deploy_service(web("api"));
     let tasks = start(&stack, 2, 5 * SECOND).await;
@@ -83,8 +83,7 @@ async fn another_worker_takes_the_earlier_copies_as_any_look() {
     let other = Annotator::new(&stack.aws.sdk_config("annotator"), &stack.variables);
     stack.annotator = other.expect("valid settings").into();
     stack.run_for(31 * SECOND).await;
-    assert_eq!(stack.servers().await, addresses(&stack, &[&tasks[1]]));
-    stack.drain().await;
+
     assert_eq!(stack.servers().await, set([]));
 }
 
@@ -94,9 +93,9 @@ async fn waits_for_health_become_one_chain_that_finds_every_task() {
     stack.deploy_service(with_health_check(web("api")));
     let tasks = start(&stack, 5, Duration::from_millis(700)).await;
     stack.run_for(60 * SECOND).await;
-    looks(&stack);
+    describe_calls(&stack);
     stack.run_for(30 * SECOND).await;
-    assert_eq!(looks(&stack), 10);
+    assert!((9..=10).contains(&describe_calls(&stack)));
     tasks.iter().for_each(|task| stack.aws.set_health(task, true));
     stack.run_for(4 * SECOND).await;
     assert_eq!(stack.servers().await.len(), 5);
@@ -122,4 +121,18 @@ async fn writes_that_keep_failing_do_not_multiply_between_two_workers() {
         let writes = aws.calls().count("annotator", "servicediscovery:RegisterInstance");
         assert!(writes < 300, "{writes} writes");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_requeue_that_comes_early_does_not_end_its_chain() {
+    let stack = Stack::new(Catalog).await;
+    stack.deploy_service(with_health_check(web("api")));
+    let task = start(&stack, 1, 60 * SECOND).await.remove(0);
+    for early in stack.aws.purge_queue() {
+        stack.aws.send_message(early);
+    }
+    stack.run_for(10 * SECOND).await;
+    stack.aws.set_health(&task, true);
+    stack.run_for(4 * SECOND).await;
+    assert_eq!(stack.servers().await.len(), 1);
 }

@@ -9,14 +9,14 @@ use shared::settings::PlacementKind;
 use simulator::{Fault, InstanceChange, TaskFacts};
 
 use crate::company::CATALOG;
-use crate::history::{History, Verdict, ensure};
+use crate::history::{History, Verdict, ensure, is_service_record};
 use crate::poller::{Poll, Route, poll};
-use crate::schedule::{Schedule, Weather};
+use crate::schedule::{FaultProfile, Schedule};
 
-/// Two later looks, with the time to run them and to poll.
-const TWO_LATER_LOOKS: Duration = Duration::from_secs(2 * 40 + 10);
+/// Two rechecks, with the time to run them and to poll.
+pub const TWO_RECHECKS: Duration = Duration::from_secs(2 * 40 + 10);
 /// From a worker's first read to its write, with retries.
-const ONE_LOOK: Duration = Duration::from_secs(20);
+const ONE_RECONCILE: Duration = Duration::from_secs(20);
 
 /// What a passing run is allowed to have, and is counted for.
 #[derive(Clone, Debug, Default)]
@@ -112,14 +112,15 @@ pub fn history(schedule: &Schedule, history: &History) -> Result<Findings, Strin
             format!("we made an instance that ECS never had: {change:?}")
         })?;
     }
-    for change in history.changes.iter().filter(|it| it.caller != "ecs" && it.attributes.is_none())
-    {
+    let removals =
+        history.changes.iter().filter(|it| it.caller != "ecs" && it.attributes.is_none());
+    for change in removals.filter(|it| !is_service_record(&it.instance)) {
         let task = history.tasks.iter().find(|task| task.id == change.instance);
         let stopped =
             task.and_then(|task| task.stopping_at).is_some_and(|at| at <= change.accepted_at);
         ensure(stopped, || format!("we removed a live task's instance: {change:?}"))?;
     }
-    if schedule.weather == Weather::Calm {
+    if schedule.profile == FaultProfile::Calm {
         a_server_in_every_poll(history)?;
     }
     let mut findings = Findings::default();
@@ -131,13 +132,16 @@ pub fn history(schedule: &Schedule, history: &History) -> Result<Findings, Strin
     Ok(findings)
 }
 
-/// A task that fails its health check is rightly dropped at once, whatever is to replace it.
+/// A task that fails its health check is rightly dropped at once, whatever is to replace it. So
+/// is one that has died with all others of its service.
 fn a_server_in_every_poll(history: &History) -> Verdict {
     let mut before = Vec::new();
     for poll in history.polls.iter().filter(|poll| poll.route == Route::Traefik) {
         let served = history.tasks.iter().filter(|task| poll.served.contains(&task.id));
         let now: BTreeSet<_> = served.clone().map(|task| &task.group).collect();
-        let fell_sick = |task: &&TaskFacts| task.unhealthy && !poll.ready.contains(&task.id);
+        let fell_sick = |task: &&TaskFacts| {
+            (task.unhealthy || history.killed.contains(&task.id)) && !poll.ready.contains(&task.id)
+        };
         let routed: BTreeSet<_> =
             before.iter().copied().filter(|task| !fell_sick(task)).map(|it| &it.group).collect();
         ensure(now.is_superset(&routed), || {
@@ -149,8 +153,8 @@ fn a_server_in_every_poll(history: &History) -> Verdict {
 }
 
 /// No 200 lacks a task that was served and is still due, unless a stale read or a racing write
-/// caused it. Then it is back within two later looks, counted from the end of the last fault that
-/// held a look up.
+/// caused it. Then it is back within two rechecks, counted from the end of the last fault that
+/// held a reconcile up.
 fn stays_served(
     schedule: &Schedule,
     history: &History,
@@ -160,11 +164,7 @@ fn stays_served(
 ) -> Verdict {
     let (mut was_served, mut out_since) = (false, None);
     for poll in history.polls.iter().filter(|poll| poll.route == route) {
-        let stale = history.injected.iter().any(|it| {
-            it.fault == Fault::StaleRead
-                && it.caller == "discovery"
-                && (poll.started..=poll.finished).contains(&it.at)
-        });
+        let stale = history.was_stale(poll);
         if poll.served.contains(task) || !poll.due.contains(task) {
             was_served = poll.due.contains(task);
             findings.dropouts.extend(out_since.take().map(|since| poll.finished - since));
@@ -177,7 +177,7 @@ fn stays_served(
             })?;
             let since = *out_since.get_or_insert(poll.finished);
             let deadline =
-                last_hindrance(schedule, history, poll.finished).max(since) + TWO_LATER_LOOKS;
+                last_hindrance(schedule, history, poll.finished).max(since) + TWO_RECHECKS;
             ensure(poll.finished <= deadline, || {
                 format!("{route:?} has lacked {task} from {since:?} to {:?}", poll.finished)
             })?;
@@ -196,22 +196,22 @@ fn was_misled(history: &History, task: &str, time: Duration) -> bool {
     };
     let standing: BTreeMap<_, _> = landed().map(|change| (&change.service, change)).collect();
     standing.values().filter(|write| write.caller != "ecs").any(|write| {
-        let while_looking =
-            |at: Duration| at <= write.accepted_at && write.accepted_at <= at + ONE_LOOK;
+        let while_reconciling =
+            |at: Duration| at <= write.accepted_at && write.accepted_at <= at + ONE_RECONCILE;
         let stale = |it: &simulator::Injected| {
-            it.fault == Fault::StaleRead && it.caller == write.caller && while_looking(it.at)
+            it.fault == Fault::StaleRead && it.caller == write.caller && while_reconciling(it.at)
         };
         let crossed = |other: &InstanceChange| {
             other.service == write.service
                 && ![&write.caller, "ecs"].contains(&other.caller.as_str())
-                && other.effective_at.is_some_and(while_looking)
+                && other.effective_at.is_some_and(while_reconciling)
         };
         history.injected.iter().any(stale) || landed().any(crossed)
     })
 }
 
-/// When the faults before `time` stopped holding up the annotator's looks.
-fn last_hindrance(schedule: &Schedule, history: &History, time: Duration) -> Duration {
+/// When the faults before `time` stopped holding up the annotator's reconciles.
+pub fn last_hindrance(schedule: &Schedule, history: &History, time: Duration) -> Duration {
     let ours =
         history.injected.iter().filter(|it| !it.caller.is_empty() && it.caller != "discovery");
     let faults = ours.filter_map(|it| match it.fault {

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use simulator::{Fault, Interference, TaskFacts};
+use simulator::{Interference, TaskFacts};
 
 use crate::company::{CATALOG, SURGE};
 use crate::history::{History, Verdict, ensure};
 use crate::poller::Poll;
-use crate::schedule::{Schedule, Weather};
+use crate::schedule::{FaultProfile, Schedule};
 use crate::troubles::{INSTALL, Loss, SWEEP_INTERVAL, Trouble, Troubles};
 
 /// From a task's change to the answer, while a worker also meets a call that hangs.
@@ -28,7 +28,7 @@ pub fn history(schedule: &Schedule, troubles: &Troubles, history: &History) -> V
     if runs("first-answer") {
         checks.first_answers_are_whole()?;
     }
-    if runs("bystanders") && schedule.weather != Weather::Rough {
+    if runs("bystanders") && schedule.profile != FaultProfile::Rough {
         checks.polls_are_answered()?;
         history.polls.iter().try_for_each(|poll| checks.bystanders_are_served(poll))?;
     }
@@ -63,19 +63,14 @@ impl Checks<'_> {
     /// No first answer of a layout lacks a task that could have been recorded: any that was ready
     /// before, unless AWS refused a call that it needs and it was not being served.
     fn first_answers_are_whole(&self) -> Verdict {
-        let (History { polls, injected, tasks, .. }, change) = (self.history, self.layout_change());
+        let (History { polls, tasks, .. }, change) = (self.history, self.layout_change());
         let first_from = |time| polls.iter().find(|poll| poll.started >= time);
         let switch =
             self.troubles.update.as_ref().map(|it| it.discovery_at).filter(|_| change.is_some());
         let install = polls.first().filter(|poll| switch.is_none_or(|at| poll.started < at));
         let after_change = switch.and_then(first_from).zip(change.map(|it| it.start));
         for (first, since) in install.map(|poll| (poll, INSTALL)).into_iter().chain(after_change) {
-            let window = first.started.saturating_sub(Duration::from_secs(1))..=first.finished;
-            let is_stale = injected.iter().any(|it| {
-                it.fault == Fault::StaleRead && it.caller == "discovery" && window.contains(&it.at)
-            });
-            let had_lost_records = matches!(self.troubles.loss, Some((at, Loss::Shard(_))) if at < first.finished)
-                || self.troubles.full_quota.as_ref().is_some_and(|it| it.start < first.finished);
+            let is_stale = self.history.was_stale(first);
             let before = polls.iter().rfind(|poll| poll.finished < since);
             let lacking = tasks.iter().find(|task| {
                 let is_refused = self.troubles.outages.iter().any(|it| {
@@ -85,14 +80,35 @@ impl Checks<'_> {
                 });
                 first.due.contains(&task.id)
                     && !first.served.contains(&task.id)
+                    && !self.may_lack_its_record(task, first.finished)
                     && task.ready_at.is_some_and(|at| at + Duration::from_secs(15) < since)
                     && (!is_refused || before.is_some_and(|poll| poll.served.contains(&task.id)))
             });
-            ensure(lacking.is_none() || is_stale || had_lost_records, || {
+            ensure(lacking.is_none() || is_stale, || {
                 format!("the first answer of a layout, at {:?}, lacks {lacking:?}", first.finished)
             })?;
         }
         Ok(())
+    }
+
+    /// Whether the task's record was in a shard that is lost by `now`, or met a full catalog.
+    fn may_lack_its_record(&self, task: &TaskFacts, now: Duration) -> bool {
+        let changes = || {
+            let all = self.history.changes.iter();
+            all.filter(|it| it.instance == task.id && it.namespace == CATALOG)
+        };
+        let was_lost = match self.troubles.loss {
+            Some((at, Loss::Shard(n))) if at < now => {
+                changes().any(|it| it.service == format!("tasks-{n}") && it.accepted_at <= at)
+            }
+            _ => false,
+        };
+        let full_since =
+            self.troubles.full_quota.as_ref().map(|it| it.start).filter(|at| *at < now);
+        let lacks_room = full_since.is_some_and(|at| {
+            !changes().any(|it| it.accepted_at < at) || changes().any(|it| it.attributes.is_none())
+        });
+        was_lost || lacks_room
     }
 
     /// Until when the sweep that is due at `start` may take, if the outages that `hinder` it last.
@@ -138,7 +154,8 @@ impl Checks<'_> {
     fn bystanders_are_served(&self, poll: &Poll) -> Verdict {
         let (Troubles { outages, loss, full_quota, surge, .. }, now) =
             (self.troubles, poll.finished);
-        let allowed = if self.schedule.weather == Weather::Lossy { NEXT_SWEEP } else { PROMPTLY };
+        let allowed =
+            if self.schedule.profile == FaultProfile::Lossy { NEXT_SWEEP } else { PROMPTLY };
         // The surge's own tasks take their turns at the pace of writes, and the others queue behind.
         let allowed = allowed + surge.map_or(Duration::ZERO, |_| Duration::from_secs(20));
         let lacks_records = matches!(loss, Some((at, Loss::Shard(_))) if (*at..*at + NEXT_SWEEP).contains(&now))

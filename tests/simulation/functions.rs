@@ -12,7 +12,7 @@ use cloudmap_sd_tests::Stack;
 use fastrand::Rng;
 use futures::future::{Either, select};
 use serde_json::Value;
-use simulator::Interference;
+use simulator::{Interference, Queue};
 use tokio::sync::oneshot;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -57,11 +57,11 @@ impl Functions {
         }
     }
 
-    /// One of the queue's two concurrent consumers.
-    pub async fn work(&self, name: &str) {
+    /// One of a queue's two concurrent consumers.
+    pub async fn work(&self, name: &str, queue: Queue) {
         let (mut environment, aws) = (None, self.stack.borrow().aws.clone());
         loop {
-            let batch = aws.receive().await;
+            let batch = aws.receive_from(queue).await;
             if let Some(response) = self.invoke(name, &mut environment, batch.payload.clone()).await
             {
                 aws.complete(&batch, &response);

@@ -1,9 +1,10 @@
 //! All that happened in one run.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use simulator::{Injected, InstanceChange, TaskFacts};
+use simulator::{Fault, Injected, InstanceChange, TaskFacts};
 
 use crate::poller::Poll;
 
@@ -23,13 +24,32 @@ pub struct History {
     /// When a company's polls got 503.
     pub refusals: Vec<Duration>,
     pub throttled_calls_of_ecs: u64,
+    /// The tasks that died together with all others of their service.
+    pub killed: BTreeSet<String>,
+    /// When ECS first described each service to a caller, by its name.
+    pub first_described_at: BTreeMap<String, Duration>,
+}
+
+impl History {
+    /// Whether one of the poll's own reads was stale.
+    pub fn was_stale(&self, poll: &Poll) -> bool {
+        // A company's discovery function keeps a read for a second.
+        let window = poll.started.saturating_sub(poll.cache)..=poll.finished;
+        self.injected.iter().any(|it| {
+            it.fault == Fault::StaleRead && it.caller == "discovery" && window.contains(&it.at)
+        })
+    }
+}
+
+/// Whether the instance holds a service's own record.
+pub fn is_service_record(instance: &str) -> bool {
+    instance.starts_with("service.")
 }
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let short = |ids: &std::collections::BTreeSet<String>| {
-            Vec::from_iter(ids.iter().map(|id| &id[..6])).join(" ")
-        };
+        let short =
+            |ids: &BTreeSet<String>| Vec::from_iter(ids.iter().map(|id| &id[..6])).join(" ");
         let mut lines = Vec::new();
         for task in &self.tasks {
             lines.extend(
@@ -48,14 +68,15 @@ impl fmt::Display for History {
             let InstanceChange { caller, service, instance, effective_at, .. } = change;
             let what = change.attributes.as_ref().map_or("deregisters".to_owned(), |attributes| {
                 let record = model::codec::decode(instance, attributes).and_then(Result::ok);
-                let record = record.map(|it| (it.version, it.health, it.tags.len()));
-                let [health, traffic] =
-                    ["AWS_INIT_HEALTH_STATUS", "CLOUDMAP_SD_TRAFFIC"].map(|it| attributes.get(it));
-                format!("registers {record:?} {health:?} {traffic:?}")
+                let record =
+                    record.map(|it| (it.version, it.health, it.tags.len(), it.needs_weight));
+                let health = attributes.get("AWS_INIT_HEALTH_STATUS");
+                let service = attributes.get("CLOUDMAP_SD_SERVICE");
+                format!("registers {record:?} {health:?} {service:?}")
             });
             (
                 change.accepted_at,
-                format!("{caller} {what} {instance:.6} in {service}, effective {effective_at:?}"),
+                format!("{caller} {what} {instance:.10} in {service}, effective {effective_at:?}"),
             )
         }));
         lines.extend(
@@ -66,7 +87,13 @@ impl fmt::Display for History {
         lines.extend(self.polls.iter().map(|it| {
             (
                 it.finished,
-                format!("{:?} has [{}], due [{}]", it.route, short(&it.served), short(&it.due)),
+                format!(
+                    "{:?} has [{}], due [{}], routers {:?}",
+                    it.route,
+                    short(&it.served),
+                    short(&it.due),
+                    it.routers
+                ),
             )
         }));
         lines.sort_by_key(|(at, _)| *at);

@@ -2,7 +2,7 @@
 //! virtual clock, under seeded faults. `docs/simulation.md` has what it proves.
 //!
 //! `SEEDS=1000..2000` chooses the schedules, and `SEEDS=1234` replays one and prints its history.
-//! `SIMULATION_SECONDS` ends the run early.
+//! `SIMULATION_SECONDS` ends the run early. With `KEEP_GOING=1` it reports every seed that fails.
 
 mod checks;
 mod choice;
@@ -12,6 +12,7 @@ mod functions;
 mod history;
 mod poller;
 mod report;
+mod router_checks;
 mod run;
 mod schedule;
 mod scheduler;
@@ -23,7 +24,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use report::Report;
-use schedule::{Schedule, Weather};
+use schedule::{FaultProfile, Schedule};
 
 const CI_SEEDS: Range<u64> = 0..60;
 
@@ -40,6 +41,7 @@ fn every_schedule_keeps_the_guarantees() {
     let limit =
         std::env::var("SIMULATION_SECONDS").map_or(u64::MAX, |it| it.parse().expect("seconds"));
     let next = AtomicU64::new(seeds.start);
+    let failed = AtomicU64::new(0);
     let work = || {
         let mut report = Report::default();
         while started.elapsed() < Duration::from_secs(limit) {
@@ -54,6 +56,10 @@ fn every_schedule_keeps_the_guarantees() {
             }
             match verdict {
                 Ok(findings) => report.add(&schedule, &history, findings),
+                Err(violation) if std::env::var_os("KEEP_GOING").is_some() => {
+                    eprintln!("seed {seed}: {violation}");
+                    failed.fetch_add(1, Ordering::Relaxed);
+                }
                 Err(violation) => {
                     next.store(seeds.end, Ordering::Relaxed);
                     panic!("seed {seed}: {violation}\nreplay it with `make simulate SEEDS={seed}`");
@@ -71,12 +77,13 @@ fn every_schedule_keeps_the_guarantees() {
             .fold(Report::default(), Report::merge)
     });
     println!("{report}in {} s on {cores} cores", started.elapsed().as_secs());
+    assert_eq!(failed.into_inner(), 0, "so many schedules failed");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let stormy = (0..).map(Schedule::from_seed).filter(|it| it.weather == Weather::Hostile);
-    for schedule in stormy.take(3).chain([Schedule::from_seed(3)]) {
+    let hostile = (0..).map(Schedule::from_seed).filter(|it| it.profile == FaultProfile::Hostile);
+    for schedule in hostile.take(3).chain([Schedule::from_seed(3)]) {
         let history = || run::run(&schedule).0.to_string();
         assert_eq!(history(), history(), "seed {}", schedule.seed);
     }

@@ -22,6 +22,10 @@ pub struct Poll {
     pub due: BTreeSet<String>,
     /// The tasks that were ready then.
     pub ready: BTreeSet<String>,
+    /// The names of Traefik's HTTP routers.
+    pub routers: BTreeSet<String>,
+    /// How long the function may reuse a read.
+    pub cache: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,8 +71,19 @@ pub async fn poll(stack: &Stack, route: Route) -> Option<Poll> {
     let due = ids(&|task| {
         if route == Route::Prometheus { task.live } else { task.ready && !is_contested(task) }
     });
-    let (finished, ready) = (stack.aws.elapsed(), ids(&|task| task.ready));
-    Some(Poll { route, started, finished, served, shares: shares.collect(), due, ready })
+    let document = answer.json();
+    let routers = document["http"]["routers"].as_object().into_iter().flat_map(|it| it.keys());
+    Some(Poll {
+        route,
+        started,
+        finished: stack.aws.elapsed(),
+        served,
+        shares: shares.collect(),
+        due,
+        ready: ids(&|task| task.ready),
+        routers: routers.cloned().collect(),
+        cache: stack.settings().cache,
+    })
 }
 
 /// An answer changes only when Cloud Map does, so this sees every answer that a consumer could.

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use crate::checks::Findings;
 use crate::history::History;
-use crate::schedule::{Schedule, Weather};
+use crate::schedule::{FaultProfile, Schedule};
 
 #[derive(Debug, Default)]
-pub struct Report(BTreeMap<(&'static str, Weather, String), Row>);
+pub struct Report(BTreeMap<(&'static str, FaultProfile, String), Row>);
 
 #[derive(Debug, Default)]
 struct Row {
@@ -45,7 +45,7 @@ impl Report {
         };
         let kind = if schedule.troubles.is_some() { "Company" } else { "Team" };
         self.0
-            .entry((kind, schedule.weather, schedule.placement.to_string()))
+            .entry((kind, schedule.profile, schedule.placement.to_string()))
             .or_default()
             .absorb(row);
     }
@@ -86,12 +86,12 @@ impl fmt::Display for Report {
             f,
             "| Schedule | Faults | Placement | Schedules | Tasks | Polls | Stop to removal | Lacked by a stale poll | Dropouts | Their length |"
         )?;
-        for ((kind, weather, placement), row) in &self.0 {
+        for ((kind, profile, placement), row) in &self.0 {
             let Row { schedules, tasks, polls, stale_polls, dropouts, removals } = row;
             let (removals, count, lengths) = (spread(removals), dropouts.len(), spread(dropouts));
             writeln!(
                 f,
-                "| {kind} | {weather:?} | {placement} | {schedules} | {tasks} | {polls} | {removals} | {stale_polls} | {count} | {lengths} |"
+                "| {kind} | {profile:?} | {placement} | {schedules} | {tasks} | {polls} | {removals} | {stale_polls} | {count} | {lengths} |"
             )?;
         }
         write!(f, "{} schedules passed ", self.0.values().map(|row| row.schedules).sum::<u64>())

@@ -7,7 +7,7 @@ use cloudmap_sd_tests::SWEEP;
 use fastrand::Rng;
 use futures::future::{Either, join_all, select};
 use serde_json::json;
-use simulator::{Faults, Simulator};
+use simulator::{Faults, Queue, Simulator};
 use tokio::time::sleep;
 
 use crate::checks::{self, Findings};
@@ -16,8 +16,9 @@ use crate::company_checks;
 use crate::functions::Functions;
 use crate::history::{History, Verdict};
 use crate::poller::keep_polling;
-use crate::schedule::{Schedule, Weather};
-use crate::scheduler::Scheduler;
+use crate::router_checks;
+use crate::schedule::{FaultProfile, Schedule};
+use crate::scheduler::{Killed, Scheduler};
 use crate::share_checks;
 use crate::troubles::INSTALL;
 
@@ -50,7 +51,12 @@ pub fn run(schedule: &Schedule) -> (History, Result<Findings, String>) {
                 sleep(INSTALL - Duration::from_millis(1)).await;
                 aws.purge_queue();
             }
-            futures::join!(functions.work("worker-1"), functions.work("worker-2"))
+            futures::join!(
+                functions.work("worker-1", Queue::Main),
+                functions.work("worker-2", Queue::Main),
+                functions.work("worker-3", Queue::Stops),
+                functions.work("worker-4", Queue::Stops),
+            )
         };
         let poller = async {
             match &company {
@@ -59,7 +65,8 @@ pub fn run(schedule: &Schedule) -> (History, Result<Findings, String>) {
             }
         };
         let background = async { futures::join!(workers, poller) };
-        let story = play(schedule, company.as_ref(), functions, rng);
+        let killed = Killed::default();
+        let story = play(schedule, company.as_ref(), functions, &killed, rng);
         let Either::Left((verdict, _)) = select(Box::pin(story), Box::pin(background)).await else {
             unreachable!("workers and pollers never end")
         };
@@ -72,8 +79,12 @@ pub fn run(schedule: &Schedule) -> (History, Result<Findings, String>) {
             polls: polls.take(),
             refusals: refusals.take(),
             throttled_calls_of_ecs: aws.throttled_by_cloud_map("ecs"),
+            killed: killed.take(),
+            first_described_at: aws.first_described_at(),
         };
-        let verdict = share_checks::history(schedule, &history).and(verdict);
+        let verdict = share_checks::history(schedule, &history)
+            .and(router_checks::history(schedule, &history))
+            .and(verdict);
         let verdict = match &schedule.troubles {
             Some(troubles) => company_checks::history(schedule, troubles, &history)
                 .and(verdict)
@@ -88,6 +99,7 @@ async fn play(
     schedule: &Schedule,
     company: Option<&Company<'_>>,
     functions: &Functions,
+    killed: &Killed,
     mut rng: Rng,
 ) -> Verdict {
     let aws = &functions.stack.borrow().aws.clone();
@@ -98,7 +110,7 @@ async fn play(
     for service in &schedule.services {
         let delay =
             company.map_or(Duration::ZERO, |_| INSTALL + Duration::from_secs(rng.u64(..150)));
-        stories.push(Scheduler::create(aws, service, rng.fork()).tell_story(delay));
+        stories.push(Scheduler::create(aws, service, rng.fork()).tell_story(delay, killed));
     }
     let sweeps = async {
         let mut environment = None;
@@ -106,7 +118,7 @@ async fn play(
             sleep(*pause).await;
             let swept = functions.invoke("sweeper", &mut environment, json!({ "sweep": {} })).await;
             // A stack's sweeps are on the queue, which delivers them again unless they are lost.
-            if swept.is_none() && schedule.weather != Weather::Hostile {
+            if swept.is_none() && schedule.profile != FaultProfile::Hostile {
                 aws.send_message(SWEEP);
             }
         }
@@ -116,7 +128,7 @@ async fn play(
 
     aws.set_conditions(|conditions| conditions.faults = Faults::default());
     functions.crash_chance.replace(0.0);
-    if schedule.weather == Weather::Hostile || company.is_some() {
+    if schedule.profile == FaultProfile::Hostile || company.is_some() {
         aws.send_message(SWEEP);
         drain(aws, functions).await?;
     }
@@ -131,7 +143,7 @@ async fn play(
     drain(aws, functions).await?;
     checks::only_the_marker(&aws.instance_changes()[before..])?;
     match aws.dead_letters().first() {
-        Some(message) if schedule.weather == Weather::Calm && company.is_none() => {
+        Some(message) if schedule.profile == FaultProfile::Calm && company.is_none() => {
             Err(format!("a message was dead-lettered: {message}"))
         }
         _ => Ok(()),
@@ -142,7 +154,7 @@ async fn drain(aws: &Simulator, functions: &Functions) -> Verdict {
     let deadline = aws.elapsed() + LONGEST_DRAIN;
     while !aws.is_quiet() || *functions.running.borrow() > 0 {
         if aws.elapsed() > deadline {
-            return Err(format!("a chain of looks never ends: {:?}", aws.queued()));
+            return Err(format!("a chain of requeues never ends: {:?}", aws.queued()));
         }
         let busy = *functions.running.borrow() > 0;
         let idle_for = aws.time_to_next_change().filter(|_| !busy).unwrap_or_default();

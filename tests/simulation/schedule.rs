@@ -12,7 +12,7 @@ use crate::troubles::{Troubles, UNLUCKY_CLUSTER};
 
 /// How much goes wrong, which decides what is promised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weather {
+pub enum FaultProfile {
     /// Nothing: every service has a server in every poll.
     Calm,
     /// Only events are lost: right after one sweep.
@@ -28,14 +28,14 @@ pub struct Schedule {
     pub seed: u64,
     pub placement: PlacementKind,
     pub shards: u16,
-    pub weather: Weather,
+    pub profile: FaultProfile,
     pub conditions: Conditions,
     /// The chance that an invocation dies at one of its calls.
     pub crashes: f64,
     /// The pauses between the sweeps that run beside the two workers.
     pub sweeps: Vec<Duration>,
     pub services: Vec<Service>,
-    /// The late look for tags also repairs other things, and would hide a fault in them.
+    /// The recheck for tags also repairs other things, and would hide a fault in them.
     pub copies_tags: bool,
     pub quirks: Quirks,
     /// Only in a company's schedule.
@@ -63,6 +63,7 @@ impl Schedule {
             other_numbers: rng.u8(..4) == 0,
             no_weights: rng.u8(..6) == 0,
             weights_lag: Duration::from_secs(pick(rng, &[0, 0, 0, 0, 0, 20])),
+            idle_source: rng.u8(..4) == 0,
         };
         self.troubles.iter_mut().for_each(|it| it.add_outage_of_shares(rng));
         self
@@ -78,20 +79,26 @@ impl Schedule {
             service.story.truncate(1);
         }
         let troubles = Troubles::draw(rng, &self.services, self.placement, self.shards);
-        self.weather = pick(rng, &[Weather::Calm, Weather::Calm, Weather::Lossy, Weather::Rough]);
+        self.profile = pick(
+            rng,
+            &[FaultProfile::Calm, FaultProfile::Calm, FaultProfile::Lossy, FaultProfile::Rough],
+        );
         if troubles.surge.is_some() {
-            self.weather = Weather::Calm;
+            self.profile = FaultProfile::Calm;
         }
-        self.conditions.faults = faults(rng, self.weather);
+        self.conditions.faults = faults(rng, self.profile);
         self.conditions.page_size = pick(rng, &[10, 100, 100]);
-        let crashes = if self.weather == Weather::Rough { self.crashes } else { 0.0 };
+        let crashes = if self.profile == FaultProfile::Rough { self.crashes } else { 0.0 };
         Self { crashes, sweeps: Vec::new(), troubles: Some(troubles), ..self }
     }
 
     /// One or two services of one cluster, under brief faults that aim to find races.
     fn of_a_team(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let weather = pick(rng, &[Weather::Calm, Weather::Rough, Weather::Rough, Weather::Hostile]);
+        let profile = pick(
+            rng,
+            &[FaultProfile::Calm, FaultProfile::Rough, FaultProfile::Rough, FaultProfile::Hostile],
+        );
         let sweeps = (0..pick(rng, &[0, 0, 1, 3]))
             .map(|_| Duration::from_millis(rng.u64(..60_000)))
             .collect();
@@ -99,14 +106,14 @@ impl Schedule {
             seed,
             placement: pick(rng, &[PlacementKind::Catalog, PlacementKind::InPlace]),
             shards: rng.u16(1..=2),
-            weather,
+            profile,
             conditions: Conditions {
                 latency: 10..=50,
                 page_size: pick(rng, &[2, 100, 100]),
-                faults: faults(rng, weather),
+                faults: faults(rng, profile),
                 ..Conditions::assumed()
             },
-            crashes: if weather == Weather::Calm { 0.0 } else { pick(rng, &[0.0, 0.02, 0.1]) },
+            crashes: if profile == FaultProfile::Calm { 0.0 } else { pick(rng, &[0.0, 0.02, 0.1]) },
             sweeps,
             services: (0..pick(rng, &[1, 1, 2])).map(|index| service(rng, index)).collect(),
             copies_tags: rng.bool(),
@@ -117,8 +124,8 @@ impl Schedule {
 }
 
 /// Each schedule has some faults often and others never: that finds more than all of them thinly.
-fn faults(rng: &mut Rng, weather: Weather) -> Faults {
-    let lost = if weather == Weather::Hostile { 0.3 } else { 0.0 };
+fn faults(rng: &mut Rng, profile: FaultProfile) -> Faults {
+    let lost = if profile == FaultProfile::Hostile { 0.3 } else { 0.0 };
     let most = [
         (Fault::LostEvent, lost),
         (Fault::RepeatedMessage, 0.2),
@@ -133,19 +140,22 @@ fn faults(rng: &mut Rng, weather: Weather) -> Faults {
         (Fault::Hang, 0.05),
     ];
     let chances = most.map(|(fault, most)| (fault, most * pick(rng, &[0.0, 0.3, 1.0])));
-    let seconds = if weather == Weather::Hostile { pick(rng, &[10, 60]) } else { 10 };
-    match weather {
-        Weather::Calm => Faults::default(),
-        Weather::Lossy => Faults { chances: [(Fault::LostEvent, 0.3)].into(), ..Faults::default() },
+    let seconds = if profile == FaultProfile::Hostile { pick(rng, &[10, 60]) } else { 10 };
+    match profile {
+        FaultProfile::Calm => Faults::default(),
+        FaultProfile::Lossy => {
+            Faults { chances: [(Fault::LostEvent, 0.3)].into(), ..Faults::default() }
+        }
         _ => Faults { chances: chances.into(), staleness: Duration::from_secs(seconds) },
     }
 }
 
 fn service(rng: &mut Rng, index: usize) -> Service {
-    use Happening::{CrashLoop, Deploy, Rollback, ScaleDown, ScaleUp, Sickness};
+    use Happening::*;
     let network_mode = pick(rng, &["awsvpc", "awsvpc", "bridge"]);
     let (connect_ports, registry) = pick(rng, &[(1, false), (2, false), (0, true), (1, true)]);
-    let happenings = [Deploy, Deploy, Rollback, ScaleUp, ScaleDown, CrashLoop, Sickness];
+    let happenings =
+        [Deploy, Deploy, Rollback, ScaleUp, ScaleDown, CrashLoop, Sickness, Outage, CircuitBreaker];
     Service {
         name: format!("service-{index}"),
         cluster: "shop",

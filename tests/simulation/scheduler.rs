@@ -1,6 +1,8 @@
-//! Plays ECS's scheduler for one service. It keeps a ready task at all times, as ECS does at a
-//! minimum healthy percent of 100, and stops an old task as early as ECS could.
+//! Plays ECS's scheduler for one service. Unless all its tasks die, it keeps a ready one, as ECS
+//! does at a minimum healthy percent of 100. It stops an old task as early as ECS could.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -35,7 +37,14 @@ pub enum Happening {
     CrashLoop,
     /// A task fails its health check, and is replaced.
     Sickness,
+    /// Every task dies, and is replaced only later.
+    Outage,
+    /// A deploy that the circuit breaker ends after its first task.
+    CircuitBreaker,
 }
+
+/// The tasks that have died in a [`Happening::Outage`].
+pub type Killed = RefCell<BTreeSet<String>>;
 
 pub struct Scheduler {
     aws: Simulator,
@@ -65,12 +74,13 @@ impl Scheduler {
         let mut scheduler =
             Self { aws: aws.clone(), rng, service: service.clone(), spec, tasks: Vec::new() };
         scheduler.deploy_new_revision();
+        aws.set_desired_count(service.cluster, name, service.size);
         scheduler.tasks = (0..service.size).map(|_| scheduler.start()).collect();
         scheduler
     }
 
     /// The story starts after `delay`.
-    pub async fn tell_story(mut self, delay: Duration) {
+    pub async fn tell_story(mut self, delay: Duration, killed: &Killed) {
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
@@ -81,7 +91,9 @@ impl Scheduler {
             self.pause(0..45_000).await;
             match happening {
                 Happening::Deploy if self.service.shifts => self.shift(Stage::SUCCESSFUL).await,
-                Happening::Rollback if self.service.shifts => self.shift(Stage::ROLLED_BACK).await,
+                Happening::Rollback | Happening::CircuitBreaker if self.service.shifts => {
+                    self.shift(Stage::ROLLED_BACK).await
+                }
                 Happening::Deploy => {
                     self.deploy_new_revision();
                     self.replace(self.tasks.len()).await;
@@ -93,6 +105,25 @@ impl Scheduler {
                     self.spec = previous;
                     self.aws.deploy(&self.spec);
                     self.replace(self.tasks.len()).await;
+                }
+                Happening::CircuitBreaker => {
+                    let previous = self.spec.clone();
+                    self.deploy_new_revision();
+                    self.replace(1).await;
+                    self.spec = previous;
+                    self.aws.trip_circuit_breaker(self.service.cluster, &self.service.name);
+                    self.tasks.rotate_right(1);
+                    self.replace(1).await;
+                }
+                Happening::Outage => {
+                    for task in std::mem::take(&mut self.tasks) {
+                        self.aws.stop_task(&task);
+                        killed.borrow_mut().insert(task);
+                        let longest = pick(&mut self.rng, &[1, 3000]);
+                        self.pause(0..longest).await;
+                    }
+                    self.pause(0..60_000).await;
+                    self.grow(self.service.size).await;
                 }
                 Happening::ScaleUp => self.grow(2).await,
                 Happening::ScaleDown => {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use model::codec;
 use simulator::{Quirks, TaskFacts};
 
+use crate::checks::{TWO_RECHECKS, last_hindrance};
 use crate::history::{History, Verdict, ensure};
 use crate::poller::{Poll, Route};
-use crate::schedule::{Schedule, Weather};
+use crate::schedule::{FaultProfile, Schedule};
 
 /// From a shift in ECS to the answer.
 const PROMPTLY: Duration = Duration::from_secs(10);
@@ -14,16 +16,9 @@ const PROMPTLY: Duration = Duration::from_secs(10);
 pub fn history(schedule: &Schedule, history: &History) -> Verdict {
     let polls = Vec::from_iter(history.polls.iter().filter(|poll| poll.route == Route::Traefik));
     let tasks = Vec::from_iter(history.tasks.iter().filter(|task| !task.shares.is_empty()));
-    let has_faults = schedule.weather != Weather::Calm || schedule.troubles.is_some();
+    let has_faults = schedule.profile != FaultProfile::Calm || schedule.troubles.is_some();
     for poll in &polls {
-        // A service that faults have kept from ever being read is taken to roll.
-        let was_read = |task: &&TaskFacts| {
-            history.changes.iter().any(|change| {
-                change.attributes.as_ref().is_some_and(|it| it.contains_key("CLOUDMAP_SD_TRAFFIC"))
-                    && change.effective_at.is_some_and(|at| at <= poll.started)
-                    && tasks.iter().any(|it| it.id == change.instance && it.group == task.group)
-            })
-        };
+        let was_read = |task: &&TaskFacts| is_known_to_shift(schedule, history, task, poll.started);
         let served = tasks.iter().copied().filter(|task| poll.served.contains(&task.id));
         green_waits_for_its_first_share(
             poll,
@@ -37,6 +32,28 @@ pub fn history(schedule: &Schedule, history: &History) -> Verdict {
         polls.windows(2).try_for_each(|it| shares_are_ecss(it[0], it[1].finished, &tasks))?;
     }
     Ok(())
+}
+
+/// A service that faults have kept from ever being read is taken to roll. Once ECS has answered,
+/// that holds only until a record says otherwise, or for as long as faults keep it from being written.
+fn is_known_to_shift(
+    schedule: &Schedule,
+    history: &History,
+    task: &TaskFacts,
+    now: Duration,
+) -> bool {
+    let name = task.group.trim_start_matches("service:");
+    let Some(&described_at) = history.first_described_at.get(name) else { return false };
+    let outages = schedule.troubles.iter().flat_map(|it| &it.outages).map(|it| &it.outage.during);
+    let last_outage = outages.filter(|it| it.start < now).map(|it| it.end).max();
+    let hindered = last_hindrance(schedule, history, now).max(last_outage.unwrap_or_default());
+    if described_at.max(hindered) + TWO_RECHECKS < now {
+        return true;
+    }
+    let shown = history.changes.iter().filter(|it| it.effective_at.is_some_and(|at| at <= now));
+    let mut records =
+        shown.filter_map(|it| codec::decode(&it.instance, it.attributes.as_ref()?)?.ok());
+    records.any(|record| record.group == task.group && record.needs_weight)
 }
 
 /// The shares that `task` has had from `start` to `end`.

@@ -153,7 +153,7 @@ impl Stack {
     }
 
     /// Gives the annotator the messages that are due, until none is and Cloud Map has done as it
-    /// was asked. Later looks stay on the queue.
+    /// was asked. Later requeues stay on the queue.
     pub async fn settle(&self) {
         loop {
             while self.aws.has_pending_operations() {
@@ -185,7 +185,7 @@ impl Stack {
         }
     }
 
-    /// Runs until every chain of looks has ended, which must be within two hours.
+    /// Runs until every chain of requeues has ended, which must be within two hours.
     pub async fn drain(&self) {
         let end = self.aws.elapsed() + Duration::from_secs(7200);
         self.settle().await;

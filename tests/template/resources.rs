@@ -16,7 +16,7 @@ fn logical_ids_stay() {
         ("AWS::SecretsManager::Secret", &["PrometheusToken", "TraefikToken"]),
         ("AWS::ServiceDiscovery::HttpNamespace", &["Namespace"]),
         ("AWS::ServiceDiscovery::Service", &["Shard0", "Shard1", "Shard2", "Shard3"]),
-        ("AWS::SQS::Queue", &["DeadLetterQueue", "Queue"]),
+        ("AWS::SQS::Queue", &["DeadLetterQueue", "Queue", "StopQueue"]),
         ("Custom::CleanUp", &["CleanUp"]),
     ] {
         assert_eq!(template.ids(kind), ids);
@@ -41,7 +41,7 @@ fn every_shard_is_emptied_after_the_writers_are_gone() {
                 template.ids("Custom::CleanUp").into_iter().filter(empties).collect();
             let [clean_up] = &clean_ups[..] else { panic!("{shard} is emptied by {clean_ups:?}") };
             assert_eq!(condition(clean_up), condition(shard));
-            for writer in ["QueueToAnnotator", "SweepSchedule"] {
+            for writer in ["QueueToAnnotator", "StopQueueToAnnotator", "SweepSchedule"] {
                 assert!(
                     template.outlives(writer).contains(clean_up),
                     "{writer} outlives {clean_up}"
@@ -104,6 +104,18 @@ fn tokens_are_letters_and_digits() {
         let recipe = &Template::with(&[]).properties(secret)["GenerateSecretString"];
         assert_eq!(recipe, &json!({ "PasswordLength": 48, "ExcludePunctuation": true }));
     }
+}
+
+#[test]
+fn the_queue_of_stops_is_set_as_the_other_is_and_works_before_that_gives_them_up() {
+    let template = Template::with(&[]);
+    assert_eq!(template.properties("StopQueue"), template.properties("Queue"));
+    let mut mapping = template.properties("QueueToAnnotator");
+    mapping["EventSourceArn"] = json!("<StopQueue.Arn>");
+    assert_eq!(template.properties("StopQueueToAnnotator"), mapping);
+    let statement = &template.properties("StopQueuePolicy")["PolicyDocument"]["Statement"][0];
+    assert_eq!(statement["Condition"]["ArnEquals"]["aws:SourceArn"], json!(["<TaskStops.Arn>"]));
+    assert!(template.outlives("TaskEvents").contains("StopQueueToAnnotator"));
 }
 
 #[test]

@@ -60,7 +60,8 @@ fn by_default_only_the_annotator_writes_and_only_to_the_stack() {
         writing.flat_map(|it| strings(&it["Resource"])).collect::<BTreeSet<_>>()
     };
     let shards = (0..16).map(|n| format!("<Shard{n}.Arn>"));
-    let own = shards.chain(["<Queue.Arn>", "<AnnotatorLogs.Arn>"].map(String::from));
+    let own =
+        shards.chain(["<Queue.Arn>", "<StopQueue.Arn>", "<AnnotatorLogs.Arn>"].map(String::from));
     assert_eq!(may_write("Annotator"), own.collect());
     assert_eq!(may_write("Discovery"), ["<DiscoveryLogs.Arn>".to_owned()].into());
 }

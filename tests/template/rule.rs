@@ -11,8 +11,15 @@ use crate::deployment::Deployment;
 use crate::event;
 use crate::template::{Template, text};
 
+/// The queues that `event` is sent to.
+fn queues_for(event: &Value) -> Vec<String> {
+    let rules = ["TaskEvents", "TaskStops"].map(|id| Template::with(&[]).properties(id));
+    let matching = rules.iter().filter(|rule| matches_pattern(&rule["EventPattern"], event));
+    matching.map(|rule| text(&rule["Targets"][0]["Arn"])).collect()
+}
+
 fn is_forwarded(event: &Value) -> bool {
-    matches_pattern(&Template::with(&[]).properties("TaskEvents")["EventPattern"], event)
+    !queues_for(event).is_empty()
 }
 
 /// The message that the rule sends. EventBridge pastes values in as they are, and nothing for a
@@ -64,6 +71,16 @@ fn the_rule_takes_tasks_that_run_or_are_told_to_stop() {
         event[field] = json!(other);
         assert!(!is_forwarded(&event), "{other}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn stops_go_to_their_own_queue_alone_and_in_the_same_form() {
+    for event in task_events().await.iter().filter(|it| is_forwarded(it)) {
+        let is_stop = event["detail"]["desiredStatus"] == "STOPPED";
+        assert_eq!(queues_for(event), [if is_stop { "<StopQueue.Arn>" } else { "<Queue.Arn>" }]);
+    }
+    let [starts, stops] = ["TaskEvents", "TaskStops"].map(|id| Template::with(&[]).properties(id));
+    assert_eq!(starts["Targets"][0]["InputTransformer"], stops["Targets"][0]["InputTransformer"]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod generated;
 mod generator;
 mod hosts;
 mod proxy;
+mod recovery;
 mod safeguards;
 mod safety;
 mod teams;

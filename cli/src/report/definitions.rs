@@ -42,7 +42,13 @@ pub fn outcomes<'a>(
         let Named { file, service: name, definition, .. } = named;
         let mut service =
             services.remove(&(cluster_name.to_owned(), name.clone())).unwrap_or_default();
-        service.problems.extend(unserved::misspelt_prefixes(definition, allow_list));
+        // The renderer reports some of these too, and cannot say what was meant.
+        for problem in unserved::misspelt_prefixes(definition, allow_list) {
+            service
+                .problems
+                .retain(|it| it.label != problem.label || it.container != problem.container);
+            service.problems.push(problem);
+        }
         let doubts = named.doubts.iter().filter(|it| it.matters(definition, allow_list));
         let group = Owner::group_of(name);
         service.warnings.extend(doubts.map(|it| it.warning.clone().of_owner(cluster, &group)));

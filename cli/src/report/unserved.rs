@@ -92,7 +92,7 @@ fn mentions(container: &Container, consumer: &str) -> bool {
 pub fn no_target(record: &TaskRecord, container: &Container) -> String {
     let cause = if !record.is_live(container) {
         "it is not running"
-    } else if record.left_out.labels.contains(&container.name) {
+    } else if record.has_lost_all_labels(container) {
         "its labels are not in the record"
     } else if container.labels.contains_key("prometheus.io/scrape") {
         "it opts out with prometheus.io/scrape"

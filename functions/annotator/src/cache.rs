@@ -1,4 +1,4 @@
-//! A bounded cache that concurrent looks can share.
+//! A bounded cache that concurrent reconciles can share.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -30,6 +30,10 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
 
     pub fn put(&self, key: K, value: V) {
         self.0.lock().put(key, value);
+    }
+
+    pub fn remove(&self, key: &K) {
+        self.0.lock().pop(key);
     }
 
     pub fn clear(&self) {

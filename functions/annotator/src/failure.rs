@@ -1,6 +1,7 @@
-//! How one look fails.
+//! How a reconcile fails for one task, or for its service.
 
 use model::{Problem, Reason};
+use serde::{Deserialize, Serialize};
 use shared::aws::{AwsError, causes};
 
 /// AWS's messages have no length limit, and ours must fit in the marker.
@@ -9,32 +10,30 @@ const MAX_ANSWER: usize = 400;
 /// Our own code for a host whose address override cannot be read.
 pub(crate) const INVALID_ADDRESS: &str = "InvalidAddressAttribute";
 
-/// Why one look failed. One failed call can fail many looks, so it is a value that clones.
+/// Why something was not done. One failed call can fail many tasks, so it is a value that clones.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
     pub reason: Reason,
     /// The call, AWS's answer and the fix.
     pub message: String,
     pub kind: Kind,
-    pub source: Source,
-    /// Whether the next try is on the queue already, so that the message must not fail too.
-    pub is_requeued: bool,
+    pub part: Part,
 }
 
 /// What it takes to cure a failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// Trying again.
     Transient,
-    /// A permission. The queue tries again, in case it is only slow to take effect.
+    /// A permission. A requeue tries again, in case it is only slow to take effect.
     Denied,
     /// A change to the task or the stack. Only the next sweep tries again.
     Permanent,
 }
 
 /// What failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Part {
     /// Something that only some tasks need, such as their definition or their host.
     Task,
     /// A call about the whole cluster.
@@ -46,7 +45,7 @@ pub(crate) enum Source {
 impl Failure {
     pub fn transient(message: impl Into<String>) -> Self {
         let (reason, message) = (Reason::RecordFailed, message.into());
-        Self { reason, message, kind: Kind::Transient, source: Source::Task, is_requeued: false }
+        Self { reason, message, kind: Kind::Transient, part: Part::Task }
     }
 
     /// The sweep as a whole did not finish.
@@ -61,7 +60,12 @@ impl Failure {
     /// A call about a whole cluster failed. Even a refusal may pass, so it is never permanent.
     pub fn of_cluster(error: &AwsError) -> Self {
         let failure = Self::from(error);
-        Self { kind: failure.kind.min(Kind::Denied), source: Source::Cluster, ..failure }
+        Self { kind: failure.kind.min(Kind::Denied), part: Part::Cluster, ..failure }
+    }
+
+    /// The same, with a sentence in front that says what it costs.
+    pub fn costing(&self, cost: &str) -> Self {
+        Self { message: format!("{cost}: {}", self.message), ..self.clone() }
     }
 
     pub fn problem(&self) -> Problem {
@@ -72,7 +76,7 @@ impl Failure {
 /// What cannot be recorded as things are.
 impl From<Problem> for Failure {
     fn from(Problem { reason, message, .. }: Problem) -> Self {
-        Self { reason, message, kind: Kind::Permanent, source: Source::Task, is_requeued: false }
+        Self { reason, message, kind: Kind::Permanent, part: Part::Task }
     }
 }
 
@@ -106,7 +110,7 @@ impl From<&shared::Error> for Failure {
             shared::Error::Aws(error) => error.into(),
             other => Self::transient(format!("{}.", causes(other))),
         };
-        Self { source: Source::Store, ..failure }
+        Self { part: Part::Store, ..failure }
     }
 }
 

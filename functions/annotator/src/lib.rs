@@ -1,20 +1,19 @@
 //! The write path: ECS task events in, Cloud Map records out.
 //!
-//! An event is only a reason to *look* at a task. `lambda` turns a payload into requests for looks,
-//! `sweep` requests one for every task, and `reconcile` serves them all. The comments cite the rules
-//! in `docs/convergence.md` by name.
+//! An event about a task is a hint to reconcile its service. `lambda` turns a payload into requests,
+//! `sweep` makes one for every service, and `reconcile` serves them all.
 
 mod cache;
 pub mod ecs;
 mod error;
 mod failure;
 mod lambda;
-mod marker;
 mod metrics;
 mod queue;
 mod reconcile;
 mod survey;
 mod sweep;
+mod timing;
 
 use std::time::Duration;
 

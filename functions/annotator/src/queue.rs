@@ -1,4 +1,4 @@
-//! The SQS queue: later looks and the sweep's continuations go in, and failed messages go back.
+//! The SQS queue: requeues and the sweep's continuations go in, and failed messages go back.
 
 use std::time::Duration;
 
@@ -9,9 +9,6 @@ use serde_json::{Value, json};
 use shared::aws::{AwsError, bounded, own_retry_budget};
 use shared::settings::Variable;
 use shared::{SettingError, Variables};
-
-/// As many as one `DescribeTasks` call takes, and far under SQS's size limit.
-const LOOKS_PER_MESSAGE: usize = 100;
 
 pub(crate) struct Queue {
     client: Client,
@@ -42,19 +39,7 @@ impl Queue {
         self.send(json!({ "sweep": state }), delay).await
     }
 
-    /// Queues looks that are due together as one message, so that they share their ECS call.
-    pub async fn send_looks(
-        &self,
-        requests: &[impl Serialize],
-        delay: Duration,
-    ) -> Result<(), AwsError> {
-        for chunk in requests.chunks(LOOKS_PER_MESSAGE) {
-            self.send(json!({ "looks": chunk }), delay).await?;
-        }
-        Ok(())
-    }
-
-    async fn send(&self, body: Value, delay: Duration) -> Result<(), AwsError> {
+    pub async fn send(&self, body: Value, delay: Duration) -> Result<(), AwsError> {
         let request =
             self.client.send_message().queue_url(&self.url).message_body(body.to_string());
         let sent = request.delay_seconds(seconds(delay)).send().await;
@@ -62,18 +47,25 @@ impl Queue {
     }
 
     /// Brings a failed message back after `delay`, instead of the queue's six minutes.
-    pub async fn return_after(&self, receipt: &str, delay: Duration) -> Result<(), AwsError> {
-        let request = self.client.change_message_visibility().queue_url(&self.url);
+    pub async fn return_after(
+        &self,
+        queue_arn: Option<&str>,
+        receipt: &str,
+        delay: Duration,
+    ) -> Result<(), AwsError> {
+        // The URLs of the stack's two queues differ only in their names.
+        let url = match (self.url.rsplit_once('/'), queue_arn.and_then(|arn| arn.rsplit_once(':')))
+        {
+            (Some((account, _)), Some((_, name))) => format!("{account}/{name}"),
+            _ => self.url.clone(),
+        };
+        let request = self.client.change_message_visibility().queue_url(url);
         let sent = request.receipt_handle(receipt).visibility_timeout(seconds(delay)).send().await;
         sent.map(drop).map_err(AwsError::from_sdk("sqs:ChangeMessageVisibility"))
     }
 }
 
-/// 1 s, 2 s, 4 s, ... up to about four minutes.
-pub(crate) fn backoff(attempts: u8) -> Duration {
-    Duration::from_secs(1 << attempts.min(8))
-}
-
+/// Rounded up, so that nothing comes early.
 fn seconds(delay: Duration) -> i32 {
-    i32::try_from(delay.as_secs()).unwrap_or(i32::MAX)
+    i32::try_from(delay.as_millis().div_ceil(1000)).unwrap_or(i32::MAX)
 }

@@ -68,8 +68,8 @@ async fn describe(
         |it: &Wanted| matches!(it.definition.network_mode, NetworkMode::Bridge | NetworkMode::Host);
     let hosts = tasks.iter().zip(&wanted).filter(|it| is_on_host(it.1) && ecs.host(it.0).is_none());
     let hosts = BTreeSet::from_iter(hosts.filter_map(|it| it.0.container_instance_arn.as_deref()));
-    if !hosts.is_empty() {
-        ecs.load_hosts(cluster, &Vec::from_iter(hosts)).await?;
+    if let Some((_, error)) = ecs.load_hosts(cluster, &hosts, &hosts).await.pop_first() {
+        return Err(error.into());
     }
 
     let all = tasks.into_iter().zip(wanted).map(|(task, wanted)| {
@@ -77,14 +77,14 @@ async fn describe(
         let Wanted { definition, record, deployment_error } = wanted;
         deployment_error.map_or(Ok(()), Err)?;
         let owner = Owner::new(cluster, &task.group);
-        let reading = ecs.traffic(&owner);
-        if let Some(doubt) =
-            reading.iter().filter(|it| it.is_guess).find_map(|it| it.traffic.doubt.as_ref())
-        {
+        let service = ecs.last_read(&owner);
+        if let Some(service) = service.as_ref().filter(|it| it.lacks_weights()) {
+            let doubt = service.traffic.doubt.as_deref().unwrap_or_default();
             let message = format!("The shares of {owner}'s deployment are unknown: {doubt}.");
             return Err(Error::Unfinished(message));
         }
-        let (addresses, traffic) = (addresses.unwrap_or_default(), reading.map(|it| it.traffic));
+        let addresses = addresses.unwrap_or_default();
+        let traffic = service.map(|it| it.traffic.clone());
         Ok(Surveyed { task, definition, addresses, record, traffic })
     });
     all.collect()

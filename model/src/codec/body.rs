@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::attributes::Attributes;
-use super::format::{DecodeError, FORMAT, check_format};
+use super::format::{DecodeError, FIRST_VERSION, FORMAT, check_format};
 use super::packing::get_json;
 use crate::container::{Container, Health, Labels};
 use crate::ids::{ClusterArn, TaskId};
@@ -17,10 +17,10 @@ use crate::traffic::Traffic;
 
 /// The release of the code that composes records. Raise it when a record gains a field, or the
 /// allow-list a built-in label: a sweep then composes every older record again.
-pub(super) const COMPOSER: u32 = 2;
+pub(super) const COMPOSER: u32 = 3;
 
 pub(super) const TASK: &str = "CLOUDMAP_SD_TASK";
-pub(super) const TRAFFIC: &str = "CLOUDMAP_SD_TRAFFIC";
+const TRAFFIC: &str = "CLOUDMAP_SD_TRAFFIC";
 const PACKED_LABELS: &str = "CLOUDMAP_SD_LABELS_";
 const PLAIN_LABEL: &str = "label:";
 
@@ -93,13 +93,17 @@ pub(super) fn packed_key(container_index: usize) -> String {
 /// Reads the record of the instance `id`; `None` if the instance has none.
 pub fn decode(id: &str, attributes: &Attributes) -> Option<Result<TaskRecord, DecodeError>> {
     attributes.contains_key(FORMAT).then(|| {
-        check_format(attributes)?;
+        let needs_weight = check_format(attributes)? > FIRST_VERSION;
         let id = id.parse().map_err(|_| DecodeError::Corrupt("InstanceId".to_owned()))?;
-        get_json::<Body>(attributes, TASK)?.into_record(id, attributes)
+        let body: Body = get_json(attributes, TASK)?;
+        let labels = body.containers.iter().enumerate();
+        let labels = labels.map(|(index, container)| container.read_labels(index, attributes));
+        let labels = labels.collect::<Result<_, _>>()?;
+        Ok(TaskRecord { needs_weight, ..body.into_record(id, labels) })
     })
 }
 
-/// The reading of its service's shares that is stored beside a record.
+/// The weights of its service, which earlier releases stored beside a task's record.
 pub fn decode_traffic(attributes: &Attributes) -> Option<Traffic> {
     get_json(attributes, TRAFFIC).ok()
 }
@@ -155,18 +159,18 @@ impl Body {
         }
     }
 
-    fn into_record(self, id: TaskId, attributes: &Attributes) -> Result<TaskRecord, DecodeError> {
-        let containers = self.containers.into_iter().enumerate().map(|(index, container)| {
-            Ok(Container {
-                labels: container.read_labels(index, attributes)?.into(),
+    /// `labels` has those of each container.
+    pub fn into_record(self, id: TaskId, labels: Vec<Labels>) -> TaskRecord {
+        let containers =
+            self.containers.into_iter().zip(labels).map(|(container, labels)| Container {
+                labels: labels.into(),
                 name: container.name,
                 running: container.running,
                 has_health_check: container.check,
                 health: container.health,
                 ports: container.ports,
-            })
-        });
-        Ok(TaskRecord {
+            });
+        TaskRecord {
             id,
             version: self.version,
             cluster: self.cluster,
@@ -179,16 +183,17 @@ impl Body {
             created_at: self.created_at,
             deployed_at: self.deployed_at,
             service_created_at: self.service_created_at,
+            needs_weight: false,
             network_mode: self.network_mode,
             ipv4: self.ipv4,
             ipv6: self.ipv6,
             health: self.health,
-            containers: containers.collect::<Result<_, _>>()?,
+            containers: containers.collect(),
             tags: self.tags,
             registrations: self.registrations,
             allow_list: self.allow_list,
             left_out: self.left_out,
-        })
+        }
     }
 }
 

@@ -5,14 +5,17 @@ use std::cmp::Reverse;
 use super::attributes::{
     Attributes, MAX_CUSTOM, MAX_TOTAL, fit, is_valid_key, is_valid_value, label_attributes,
 };
-use super::body::{Body, COMPOSER, TASK, TRAFFIC, decode, packed_key, plain_prefix};
-use super::format::{FORMAT, MAJOR_VERSION};
+use super::body::{Body, COMPOSER, TASK, packed_key, plain_prefix};
+use super::format::{FIRST_VERSION, FORMAT, MAJOR_VERSION};
 use super::packing::{LabelPacker, put_json, put_split};
+use crate::allow_list::strip_prefix;
 use crate::container::{Container, Labels};
 use crate::problem::Problem;
 use crate::reason::Reason;
-use crate::record::TaskRecord;
-use crate::traffic::Traffic;
+use crate::record::{LeftOut, TaskRecord};
+
+/// Leaving out a value that is no longer than this would gain too little.
+const LONG_VALUE: usize = 500;
 
 /// The plain attribute that holds the cluster's name.
 pub const CLUSTER_NAME: &str = "ECS_CLUSTER_NAME";
@@ -63,8 +66,8 @@ impl Encoder {
     /// attributes where `base` lacks them.
     ///
     /// What does not fit goes in this order: readability (labels are packed), the composer's
-    /// release, `cloudmap.<key>` attributes, tags, and then whole containers' labels, the largest
-    /// first. The record says which of the last three it lost.
+    /// release, `cloudmap.<key>` attributes, tags, the values of Traefik's long labels, and then
+    /// whole containers' labels, the largest first. The record says which of the last four it lost.
     pub fn encode(
         &self,
         record: &TaskRecord,
@@ -88,27 +91,9 @@ impl Encoder {
             let labelled = record.containers.iter_mut().filter(|it| !it.labels.is_empty());
             let largest =
                 labelled.max_by_key(|it| self.packer.pack(&it.labels).len()).ok_or(TooLarge)?;
-            largest.labels = Default::default();
+            largest.labels = without_longest_value(&largest.labels).unwrap_or_default().into();
             record.left_out.labels.insert(largest.name.clone());
         }
-    }
-
-    /// The same with `traffic` beside the record, unless that would cost it anything: the records of
-    /// the service's other revisions can hold the reading too.
-    pub fn encode_with_traffic(
-        &self,
-        record: &TaskRecord,
-        traffic: Option<&Traffic>,
-        base: &Attributes,
-        extra: &Attributes,
-    ) -> Result<Attributes, TooLarge> {
-        let without = self.encode(record, base, extra)?;
-        let Some(traffic) = traffic else { return Ok(without) };
-        let mut base = base.clone();
-        put_json(&mut base, TRAFFIC, traffic);
-        let read = |attributes: &Attributes| decode(record.id.as_str(), attributes);
-        let with = self.encode(record, &base, extra).ok();
-        Ok(with.filter(|with| read(with) == read(&without)).unwrap_or(without))
     }
 
     /// The labels take at least this many characters, in any form.
@@ -145,7 +130,8 @@ impl Encoder {
 
             let mut all = base.clone();
             all.extend(plain);
-            all.insert(FORMAT.to_owned(), MAJOR_VERSION.to_string());
+            let version = if record.needs_weight { MAJOR_VERSION } else { FIRST_VERSION };
+            all.insert(FORMAT.to_owned(), version.to_string());
             put_json(&mut all, TASK, &body);
             self.put_labels(&mut all, record, packed);
             fit(&all).then_some(all)
@@ -181,6 +167,20 @@ impl Encoder {
     }
 }
 
+/// `None` if none of Traefik's labels is long. A rule goes last: without it, a router cannot even
+/// answer 503.
+fn without_longest_value(labels: &Labels) -> Option<Labels> {
+    let is_long = |(key, value): &(&String, &String)| {
+        value.len() > LONG_VALUE && strip_prefix(key, "traefik.").is_some()
+    };
+    let long = labels.iter().filter(is_long);
+    let (key, _) =
+        long.max_by_key(|(key, value)| (!key.to_lowercase().ends_with(".rule"), value.len()))?;
+    let mut labels = labels.clone();
+    labels.insert(key.clone(), LeftOut::VALUE.to_owned());
+    Some(labels)
+}
+
 /// Identity under ECS's own names, for anybody's `DiscoverInstances` query.
 fn identity(record: &TaskRecord) -> Attributes {
     [
@@ -198,7 +198,7 @@ fn identity(record: &TaskRecord) -> Attributes {
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::super::body::{decode_traffic, is_current};
+    use super::super::body::{decode, is_current};
     use super::*;
 
     /// Text that compresses badly.
@@ -227,29 +227,23 @@ mod tests {
                 let attributes = encoder.encode(&task(id, labels.clone()), &none, &none).unwrap();
                 assert!(decode("a", &attributes).unwrap().unwrap().left_out.labels.len() >= 7);
             }
-            assert_eq!(encoder.packer.compressions(), 10);
+            // Once whole, and once more if it has lost its value.
+            assert!((10..=20).contains(&encoder.packer.compressions()));
         }
     }
 
     #[test]
-    fn a_reading_of_the_shares_costs_no_label() {
-        let (record, none) = (task(0, [noise(0, 1500)]), Attributes::new());
-        let traffic = Traffic { shares: [("ecs-svc/1".into(), 1000)].into(), ..Traffic::default() };
-        let outcomes: BTreeSet<_> = (2500..3800)
-            .step_by(10)
-            .map(|taken| {
-                let base = [("AWS_TAKEN".to_owned(), "x".repeat(taken))].into();
-                let with = Encoder::default()
-                    .encode_with_traffic(&record, Some(&traffic), &base, &none)
-                    .unwrap();
-                assert_eq!(
-                    decode("a", &with),
-                    decode("a", &encode(&record, &base, &none).unwrap())
-                );
-                decode_traffic(&with) == Some(traffic.clone())
-            })
-            .collect();
-        assert_eq!(outcomes, [false, true].into());
+    fn the_need_for_a_weight_takes_no_room() {
+        let plain = task(0, [noise(0, 1500)]);
+        let weighted = TaskRecord { needs_weight: true, ..plain.clone() };
+        for taken in (2500..3800).step_by(10) {
+            let base = [("AWS_TAKEN".to_owned(), "x".repeat(taken))].into();
+            let stored = |record| {
+                let attributes = encode(record, &base, &Attributes::new()).unwrap();
+                decode("task-0", &attributes).unwrap().unwrap()
+            };
+            assert_eq!(stored(&weighted), TaskRecord { needs_weight: true, ..stored(&plain) });
+        }
     }
 
     #[test]

@@ -18,7 +18,7 @@ use super::config::{bounded, own_retry_budget};
 use super::discovered::KeptReply;
 use super::error::{AwsError, Cause, optional};
 
-pub use super::discovered::Discovered;
+pub use super::discovered::{Discovered, Discoveries};
 
 /// Also the most that `DiscoverInstances` returns, so one call reads a whole service.
 pub const MAX_INSTANCES_PER_SERVICE: u32 = 1000;
@@ -163,7 +163,7 @@ impl CloudMap {
         owner: Option<&str>,
         service: &str,
         matching: &[(&str, &str)],
-    ) -> Result<Vec<Discovered>, AwsError> {
+    ) -> Result<Discoveries, AwsError> {
         let mut request = self
             .0
             .discover_instances()
@@ -179,9 +179,7 @@ impl CloudMap {
         let reply = KeptReply::default();
         let sent = request.customize().interceptor(reply.clone()).send().await;
         sent.map_err(AwsError::from_sdk(DISCOVER))?;
-        reply
-            .instances()
-            .ok_or_else(|| AwsError::other(DISCOVER, "the reply has no list of instances"))
+        reply.parse().ok_or_else(|| AwsError::other(DISCOVER, "the reply has no list of instances"))
     }
 
     /// The ids of every instance of a service; none if the service is gone.

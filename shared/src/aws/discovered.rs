@@ -60,10 +60,20 @@ impl Discovered {
     }
 }
 
+/// One reply of `DiscoverInstances`.
+#[derive(Clone, Debug)]
+pub struct Discoveries {
+    /// The instances, in any order.
+    pub instances: Vec<Discovered>,
+    /// Its `InstancesRevision`, which grows as instances come and go.
+    pub revision: Option<u64>,
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Reply {
-    instances: Vec<Listed>,
+    instances: Option<Vec<Listed>>,
+    instances_revision: Option<u64>,
 }
 
 struct Listed(Discovered);
@@ -102,10 +112,18 @@ pub(super) struct KeptReply(Arc<Mutex<Option<SdkBody>>>);
 
 impl KeptReply {
     /// `None` if the body is cut short, or not Cloud Map's. serde's error would quote a label.
-    pub fn instances(self) -> Option<Vec<Discovered>> {
+    pub fn parse(self) -> Option<Discoveries> {
         let body = self.0.lock().take()?;
-        let reply: Reply = serde_json::from_slice(body.bytes()?).ok()?;
-        Some(reply.instances.into_iter().map(|it| it.0).collect())
+        // serde would also read a struct from a list.
+        let object = body.bytes().filter(|it| it.trim_ascii_start().starts_with(b"{"))?;
+        let Reply { instances, instances_revision: revision } =
+            serde_json::from_slice(object).ok()?;
+        // AWS may leave an empty list out, but a reply with neither field is not Cloud Map's.
+        if instances.is_none() && revision.is_none() {
+            return None;
+        }
+        let instances = instances.into_iter().flatten().map(|it| it.0).collect();
+        Some(Discoveries { instances, revision })
     }
 }
 
@@ -152,7 +170,7 @@ mod tests {
     use super::*;
 
     fn parse(body: &str) -> Option<Vec<Discovered>> {
-        KeptReply(Arc::new(Mutex::new(Some(body.into())))).instances()
+        KeptReply(Arc::new(Mutex::new(Some(body.into())))).parse().map(|reply| reply.instances)
     }
 
     proptest! {
@@ -182,6 +200,14 @@ mod tests {
         assert_eq!(first, hash(r#"{"c":"\u0064", "a":"b\/"}"#));
         assert_ne!(first, hash(r#"{"a":"b","/c":"d"}"#));
         assert_ne!(first, hash(r#"{"ab":"/","c":"d"}"#));
+    }
+
+    #[test]
+    fn a_revision_with_no_list_is_an_empty_service_and_a_list_is_no_reply() {
+        assert_eq!(parse(r#"{"InstancesRevision":7}"#).unwrap().len(), 0);
+        for body in ["[[]]", "[[], 7]", " [null, 7]", "[]"] {
+            assert!(parse(body).is_none(), "{body}");
+        }
     }
 
     #[test]

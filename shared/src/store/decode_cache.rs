@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
 
 use model::codec::DecodeError;
-use model::{Labels, Problem, TaskRecord, Traffic};
+use model::{Labels, Problem, ServiceRecord, TaskRecord, Traffic};
 use parking_lot::Mutex;
 
 use super::marker::Marker;
@@ -23,7 +23,8 @@ pub(crate) enum Content {
     /// An instance of ECS's, or of somebody else's, with no record.
     Nothing,
     Marker(Box<Marker>),
-    /// With the weights of its service that are stored beside it.
+    Service(Box<ServiceRecord>),
+    /// With the weights of its service, if an earlier release stored them beside it.
     Record(Arc<TaskRecord>, Option<Box<Traffic>>),
     Corrupt(Box<Problem>),
     NewerFormat(DecodeError),
@@ -33,6 +34,8 @@ impl DecodedInstance {
     fn of(entry: &Entry, share_labels: impl Fn(TaskRecord) -> TaskRecord) -> Self {
         let read = if entry.is_marker() {
             Marker::decode(&entry.instance.attributes).map(|it| Content::Marker(it.into()))
+        } else if let Some(record) = entry.service_record() {
+            record.map(|it| Content::Service(it.into()))
         } else {
             let record = entry.record().transpose();
             record.map(|it| {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use model::codec::{self, Attributes, DecodeError, get_json, put_json};
-use model::{ClusterArn, Problem, Traffic};
+use model::{ClusterArn, Owner, Problem, Traffic};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Settings;
@@ -72,20 +72,34 @@ pub struct Coverage {
     /// The label prefixes that the stack adds, for those who read it as a source.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub label_prefixes: Vec<String>,
-    /// The shares that the last sweep left, for a layout that cannot read this one's records.
+    /// The names of the clusters that the last sweep listed or was told of. Empty if they are not known.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub clusters: BTreeSet<String>,
+    /// Checksums of services that the last sweep found to roll. A new layout that can read neither
+    /// this one's records nor a service takes it that any other service needs weights.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub rolling: BTreeSet<u32>,
+    /// The weights that release 0.1.0 kept here. Nothing depends on them, and a sweep drops them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<ServiceShares>,
 }
 
-/// The latest reading of a service whose traffic ECS shifts.
+/// One service's entry in [`Coverage::shares`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServiceShares {
     /// The service's cluster.
     pub cluster: ClusterArn,
     /// Its name.
     pub service: String,
-    /// The reading.
+    /// Its weights.
     pub traffic: Traffic,
+}
+
+impl Coverage {
+    /// What stands for `service` in [`Self::rolling`].
+    pub fn checksum(service: &Owner) -> u32 {
+        crc32fast::hash(service.to_string().as_bytes())
+    }
 }
 
 /// What a layout was not serving when it was replaced. Its successor must serve all the rest.
@@ -98,6 +112,18 @@ pub struct PreviousLayout {
     pub unserved: BTreeSet<String>,
     /// Whether it had no room for some tasks.
     pub was_full: bool,
+}
+
+impl PreviousLayout {
+    /// Stands for whatever wrote records that have lost their marker. Nothing is known of it.
+    pub fn lost() -> Self {
+        Self { was_full: true, ..Self::default() }
+    }
+
+    /// Whether it is [`Self::lost`].
+    pub fn is_lost(&self) -> bool {
+        *self == Self::lost()
+    }
 }
 
 impl Marker {
@@ -114,7 +140,7 @@ impl Marker {
         let mut marker = self.clone();
         loop {
             let mut attributes =
-                [(codec::FORMAT.to_owned(), codec::MAJOR_VERSION.to_string())].into();
+                [(codec::FORMAT.to_owned(), codec::FIRST_VERSION.to_string())].into();
             put_json(&mut attributes, SWEEP, &marker);
             let coverage = &mut marker.coverage;
             if *coverage != Coverage::default() {
@@ -122,7 +148,9 @@ impl Marker {
             }
             let mut shorten = || {
                 coverage.shares.pop().is_some()
+                    || halve(&mut coverage.rolling)
                     || marker.sweep.as_mut().and_then(|it| it.failures.pop()).is_some()
+                    || !std::mem::take(&mut coverage.clusters).is_empty()
                     || (coverage.obstacles.len() > 1 && coverage.obstacles.pop().is_some())
                     || !std::mem::take(&mut coverage.label_prefixes).is_empty()
                     || coverage.previous.as_mut().and_then(|it| it.unserved.pop_last()).is_some()
@@ -140,4 +168,11 @@ impl Marker {
         let coverage = get_json(attributes, COVERAGE).unwrap_or_default();
         Ok(Self { coverage, ..get_json(attributes, SWEEP)? })
     }
+}
+
+/// Returns whether there was anything to take away.
+fn halve(checksums: &mut BTreeSet<u32>) -> bool {
+    let before = checksums.len();
+    *checksums = checksums.iter().copied().take(before / 2).collect();
+    before > 0
 }

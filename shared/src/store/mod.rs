@@ -7,6 +7,7 @@ pub(crate) mod error;
 pub(crate) mod marker;
 pub mod placement;
 pub(crate) mod remote;
+mod revisions;
 pub(crate) mod snapshot;
 
 use std::sync::Arc;
@@ -14,16 +15,17 @@ use std::sync::Arc;
 use aws_types::SdkConfig;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use model::codec::Attributes;
-use model::{Home, Problem, Registration, TaskId, Traffic};
+use model::{Home, Problem, Registration, TaskId};
 
 use self::decode_cache::DecodeCache;
 use self::error::Error;
 use self::marker::{Layout, Marker};
 use self::placement::{
-    Entry, Goal, Instances, Listing, Placement, Scope, Site, Source, Standing, Step,
+    Current, Entry, Goal, Instances, Listing, Placement, Scope, ServiceToRead, Site, Step,
 };
+use self::revisions::Revisions;
 use self::snapshot::Snapshot;
-use crate::aws::cloud_map::{CloudMap, Discovered, Instance};
+use crate::aws::cloud_map::{CloudMap, Discoveries, Instance};
 use crate::settings::Settings;
 
 /// At 30 ms a call this is about the 1,000 calls a second that `DiscoverInstances` allows.
@@ -34,6 +36,7 @@ pub struct Store {
     instances: Arc<Instances>,
     placement: Box<dyn Placement>,
     cache: DecodeCache,
+    revisions: Revisions,
 }
 
 impl Store {
@@ -44,6 +47,7 @@ impl Store {
             placement: placement::choose(instances.clone()),
             instances,
             cache: DecodeCache::default(),
+            revisions: Revisions::default(),
         }
     }
 
@@ -69,7 +73,7 @@ impl Store {
 
     /// Every record that is served, or an error: never a part.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        let decode = |site: &Site, found| self.cache.decode(site, found);
+        let decode = |site: &Site, reply| self.revisions.latest(site, reply, &self.cache);
         let instances = self.read_as(Scope::Served, decode).await?;
         self.cache.evict_unused();
         let home = Home::new(self.instances.namespace().await?.ecs_arn_prefix());
@@ -79,7 +83,10 @@ impl Store {
 
     /// Every instance in `scope`, by id and site, or an error: never a part.
     pub async fn read(&self, scope: Scope<'_>) -> Result<Vec<Entry>, Error> {
-        let mut entries = self.read_as(scope, Entry::new).await?;
+        let entries = |site: &Site, reply: Discoveries| {
+            reply.instances.into_iter().map(|found| Entry::new(site, found)).collect()
+        };
+        let mut entries: Vec<Entry> = self.read_as(scope, entries).await?;
         // Cloud Map's order is random.
         entries.sort_unstable_by(|a, b| (&a.id, &a.site).cmp(&(&b.id, &b.site)));
         Ok(entries)
@@ -89,7 +96,7 @@ impl Store {
     async fn read_as<T>(
         &self,
         scope: Scope<'_>,
-        convert: impl Fn(&Site, Discovered) -> T,
+        convert: impl Fn(&Site, Discoveries) -> Vec<T>,
     ) -> Result<Vec<T>, Error> {
         match self.read_listed(scope, Listing::Recent, &convert).await {
             // A service was deleted since it was listed.
@@ -104,12 +111,12 @@ impl Store {
         &self,
         scope: Scope<'_>,
         listing: Listing,
-        convert: &impl Fn(&Site, Discovered) -> T,
+        convert: &impl Fn(&Site, Discoveries) -> Vec<T>,
     ) -> Result<Vec<T>, Error> {
         let sources = self.placement.sources(scope, listing).await?;
-        let reads = futures::stream::iter(sources).map(|source: Source| async move {
+        let reads = futures::stream::iter(sources).map(|source: ServiceToRead| async move {
             let found = self.instances.discover(&source, scope).boxed().await?;
-            Ok(Vec::from_iter(found.into_iter().map(|it| convert(&source.site, it))))
+            Ok(convert(&source.site, found))
         });
         reads.buffer_unordered(CONCURRENT_READS).try_concat().await
     }
@@ -135,15 +142,15 @@ impl Store {
         self.instances.why_full(site)
     }
 
-    /// How to bring one instance to `goal`, with `traffic` as its service's weights.
-    pub fn plan(&self, goal: Goal<'_>, traffic: Option<&Traffic>, standing: Standing<'_>) -> Step {
-        self.placement.plan(goal, traffic, standing)
+    /// How to bring one instance to `goal`. It makes no call.
+    pub fn plan(&self, goal: Goal<'_>, current: Current<'_>) -> Step {
+        self.placement.plan(goal, current)
     }
 
     /// Reads one instance.
     pub async fn instance(&self, site: &Site, id: &str) -> Result<Option<Instance>, Error> {
         if !self.placement.reaches(site) {
-            // A look from before a change of placement, or to fewer shards.
+            // A request from before a change of placement, or to fewer shards.
             return Ok(None);
         }
         self.instances.get(site, id).boxed().await
@@ -153,15 +160,6 @@ impl Store {
     pub async fn entry(&self, site: &Site, id: &str) -> Result<Option<Entry>, Error> {
         let instance = self.instance(site, id).await?;
         Ok(instance.map(|instance| Entry { site: site.clone(), id: id.to_owned(), instance }))
-    }
-
-    /// Starts to take a step that [`Self::plan`] gave.
-    pub async fn apply(&self, site: &Site, task: &TaskId, step: Step) -> Result<(), Error> {
-        match step {
-            Step::Register(attributes) => self.register(site, task.as_str(), attributes).await,
-            Step::Deregister => self.deregister(site, task.as_str()).await,
-            Step::Keep | Step::Wait | Step::Defer | Step::Refuse(_) => Ok(()),
-        }
     }
 
     /// Starts to write one instance. Cloud Map finishes later, and may fail then.
@@ -184,10 +182,10 @@ impl Store {
         Ok(self.entry(&Site::OF_MARKER, Marker::ID).await?.and_then(|it| it.marker()))
     }
 
-    /// Starts to write the marker, with the label prefixes of our settings.
-    pub async fn write_marker(&self, marker: &Marker) -> Result<(), Error> {
+    /// The attributes of `marker`, with the label prefixes of our settings.
+    pub fn encode_marker(&self, marker: &Marker) -> Attributes {
         let mut marker = marker.clone();
         marker.coverage.label_prefixes.clone_from(&self.settings().allow_list.label_prefixes);
-        self.register(&Site::OF_MARKER, Marker::ID, marker.encode()).await
+        marker.encode()
     }
 }

@@ -13,6 +13,7 @@ use super::decode_cache::{Content, DecodeCache, DecodedInstance};
 use super::error::Error;
 use super::marker::Layout;
 use super::placement::Site;
+use super::revisions::Revisions;
 use super::snapshot::Snapshot;
 use crate::aws::cloud_map::{CloudMap, Namespace};
 use crate::aws::role::{ASSUME_ROLE, Role};
@@ -62,6 +63,7 @@ pub struct Remote {
     /// As of the last read.
     shards: AtomicU16,
     cache: DecodeCache,
+    revisions: Revisions,
 }
 
 impl Remote {
@@ -71,7 +73,7 @@ impl Remote {
         let there = config.to_builder().region(Region::new(source.region.clone())).build();
         let cloud_map = CloudMap::new(&role.iter().fold(there, |it, role| role.apply(&it)));
         let (namespace, shards, cache) = (OnceCell::new(), 1.into(), DecodeCache::default());
-        Self { source, role, cloud_map, namespace, shards, cache }
+        Self { source, role, cloud_map, namespace, shards, cache, revisions: Revisions::default() }
     }
 
     /// Every record of its own account and Region, or an error: never a part.
@@ -113,11 +115,7 @@ impl Remote {
         let service = site.to_string();
         let found =
             Box::pin(self.cloud_map.discover(&namespace.http_name, owner, &service, &[])).await;
-        Ok(found
-            .map_err(SourceError::Call)?
-            .into_iter()
-            .map(|it| self.cache.decode(&site, it))
-            .collect())
+        Ok(self.revisions.latest(&site, found.map_err(SourceError::Call)?, &self.cache))
     }
 }
 

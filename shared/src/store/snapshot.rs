@@ -46,6 +46,7 @@ impl Snapshot {
     #[must_use]
     pub fn confined(mut self) -> Self {
         self.records.traffic.retain(|service, _| self.home.holds(&service.cluster));
+        self.records.absent.retain(|service, _| self.home.holds(&service.cluster));
         for record in self.records.tasks.extract_if(.., |it| !self.home.holds(&it.cluster)) {
             let TaskRecord { id, cluster, .. } = &*record;
             let message = format!(
@@ -79,13 +80,25 @@ impl Snapshot {
                     }
                     snapshot.add(record.clone());
                 }
+                Content::Service(service) if watches(&service.owner.cluster) => {
+                    if let Some(traffic) = &service.traffic {
+                        snapshot.records.add_traffic(service.owner.clone(), traffic);
+                    }
+                    if let Some(last_task) = &service.last_task {
+                        snapshot.records.absent.insert(service.owner.clone(), last_task.clone());
+                    }
+                }
                 Content::Corrupt(problem) => snapshot.problems.push(Problem::clone(problem)),
                 Content::NewerFormat(cause) => {
                     return Err(Error::NewerFormat { instance: id.clone(), cause: cause.clone() });
                 }
-                Content::Marker(_) | Content::Record(..) | Content::Nothing => {}
+                Content::Marker(_)
+                | Content::Record(..)
+                | Content::Service(_)
+                | Content::Nothing => {}
             }
         }
+        snapshot.records.complete();
         Ok(snapshot)
     }
 

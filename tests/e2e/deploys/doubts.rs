@@ -1,4 +1,5 @@
 //! What ECS does not say, says late, or refuses to say, never leaves a route without a server.
+//! Only a weight of 0 that ECS has given does.
 
 use cloudmap_sd_tests::Stack;
 use model::WarningReason::{NoReadyShare, UncertainShares};
@@ -14,7 +15,7 @@ for_both_placements!(paused:
     an_unknown_stage_or_status_changes_nothing,
     a_call_that_fails_mid_deploy_keeps_the_last_shares,
     a_call_that_fails_all_along_gives_green_the_traffic_when_blue_is_gone,
-    the_ready_tasks_serve_when_those_with_the_share_are_gone,
+    green_gets_nothing_when_blue_crashes_while_ecs_gives_green_nothing,
 );
 
 const CALLS: [&str; 3] =
@@ -98,11 +99,14 @@ async fn a_call_that_fails_all_along_gives_green_the_traffic_when_blue_is_gone(
     }
 }
 
-async fn the_ready_tasks_serve_when_those_with_the_share_are_gone(placement: PlacementKind) {
+async fn green_gets_nothing_when_blue_crashes_while_ecs_gives_green_nothing(
+    placement: PlacementKind,
+) {
     let deploy = Deploy::open(placement).await;
     deploy.stop(&deploy.blue);
     deploy.stack.run_for(10 * SECOND).await;
-    assert_eq!(deploy.shares().await, [0, 100]);
+    assert_eq!(deploy.shares().await, [0, 0]);
+    assert_eq!(deploy.rule().await, "Host(`blue`)");
     deploy.assert_warning(NoReadyShare, "ready task").await;
 }
 
@@ -118,12 +122,10 @@ async fn with_a_loser() -> Deploy {
 
 #[tokio::test(start_paused = true)]
 async fn the_loser_of_an_earlier_deploy_stays_out_when_green_stands_in() {
-    for failing in [None, Some(CALLS[0]), Some(CALLS[2])] {
+    for failing in [CALLS[0], CALLS[2]] {
         let deploy = with_a_loser().await;
-        if let Some(call) = failing {
-            deploy.stack.aws.add_outage(Outage::new(call, Aim::Operation, FAILURES[0]));
-            deploy.stack.run_for(20 * SECOND).await;
-        }
+        deploy.stack.aws.add_outage(Outage::new(failing, Aim::Operation, FAILURES[0]));
+        deploy.stack.run_for(20 * SECOND).await;
         deploy.stop(&deploy.blue);
         deploy.stack.run_for(10 * SECOND).await;
         let served = (deploy.shares().await, deploy.stack.servers().await.len());

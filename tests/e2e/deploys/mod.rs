@@ -3,8 +3,11 @@
 mod doubts;
 mod health;
 mod layouts;
-mod looks;
+
+mod requeues;
+mod rollbacks;
 mod shares;
+mod weights;
 
 use std::collections::BTreeMap;
 

@@ -12,7 +12,7 @@ for_both_placements!(paused:
     a_deploy_moves_the_traffic_step_by_step_under_each_reading_of_aws,
     a_rollback_gives_the_traffic_back,
     a_test_listener_gets_the_newest_and_all_ignores_the_shares,
-    the_primary_task_set_gets_the_traffic,
+    the_primary_task_set_gets_the_traffic_however_old_the_sets_are,
     a_change_of_strategy_takes_effect_with_its_deploy,
 );
 
@@ -81,7 +81,7 @@ async fn a_test_listener_gets_the_newest_and_all_ignores_the_shares(placement: P
     assert!(refusal.contains("green") && refusal.contains("test"), "{refusal}");
 }
 
-async fn the_primary_task_set_gets_the_traffic(placement: PlacementKind) {
+async fn the_primary_task_set_gets_the_traffic_however_old_the_sets_are(placement: PlacementKind) {
     let mut deploy = Deploy { stack: Stack::new(placement).await, blue: vec![], green: vec![] };
     let aws = deploy.stack.aws.clone();
     let create_set = |host| {
@@ -105,13 +105,14 @@ async fn the_primary_task_set_gets_the_traffic(placement: PlacementKind) {
         assert_eq!(deploy.shares().await, shares);
     }
 
-    // After an hour the looks end, and sweeps take over.
-    deploy.stack.drain().await;
-    aws.set_primary_task_set("shop", "api", Some(&blue));
-    aws.skip(60 * SECOND);
-    deploy.stack.sweep().await;
-    deploy.stack.drain().await;
-    assert_eq!(deploy.shares().await, [100, 0]);
+    // Task sets that are hours old are still followed, and with no sweep.
+    aws.skip(7200 * SECOND);
+    for (primary, shares) in [(&blue, [100, 0]), (&green, [0, 100])] {
+        deploy.stack.run_for(61 * SECOND).await;
+        aws.set_primary_task_set("shop", "api", Some(primary));
+        deploy.stack.run_for(60 * SECOND).await;
+        assert_eq!(deploy.shares().await, shares);
+    }
 }
 
 async fn a_change_of_strategy_takes_effect_with_its_deploy(placement: PlacementKind) {

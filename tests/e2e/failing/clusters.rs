@@ -92,3 +92,20 @@ async fn a_cluster_that_hangs_holds_up_no_start_in_another() {
         changes.find(|it| it.instance == task && it.caller == "annotator").expect("a record");
     assert!(write.accepted_at - started_at < SECOND, "{write:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_url_whose_clusters_are_all_unknown_gets_an_error_on_both_routes() {
+    let stack = Stack::new(Catalog).await;
+    assert_eq!(stack.get("/prometheus?cluster=prdo").await.status, 200, "there is no list yet");
+    stack.aws.create_cluster("prod");
+    stack.sweep().await;
+    stack.run(web("api"), TaskSpec::default()).await;
+    for route in ["/prometheus", "/traefik"] {
+        let refusal = stack.get(&format!("{route}?cluster=prdo")).await.refusal(503);
+        assert!(refusal.contains("cluster=prdo"), "{refusal}");
+        // One that is empty, one that is newer than the sweep, and one of two.
+        for query in ["cluster=prod", "cluster=shop", "cluster=prdo&cluster=prod"] {
+            assert_eq!(stack.get(&format!("{route}?{query}")).await.status, 200, "{query}");
+        }
+    }
+}

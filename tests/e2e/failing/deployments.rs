@@ -51,7 +51,7 @@ async fn a_deploy_is_served_while_describe_services_fails(placement: PlacementKi
         assert!(refusal.contains("shop/api") && refusal.contains("DescribeServices"), "{refusal}");
         assert_eq!(served("/traefik?namespace=internal&service=other").await.len(), 1);
 
-        // A later look completes the records, with no sweep.
+        // A requeue completes the records, with no sweep.
         stack.aws.end_outages();
         stack.run_for(60 * SECOND).await;
         assert_eq!(served("/traefik?namespace=internal").await.len(), 4);

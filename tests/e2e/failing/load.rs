@@ -3,12 +3,12 @@
 use cloudmap_sd_tests::{Stack, definition};
 use serde_json::json;
 use shared::settings::PlacementKind::{self, Catalog};
-use simulator::{Aim, Interference, ServiceSpec, TaskSpec};
+use simulator::{Aim, Interference, Queue, ServiceSpec, TaskSpec};
 
 use super::{SECOND, fail};
-use crate::{CATALOG, start_unheard, web};
+use crate::{CATALOG, addresses, start_unheard, web};
 
-for_both_placements!(paused: an_unlabelled_task_costs_one_read_besides_the_cue_of_its_start);
+for_both_placements!(paused: an_unlabelled_task_costs_one_read_of_its_service);
 
 #[tokio::test(start_paused = true)]
 async fn a_stop_is_not_held_up_by_starts_while_ecs_hangs() {
@@ -50,7 +50,7 @@ async fn ten_times_the_tasks_cost_about_ten_times_the_reads() {
     assert!(many.0 <= 12 * few.0 && many.1 <= 12 * few.1, "{few:?} and {many:?}");
 }
 
-async fn an_unlabelled_task_costs_one_read_besides_the_cue_of_its_start(placement: PlacementKind) {
+async fn an_unlabelled_task_costs_one_read_of_its_service(placement: PlacementKind) {
     let stack = Stack::new(placement).await;
     stack.aws.set_conditions(|it| (it.deactivation, it.shutdown) = (4000..=4000, 9000..=9000));
     let reads = || stack.aws.take_calls().count("annotator", "servicediscovery:DiscoverInstances");
@@ -74,7 +74,7 @@ async fn a_record_of_an_earlier_release_is_composed_again_once() {
     let ((shard, id), mut instance) =
         instances.find(|it| it.0.1 != shared::Marker::ID).expect("a record");
     let body = instance.attributes.get_mut("CLOUDMAP_SD_TASK").expect("a body");
-    *body = body.replace(r#","composer":2"#, "");
+    *body = body.replace(r#","composer":3"#, "");
     stack.aws.put_instance(CATALOG, &shard, &id, Some(instance.attributes));
     for changes in [1, 0] {
         assert_eq!(super::cold(&stack).sweep().await.changes.len(), changes);
@@ -82,7 +82,7 @@ async fn a_record_of_an_earlier_release_is_composed_again_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_that_keeps_failing_does_not_multiply_its_looks() {
+async fn a_write_that_keeps_failing_does_not_multiply_its_requeues() {
     for action in ["servicediscovery:RegisterInstance", "servicediscovery:DeregisterInstance"] {
         let stack = Stack::new(Catalog).await;
         fail(&stack, action, Aim::Operation, super::DENIED);
@@ -94,4 +94,36 @@ async fn a_write_that_keeps_failing_does_not_multiply_its_looks() {
         let tries = stack.aws.calls().count("annotator", action);
         assert!((10..400).contains(&tries), "{tries} tries of {action}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_behind_1900_starts_is_out_of_the_answer_within_7_s() {
+    let stack = Stack::new(Catalog).await;
+    let leaving = stack.run(web("api"), TaskSpec::default()).await;
+    stack.run(web("api"), TaskSpec::default()).await;
+    stack.drain().await;
+    stack.deploy_service(web("surge"));
+    for _ in 0..1900 {
+        stack.aws.start_task("shop", "surge", TaskSpec::default());
+    }
+    let worker = async |queue| {
+        let worker = super::cold(&stack);
+        loop {
+            worker.work_on(stack.aws.receive_from(queue).await).await;
+        }
+    };
+    let stop = async {
+        tokio::time::sleep(SECOND).await;
+        stack.aws.stop_task(&leaving);
+        tokio::time::sleep(3 * SECOND).await;
+        stack.servers().await
+    };
+    let servers = tokio::select! {
+        servers = stop => servers,
+        never = worker(Queue::Main) => never,
+        never = worker(Queue::Main) => never,
+        never = worker(Queue::Stops) => never,
+    };
+    assert!(servers.len() < 500, "the starts are no backlog");
+    assert!(servers.is_disjoint(&addresses(&stack, &[&leaving])));
 }

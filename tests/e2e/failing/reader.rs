@@ -4,10 +4,12 @@ use cloudmap_sd_tests::{NAMESPACE, Stack};
 use futures::future::join_all;
 use shared::settings::PlacementKind::{Catalog, InPlace};
 use shared::settings::Variable;
-use simulator::{Aim, Interference, Outage, Registry, ServiceSpec, Simulator, TaskSpec};
+use simulator::{
+    Aim, Fault, Faults, Interference, Outage, Registry, ServiceSpec, Simulator, TaskSpec,
+};
 use tokio::time::sleep;
 
-use super::{SECOND, THROTTLED};
+use super::{SECOND, THROTTLED, cold};
 use crate::web;
 
 /// Four namespaces and 300 Cloud Map services, of which one has a task.
@@ -79,4 +81,23 @@ async fn polls_recover_within_two_reads_of_a_stall() {
     let answers = join_all((0..100).map(poll)).await;
     let last_refusal = answers.iter().filter(|it| it.0 != 200).map(|it| it.1).max();
     assert!(last_refusal.is_some_and(|at| at <= recovery + 2 * read), "{answers:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_reader_does_not_go_back_to_a_lower_revision_within_a_minute() {
+    let stack = Stack::new(Catalog).await;
+    stack.aws.skip(60 * SECOND);
+    stack.run(web("api"), TaskSpec::default()).await;
+    let served = stack.servers().await;
+    assert_eq!(served.len(), 1);
+
+    let stale = Faults { chances: [(Fault::StaleRead, 0.5)].into(), staleness: 55 * SECOND };
+    stack.aws.set_conditions(|it| it.faults = stale);
+    let mut cold_readers_that_lack_it = 0;
+    for _ in 0..25 {
+        tokio::time::sleep(2 * SECOND).await;
+        assert_eq!(stack.servers().await, served);
+        cold_readers_that_lack_it += usize::from(cold(&stack).servers().await.is_empty());
+    }
+    assert!(cold_readers_that_lack_it > 0, "no reply was stale");
 }

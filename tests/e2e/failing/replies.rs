@@ -33,7 +33,7 @@ async fn discover(replies: Vec<String>) -> Result<usize, AwsError> {
         }
     });
     let cloud_map = CloudMap::new(&config.load().await);
-    Ok(cloud_map.discover("internal", None, "api", &[]).await?.len())
+    Ok(cloud_map.discover("internal", None, "api", &[]).await?.instances.len())
 }
 
 #[tokio::test]
@@ -61,4 +61,10 @@ async fn what_is_not_a_whole_list_is_an_error_that_quotes_no_label() {
     }
     let gone = reply(400, r#"{"__type":"ServiceNotFound"}"#);
     assert!(discover(vec![gone]).await.unwrap_err().is("ServiceNotFound"));
+}
+
+#[tokio::test]
+async fn a_revision_alone_is_an_empty_shard_and_a_list_in_a_list_is_refused() {
+    assert_eq!(discover(vec![reply(200, r#"{"InstancesRevision":7}"#)]).await.unwrap(), 0);
+    assert!(discover(vec![reply(200, "[[]]")]).await.is_err());
 }

@@ -55,6 +55,7 @@ fn task(
         running: true,
         health: Health::Healthy,
         bindings: container.ports.iter().map(|mapping| bind(mapping, next_port)).collect(),
+        ipv6_bindings: Vec::new(),
     });
     Ok(Task {
         id: format!("{number:032x}").parse()?,

@@ -53,7 +53,7 @@ impl Stack {
         Ok(())
     }
 
-    /// Handles later looks as they fall due, and sweeps on the template's default schedule.
+    /// Handles requeues as they fall due, and sweeps on the template's default schedule.
     pub async fn keep_running(&self) -> Infallible {
         let first = tokio::time::Instant::now() + SWEEP_INTERVAL;
         let mut schedule = tokio::time::interval_at(first, SWEEP_INTERVAL);

@@ -1,4 +1,4 @@
-//! The two EventBridge rules that feed the queue.
+//! The EventBridge rules that feed the queues.
 
 use annotator::ecs::Task;
 use anyhow::Context;
@@ -10,9 +10,18 @@ use super::verdict::Verdict;
 
 /// EventBridge itself says whether the rule matches: nobody but ECS may send such an event.
 pub async fn task_events(stack: &Deployed) -> anyhow::Result<Verdict> {
-    let rule = match working_rule(stack, "TaskEvents").await? {
+    let starts = match working_rule(stack, "TaskEvents", stack.output("QueueUrl")?).await? {
         Ok(rule) => rule,
         Err(verdict) => return Ok(verdict),
+    };
+    // A stack of 0.1.0 has one queue, and one rule for all events.
+    let queues = stack.resources("AWS::SQS::Queue");
+    let stops = match queues.iter().find(|(id, _)| *id == "StopQueue") {
+        Some((_, url)) => match working_rule(stack, "TaskStops", url).await? {
+            Ok(rule) => rule,
+            Err(verdict) => return Ok(verdict),
+        },
+        None => starts.clone(),
     };
     let Some(task) = any_task(stack).await? else {
         let message = "The rule is on, and there is no task to make an event from.";
@@ -27,6 +36,7 @@ pub async fn task_events(stack: &Deployed) -> anyhow::Result<Verdict> {
             &task,
             json!({ "version": version, "lastStatus": last, "desiredStatus": desired }),
         );
+        let rule = if desired == "STOPPED" { &stops } else { &starts };
         let input = json!({ "EventPattern": rule["EventPattern"], "Event": event.to_string() });
         let reply =
             JsonApi::EVENT_BRIDGE.call(&stack.config, "events:TestEventPattern", input).await?;
@@ -39,7 +49,7 @@ pub async fn task_events(stack: &Deployed) -> anyhow::Result<Verdict> {
 }
 
 pub async fn schedule(stack: &Deployed) -> anyhow::Result<Verdict> {
-    let rule = working_rule(stack, "SweepSchedule").await?;
+    let rule = working_rule(stack, "SweepSchedule", stack.output("QueueUrl")?).await?;
     Ok(rule.map_or_else(
         |verdict| verdict,
         |it| {
@@ -52,7 +62,11 @@ pub async fn schedule(stack: &Deployed) -> anyhow::Result<Verdict> {
 }
 
 /// The rule, if it is on and sends to the queue.
-async fn working_rule(stack: &Deployed, id: &str) -> anyhow::Result<Result<Value, Verdict>> {
+async fn working_rule(
+    stack: &Deployed,
+    id: &str,
+    queue_url: &str,
+) -> anyhow::Result<Result<Value, Verdict>> {
     let rules = stack.resources("AWS::Events::Rule");
     let (_, name) = rules
         .iter()
@@ -67,7 +81,7 @@ async fn working_rule(stack: &Deployed, id: &str) -> anyhow::Result<Result<Value
     if rule["State"] == "DISABLED" {
         return failed("is disabled");
     }
-    let queue = stack.output("QueueUrl")?.rsplit('/').next();
+    let queue = queue_url.rsplit('/').next();
     let targets = call("events:ListTargetsByRule", json!({ "Rule": name })).await?;
     let mut arns =
         targets["Targets"].as_array().into_iter().flatten().filter_map(|it| it["Arn"].as_str());

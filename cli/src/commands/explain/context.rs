@@ -7,7 +7,7 @@ use model::{Owner, PortMapping, Reason, TaskId, TaskRecord};
 use render::fleet::{Deployment, Fleet};
 use render::record_problems;
 use render::traefik::{self, Exposure};
-use shared::placement::{Goal, Site, Standing, Step};
+use shared::placement::{Current, Goal, Site, Step};
 use shared::{Entry, Snapshot, Store};
 
 use super::subject::Found;
@@ -144,14 +144,14 @@ impl Context<'_> {
         let entry =
             self.entries.iter().find(|it| it.site == *site && it.id == observed.id.as_str());
         let (standing, stored) =
-            (Standing::new(site, entry, false), entry.and_then(|it| it.record()?.ok()));
+            (Current::new(site, entry, false), entry.and_then(|it| it.record()?.ok()));
         // ECS's reply may be the older of the two, and then the annotator keeps what is stored.
         let record = annotator::supersede(observed, stored.as_ref(), self.now).or(stored);
         let record = record.as_ref().unwrap_or(observed);
         let place = site.name_for(record);
         let goal = Goal::Record { record, in_service: false };
-        let traffic = entry.and_then(Entry::traffic);
-        let problem = match self.store.plan(goal, traffic.as_ref(), standing) {
+
+        let problem = match self.store.plan(goal, standing) {
             Step::Keep => {
                 let message = format!("It is up to date in {place}.");
                 return trace.add(Stage::Record, Outcome::Ok, message);

@@ -1,27 +1,40 @@
 //! Calls about tasks: paced, quick to give up, and not repeated while they fail.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aws_types::SdkConfig;
+use futures::future::join_all;
 use jiff::Timestamp;
 use shared::aws::cloud_map::CloudMap;
 use shared::aws::{AwsError, Clock, Pacer, bounded, own_retry_budget};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use crate::cache::Cache;
+use crate::timing::after;
 
 pub(super) const NO_CLUSTER: [&str; 1] = ["ClusterNotFoundException"];
 
-/// Each of ECS's buckets refills at 20 calls a second for the whole account. Two workers at this
-/// rate leave some for deployments.
-const CALLS_PER_SECOND: u32 = 8;
+/// Each of ECS's buckets refills at 20 calls a second for the whole account, and there are four
+/// workers at most.
+const CALLS_PER_SECOND: u32 = 5;
+/// The two workers that take stops hardly ever read a definition.
+const DEFINITIONS_PER_SECOND: u32 = 8;
 /// One attempt that hangs, and a second one. Stops wait for the worker, and the queue retries.
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// A failed call is refused for this many times as long as it took, so that it takes a fifth of a
 /// worker's time at most.
 const COOLDOWN_FACTOR: u32 = 4;
-/// A call that its caller abandons after this long counts as failed.
-const ABANDONED: Duration = Duration::from_millis(1500);
+
+tokio::task_local! {
+    /// Set by [`with_deadline`].
+    static DEADLINE: Instant;
+}
+
+/// Runs `work`, whose calls fail at `deadline`. Unlike after a time-out, it goes on with what it has.
+pub(crate) async fn with_deadline<T>(deadline: Instant, work: impl Future<Output = T>) -> T {
+    DEADLINE.scope(deadline, work).await
+}
 
 pub(super) struct Client {
     pub ecs: aws_sdk_ecs::Client,
@@ -47,10 +60,10 @@ impl Client {
             cloud_map,
             config: config.clone(),
             clock: Clock::of(config),
-            task_calls: Pacer::new(CALLS_PER_SECOND, 40),
-            service_calls: Pacer::new(CALLS_PER_SECOND, 40),
-            definition_calls: Pacer::new(CALLS_PER_SECOND, 20),
-            deployment_calls: Pacer::new(CALLS_PER_SECOND, 20),
+            task_calls: Pacer::new(CALLS_PER_SECOND, 24),
+            service_calls: Pacer::new(CALLS_PER_SECOND, 24),
+            definition_calls: Pacer::new(DEFINITIONS_PER_SECOND, 20),
+            deployment_calls: Pacer::new(CALLS_PER_SECOND, 12),
             cooldowns: Cache::default(),
         }
     }
@@ -66,6 +79,31 @@ impl Client {
         if let Some((_, error)) = self.cooldowns.get(&key).filter(|it| self.clock.now() < it.0) {
             return Err(error);
         }
+        let deadline = DEADLINE.try_get().ok();
+        match deadline {
+            None => self.wait_for_turn(action).await,
+            Some(deadline) => {
+                let turn = timeout_at(deadline, self.wait_for_turn(action)).await;
+                if turn.is_err() || Instant::now() >= deadline {
+                    return Err(AwsError::other(action, "there was no time left for it"));
+                }
+            }
+        }
+
+        let started = Instant::now();
+        let limit = deadline.unwrap_or(started + TIMEOUT).min(started + TIMEOUT);
+        let result = timeout_at(limit, Box::pin(call)).await.unwrap_or_else(|_| {
+            let seconds = (limit - started).as_secs_f32();
+            Err(AwsError::other(action, format!("there was no answer in {seconds:.0} s")))
+        });
+        if let Err(error) = &result {
+            let until = after(self.clock.now(), started.elapsed() * COOLDOWN_FACTOR);
+            self.cooldowns.put(key, (until, error.clone()));
+        }
+        result
+    }
+
+    async fn wait_for_turn(&self, action: &str) {
         match action {
             "ecs:DescribeTaskDefinition" => self.definition_calls.turn().await,
             "ecs:DescribeServices" => self.service_calls.turn().await,
@@ -73,14 +111,6 @@ impl Client {
             _ if action.starts_with("ecs:") => self.task_calls.turn().await,
             _ => {}
         }
-        let mut attempt = Attempt { client: self, key: Some(key), started: Instant::now() };
-        let result = timeout(TIMEOUT, Box::pin(call)).await;
-        let result = result.unwrap_or_else(|_| Err(no_answer(action, TIMEOUT)));
-        match &result {
-            Ok(_) => attempt.key = None,
-            Err(error) => attempt.fail(error.clone()),
-        }
-        result
     }
 
     pub fn end_cooldowns(&self) {
@@ -88,31 +118,26 @@ impl Client {
     }
 }
 
-/// A call under way.
-struct Attempt<'a> {
-    client: &'a Client,
-    key: Option<(&'static str, String)>,
-    started: Instant,
-}
-
-impl Attempt<'_> {
-    fn fail(&mut self, error: AwsError) {
-        let until = self.client.clock.now().checked_add(self.started.elapsed() * COOLDOWN_FACTOR);
-        if let (Some(key), Ok(until)) = (self.key.take(), until) {
-            self.client.cooldowns.put(key, (until, error));
+/// Makes `call` for `keys`, `per_call` at a time, and returns the keys that failed. One key can fail
+/// a call for all, so each key of a failed call is then asked for alone, unless it was throttled.
+pub(super) async fn in_shared_calls<'a, F: Future<Output = Result<(), AwsError>>>(
+    keys: impl Iterator<Item = &'a str>,
+    per_call: usize,
+    call: impl Fn(Vec<&'a str>) -> F,
+) -> BTreeMap<&'a str, AwsError> {
+    let mut calls: Vec<_> = Vec::from_iter(keys).chunks(per_call).map(<[_]>::to_vec).collect();
+    let mut failed = BTreeMap::new();
+    while !calls.is_empty() {
+        let results = join_all(calls.iter().cloned().map(&call)).await;
+        for (keys, result) in std::mem::take(&mut calls).into_iter().zip(results) {
+            match result {
+                Ok(()) => {}
+                Err(error) if keys.len() == 1 || error.is_throttled() => {
+                    failed.extend(keys.into_iter().map(|key| (key, error.clone())));
+                }
+                Err(_) => calls.extend(keys.into_iter().map(|key| vec![key])),
+            }
         }
     }
-}
-
-impl Drop for Attempt<'_> {
-    fn drop(&mut self) {
-        if let Some((action, _)) = self.key.as_ref().filter(|_| self.started.elapsed() >= ABANDONED)
-        {
-            self.fail(no_answer(action, self.started.elapsed()));
-        }
-    }
-}
-
-fn no_answer(action: &'static str, time: Duration) -> AwsError {
-    AwsError::other(action, format!("there was no answer in {} s", time.as_secs()))
+    failed
 }

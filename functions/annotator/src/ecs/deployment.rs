@@ -5,21 +5,18 @@ use std::sync::Arc;
 use aws_sdk_ecs::types as sdk;
 use jiff::Timestamp;
 use model::{ClusterArn, Registration, ServiceArn};
-use shared::aws::{AwsError, optional};
+use shared::aws::AwsError;
 
-use super::client::{Client, NO_CLUSTER};
+use super::client::Client;
 use super::definition::port;
-use super::task::{Task, YOUTH, timestamp};
-use super::traffic::Readings;
+use super::task::{Task, timestamp};
 use crate::cache::Cache;
-
-/// The most that `DescribeServices` takes.
-pub(crate) const SERVICES_PER_CALL: usize = 10;
+use crate::timing::{CONSISTENCY_WINDOW, is_within};
 
 /// A deployment or task set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Deployment {
-    /// When it was created. A rollback is a newer deployment of an older revision.
+    /// When it was created.
     pub created_at: Option<Timestamp>,
     /// When its service was created.
     pub service_created_at: Option<Timestamp>,
@@ -40,7 +37,6 @@ pub(super) struct Deployments {
     /// A Cloud Map service's namespace and name.
     service_names: Cache<ServiceArn, (String, String)>,
     namespace_names: Cache<String, String>,
-    pub readings: Readings,
 }
 
 impl Deployments {
@@ -48,25 +44,14 @@ impl Deployments {
         self.by_id.get(&key(&task.cluster, task.service()?, task.started_by.as_ref()?))
     }
 
+    /// Takes in every deployment and task set of `service`.
     pub async fn load(
         &self,
         client: &Client,
         cluster: &ClusterArn,
-        services: &[&str],
+        service: &sdk::Service,
     ) -> Result<(), AwsError> {
-        const ACTION: &str = "ecs:DescribeServices";
-        let (subject, asked_at) = (format!("{cluster} {services:?}"), client.clock.now());
-        let call = client.call(ACTION, &subject, async {
-            let request = client.ecs.describe_services().cluster(cluster.as_str());
-            let names = services.iter().map(ToString::to_string).collect();
-            let sent = request.set_services(Some(names)).send().await;
-            optional(sent.map_err(AwsError::from_sdk(ACTION)), &NO_CLUSTER)
-        });
-        let services = call.await?.and_then(|it| it.services).unwrap_or_default();
-        let loader = Loader { client, cluster, caches: self };
-        let loads = services.iter().map(|service| loader.load_service(service));
-        let shares = self.readings.read(client, cluster, &services, asked_at);
-        futures::join!(futures::future::join_all(loads), shares).0.into_iter().collect()
+        Loader { client, cluster, caches: self }.load_service(service).await
     }
 }
 
@@ -81,8 +66,8 @@ impl Loader<'_> {
     async fn load_service(&self, service: &sdk::Service) -> Result<(), AwsError> {
         let remember = |id: Option<&str>, created_at: Option<Timestamp>, found: Vec<Option<_>>| {
             let Some((name, id)) = service.service_name().zip(id) else { return };
-            let is_young =
-                created_at.is_some_and(|at| self.client.clock.now().duration_since(at) < YOUTH);
+            let is_young = created_at
+                .is_some_and(|at| is_within(CONSISTENCY_WINDOW, at, self.client.clock.now()));
             if is_young && found.contains(&None) {
                 // ECS or Cloud Map does not show a new Cloud Map service yet. Later, it is gone.
                 return;

@@ -1,22 +1,30 @@
-//! The address of the host, which bridge and host tasks share. ECS does not know it: EC2 does, or for
-//! ECS Anywhere Systems Manager.
+//! A task's host: its address, which bridge and host tasks share, and whether it still runs. ECS
+//! knows neither. EC2 does, and for ECS Anywhere Systems Manager knows the address.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use aws_sdk_ecs::types as sdk;
+use jiff::Timestamp;
 use model::ClusterArn;
+use parking_lot::Mutex;
+use roxmltree::Node;
 use serde_json::json;
 use shared::aws::{AwsError, JsonApi, QueryApi, optional};
 
-use super::client::{Client, NO_CLUSTER};
+use super::client::{Client, NO_CLUSTER, in_shared_calls};
+use super::task::TASKS_PER_CALL;
 use crate::cache::Cache;
 use crate::failure::INVALID_ADDRESS;
+use crate::timing::is_within;
 
 /// The attribute of a container instance that overrides its address.
 const ADDRESS_ATTRIBUTE: &str = "cloudmap-sd.address";
 /// How soon a changed attribute or lease reaches new tasks.
-const LIFE: SignedDuration = SignedDuration::from_mins(5);
+const TTL: Duration = Duration::from_secs(5 * 60);
+/// The states of an EC2 instance in which its containers are gone.
+const STOPPED: [&str; 4] = ["stopping", "stopped", "shutting-down", "terminated"];
 /// The most that one page of `DescribeInstanceInformation` holds.
 const NODES_PER_PAGE: usize = 50;
 
@@ -37,70 +45,135 @@ impl Addresses {
     }
 }
 
-/// By container instance ARN, with the time of their reading.
+/// What EC2 says about a host.
+struct Machine {
+    addresses: Addresses,
+    is_stopped: bool,
+}
+
+/// By container instance ARN, each with the time at which it was read.
 #[derive(Default)]
-pub(super) struct Hosts(Cache<String, (Addresses, Timestamp)>);
+pub(super) struct Hosts {
+    addresses: Cache<String, (Addresses, Timestamp)>,
+    is_stopped: Cache<String, (bool, Timestamp)>,
+    /// Whether a host runs is asked again if it was last read before this.
+    pub stale_before: Mutex<Timestamp>,
+}
 
 impl Hosts {
-    pub fn get(&self, arn: &str) -> Option<Addresses> {
-        self.0.get(arn).map(|(addresses, _)| addresses)
+    pub fn addresses(&self, arn: &str) -> Option<Addresses> {
+        self.addresses.get(arn).map(|(addresses, _)| addresses)
     }
 
-    pub fn is_current(&self, arn: &str, now: Timestamp) -> bool {
-        self.0.get(arn).is_some_and(|(_, read_at)| now.duration_since(read_at) < LIFE)
+    pub fn is_stopped(&self, arn: &str) -> bool {
+        self.is_stopped.get(arn).is_some_and(|(is_stopped, _)| is_stopped)
     }
 
-    /// After an error, it still has the hosts that could be read.
-    pub async fn load(
+    /// Reads whether each of `all` runs, and the addresses of `addressed`, unless they are known.
+    /// Returns the hosts that failed.
+    pub async fn load<'a>(
         &self,
         client: &Client,
         cluster: &ClusterArn,
-        arns: &[&str],
-    ) -> Result<(), AwsError> {
-        const ACTION: &str = "ecs:DescribeContainerInstances";
-        let (subject, all) = (arns.concat(), arns.iter().map(ToString::to_string).collect());
-        let call = client.call(ACTION, &subject, async {
-            let request = client.ecs.describe_container_instances().cluster(cluster.as_str());
-            let sent = request.set_container_instances(Some(all)).send().await;
-            optional(sent.map_err(AwsError::from_sdk(ACTION)), &NO_CLUSTER)
-        });
-        let hosts = call.await?.and_then(|it| it.container_instances).unwrap_or_default();
+        all: &BTreeSet<&'a str>,
+        addressed: &BTreeSet<&'a str>,
+    ) -> BTreeMap<&'a str, AwsError> {
+        let now = client.clock.now();
+        let stale_before = *self.stale_before.lock();
+        let lacks_address = |arn: &str| {
+            addressed.contains(arn)
+                && self.addresses.get(arn).is_none_or(|(_, at)| !is_within(TTL, at, now))
+        };
+        let lacks_state = |arn: &str| {
+            let read = self.is_stopped.get(arn);
+            read.is_none_or(|(_, at)| at <= stale_before || !is_within(TTL, at, now))
+        };
+        let unknown = all.iter().copied().filter(|arn| lacks_address(arn) || lacks_state(arn));
+        let call = |arns| self.load_together(client, cluster, arns, addressed);
+        in_shared_calls(Vec::from_iter(unknown).into_iter(), TASKS_PER_CALL, call).await
+    }
 
-        let put = |arn: &str, found| self.0.put(arn.to_owned(), (found, client.clock.now()));
-        let (mut by_id, mut result) = (BTreeMap::new(), Ok(()));
+    /// After an error, it still has the hosts that could be read.
+    async fn load_together(
+        &self,
+        client: &Client,
+        cluster: &ClusterArn,
+        arns: Vec<&str>,
+        addressed: &BTreeSet<&str>,
+    ) -> Result<(), AwsError> {
+        let hosts = describe(client, cluster, &arns).await?;
+        let now = client.clock.now();
+        let mut result = Ok(());
+        let mut to_ask = BTreeMap::new();
         for host in &hosts {
             let arn = host.container_instance_arn().unwrap_or_default();
-            let attribute = host.attributes().iter().find(|it| it.name() == ADDRESS_ATTRIBUTE);
-            match attribute.map(|it| it.value().unwrap_or_default()) {
-                None => by_id.extend(host.ec2_instance_id().map(|id| (id, arn))),
-                Some(text) => match Addresses::parse(text) {
-                    Some(addresses) => put(arn, addresses),
-                    None => result = Err(invalid_address(ACTION, arn, text)),
+            let id = host.ec2_instance_id().unwrap_or_default();
+            let attribute = address_attribute(host);
+            match attribute {
+                Some(text) if addressed.contains(arn) => match Addresses::parse(text) {
+                    Some(addresses) => self.addresses.put(arn.to_owned(), (addresses, now)),
+                    None => result = Err(invalid_address(arn, text)),
                 },
+                _ => {}
+            }
+            // An agent can lose its connection while its tasks run on, so EC2 has the last word.
+            let may_be_stopped = !host.agent_connected() && is_ec2(id);
+            if !may_be_stopped {
+                self.is_stopped.put(arn.to_owned(), (false, now));
+            }
+            let needs_address = attribute.is_none() && addressed.contains(arn);
+            if !id.is_empty() && (may_be_stopped || needs_address) {
+                to_ask.insert(id, (arn, needs_address));
             }
         }
-        let (of_ec2, of_ssm): (Vec<_>, Vec<_>) = by_id.keys().partition(|id| id.starts_with("i-"));
-        for found in
-            <[_; 2]>::from(futures::join!(ask_ec2(client, &of_ec2), ask_ssm(client, &of_ssm)))
-        {
-            for (id, addresses) in found.as_ref().into_iter().flatten() {
-                let arn = by_id.get(id.as_str()).filter(|_| *addresses != Addresses::default());
-                arn.into_iter().for_each(|arn| put(arn, *addresses));
+
+        let (of_ec2, of_ssm): (Vec<&str>, Vec<&str>) = to_ask.keys().partition(|id| is_ec2(id));
+        let (from_ec2, from_ssm) =
+            futures::join!(ask_ec2(client, &of_ec2), ask_ssm(client, &of_ssm));
+        for (id, machine) in from_ec2.iter().chain(&from_ssm).flatten() {
+            let Some(&(arn, needs_address)) = to_ask.get(id.as_str()) else { continue };
+            self.is_stopped.put(arn.to_owned(), (machine.is_stopped, now));
+            if needs_address && machine.addresses != Addresses::default() {
+                self.addresses.put(arn.to_owned(), (machine.addresses, now));
             }
-            result = result.and(found.map(drop));
         }
-        result
+        result.and(from_ec2.map(drop)).and(from_ssm.map(drop))
     }
 }
 
-fn invalid_address(action: &'static str, host: &str, text: &str) -> AwsError {
+const DESCRIBE: &str = "ecs:DescribeContainerInstances";
+
+async fn describe(
+    client: &Client,
+    cluster: &ClusterArn,
+    arns: &[&str],
+) -> Result<Vec<sdk::ContainerInstance>, AwsError> {
+    let request = client.ecs.describe_container_instances().cluster(cluster.as_str());
+    let request =
+        request.set_container_instances(Some(arns.iter().map(ToString::to_string).collect()));
+    let call =
+        async { optional(request.send().await.map_err(AwsError::from_sdk(DESCRIBE)), &NO_CLUSTER) };
+    let reply = client.call(DESCRIBE, &arns.concat(), call).await?;
+    Ok(reply.and_then(|it| it.container_instances).unwrap_or_default())
+}
+
+fn is_ec2(id: &str) -> bool {
+    id.starts_with("i-")
+}
+
+fn address_attribute(host: &sdk::ContainerInstance) -> Option<&str> {
+    let attribute = host.attributes().iter().find(|it| it.name() == ADDRESS_ATTRIBUTE)?;
+    Some(attribute.value().unwrap_or_default())
+}
+
+fn invalid_address(host: &str, text: &str) -> AwsError {
     let cause = format!("{ADDRESS_ATTRIBUTE} is {text:?} on {host}, which is no IP address");
-    let mut error = AwsError::other(action, cause);
+    let mut error = AwsError::other(DESCRIBE, cause);
     error.code = Some(INVALID_ADDRESS.to_owned());
     error
 }
 
-async fn ask_ec2(client: &Client, ids: &[&str]) -> Result<BTreeMap<String, Addresses>, AwsError> {
+async fn ask_ec2(client: &Client, ids: &[&str]) -> Result<BTreeMap<String, Machine>, AwsError> {
     const ACTION: &str = "ec2:DescribeInstances";
     if ids.is_empty() {
         return Ok(BTreeMap::new());
@@ -118,7 +191,7 @@ async fn ask_ec2(client: &Client, ids: &[&str]) -> Result<BTreeMap<String, Addre
 }
 
 /// A node that Systems Manager does not know is not in the answer.
-async fn ask_ssm(client: &Client, ids: &[&str]) -> Result<BTreeMap<String, Addresses>, AwsError> {
+async fn ask_ssm(client: &Client, ids: &[&str]) -> Result<BTreeMap<String, Machine>, AwsError> {
     const ACTION: &str = "ssm:DescribeInstanceInformation";
     let mut found = BTreeMap::new();
     for ids in ids.chunks(NODES_PER_PAGE) {
@@ -137,7 +210,9 @@ async fn ask_ssm(client: &Client, ids: &[&str]) -> Result<BTreeMap<String, Addre
             let page = page.or((ids.len() == 1).then(|| json!({}))).ok_or_else(refused)?;
             for node in page["InstanceInformationList"].as_array().into_iter().flatten() {
                 let address = node["IPAddress"].as_str().and_then(Addresses::parse);
-                found.extend(node["InstanceId"].as_str().map(str::to_owned).zip(address));
+                if let Some((id, addresses)) = node["InstanceId"].as_str().zip(address) {
+                    found.insert(id.to_owned(), Machine { addresses, is_stopped: false });
+                }
             }
             let Some(token) = page["NextToken"].as_str().filter(|it| !it.is_empty()) else { break };
             input["NextToken"] = token.into();
@@ -147,16 +222,34 @@ async fn ask_ssm(client: &Client, ids: &[&str]) -> Result<BTreeMap<String, Addre
 }
 
 /// Reads each instance's own fields: the same tags recur deeper down, for its tasks' interfaces.
-fn parse(xml: &str) -> Result<BTreeMap<String, Addresses>, roxmltree::Error> {
+fn parse(xml: &str) -> Result<BTreeMap<String, Machine>, roxmltree::Error> {
     let document = roxmltree::Document::parse(xml)?;
     let sets = document.descendants().filter(|node| node.has_tag_name("instancesSet"));
-    let instances = sets.flat_map(|set| set.children()).filter_map(|instance| {
-        let field = |tag| instance.children().find(|it| it.has_tag_name(tag))?.text();
+    let machines = sets.flat_map(|set| set.children()).filter_map(|instance| {
         let addresses = Addresses {
-            ipv4: field("privateIpAddress").and_then(|text| text.parse().ok()),
-            ipv6: field("ipv6Address").and_then(|text| text.parse().ok()),
+            ipv4: text(instance, &["privateIpAddress"]).and_then(|it| it.parse().ok()),
+            ipv6: ipv6_address(instance).and_then(|it| it.parse().ok()),
         };
-        Some((field("instanceId")?.to_owned(), addresses))
+        let state = text(instance, &["instanceState", "name"]).unwrap_or_default();
+        let machine = Machine { addresses, is_stopped: STOPPED.contains(&state) };
+        Some((text(instance, &["instanceId"])?.to_owned(), machine))
     });
-    Ok(instances.collect())
+    Ok(machines.collect())
+}
+
+/// EC2 may show it only on the host's first interface.
+fn ipv6_address<'a>(instance: Node<'a, '_>) -> Option<&'a str> {
+    text(instance, &["ipv6Address"]).or_else(|| {
+        let mut interfaces = child(instance, "networkInterfaceSet")?.children();
+        let first = interfaces.find(|it| text(*it, &["attachment", "deviceIndex"]) == Some("0"))?;
+        text(first, &["ipv6AddressesSet", "item", "ipv6Address"])
+    })
+}
+
+fn child<'a, 'input>(node: Node<'a, 'input>, tag: &str) -> Option<Node<'a, 'input>> {
+    node.children().find(|it| it.has_tag_name(tag))
+}
+
+fn text<'a>(node: Node<'a, '_>, path: &[&str]) -> Option<&'a str> {
+    path.iter().try_fold(node, |node, tag| child(node, tag))?.text()
 }

@@ -4,33 +4,36 @@ mod client;
 mod definition;
 mod deployment;
 mod host;
-mod shares;
+mod service;
 mod task;
-mod traffic;
+mod weights;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use aws_types::SdkConfig;
-use model::{ClusterArn, Owner, TaskId, Traffic};
+use jiff::Timestamp;
+use model::{ClusterArn, Owner, TaskId};
 use shared::aws::AwsError;
 use shared::aws::cloud_map::CloudMap;
 
 use crate::cache::Cache;
 
+pub(crate) use client::with_deadline;
 pub use definition::{ContainerDefinition, Definition, port_mapping};
 pub use deployment::Deployment;
-pub(crate) use deployment::SERVICES_PER_CALL;
 pub use host::Addresses;
-pub(crate) use shares::Reading;
+pub(crate) use service::{Demand, Service, ServiceReads};
+pub(crate) use task::is_before_running;
 pub use task::{ContainerState, Lifecycle, TASKS_PER_CALL, Task, TaskPage};
-pub(crate) use task::{YOUTH, is_before_running};
+pub(crate) use weights::TASK_SETS;
 
 /// An ECS client.
 pub struct Ecs {
     client: client::Client,
     /// By ARN. A revision never changes.
     definitions: Cache<String, Arc<Definition>>,
-    deployments: deployment::Deployments,
+    services: service::Services,
     hosts: host::Hosts,
 }
 
@@ -40,7 +43,7 @@ impl Ecs {
         Self {
             client: client::Client::new(config, cloud_map),
             definitions: Default::default(),
-            deployments: Default::default(),
+            services: Default::default(),
             hosts: Default::default(),
         }
     }
@@ -99,61 +102,50 @@ impl Ecs {
         Ok(definition)
     }
 
-    /// Whether [`Self::definition`] would make no call.
-    pub(crate) fn has_definition(&self, arn: &str) -> bool {
-        self.definitions.get(arn).is_some()
-    }
-
-    /// The task's own deployment, if [`Self::load_deployments`] has found it.
-    pub fn deployment(&self, task: &Task) -> Option<Arc<Deployment>> {
-        self.deployments.get(task)
-    }
-
-    /// Reads every deployment and task set of at most ten services. After an error, it still has
-    /// those that could be read.
-    pub async fn load_deployments(
+    /// Reads these services with their deployments. Those that are `weighted` have had weights.
+    pub(crate) async fn read_services(
         &self,
         cluster: &ClusterArn,
-        services: &[&str],
-    ) -> Result<(), AwsError> {
-        self.deployments.load(&self.client, cluster, services).await
+        names: BTreeSet<&str>,
+        weighted: &BTreeSet<&str>,
+    ) -> ServiceReads {
+        self.services.read(&self.client, cluster, names, weighted).await
     }
 
-    /// This worker's latest reading of the service's shares. Its deployments bring one with them.
-    pub(crate) fn traffic(&self, service: &Owner) -> Option<Reading> {
-        self.deployments.readings.get(service)
+    /// This worker's last answer about a service, however old.
+    pub(crate) fn last_read(&self, service: &Owner) -> Option<Arc<Service>> {
+        self.services.last_read.get(service)
     }
 
-    /// Gives this worker's reading, if it is a guess, the last one that was not.
-    pub(crate) fn remind(&self, service: &Owner, last_known: Option<Traffic>) {
-        self.deployments.readings.remind(service, last_known);
+    /// The task's own deployment, if [`Self::read_services`] has found it.
+    pub(crate) fn deployment(&self, task: &Task) -> Option<Arc<Deployment>> {
+        self.services.deployments.get(task)
     }
 
-    /// Reads the shares of at most ten services again.
-    pub(crate) async fn reload_traffic(
+    /// Reads whether each of `all` these container instances runs, and the addresses of those that
+    /// are `addressed`, unless they are known. Returns the ones that failed.
+    pub(crate) async fn load_hosts<'a>(
         &self,
         cluster: &ClusterArn,
-        services: &[&str],
-    ) -> Result<(), AwsError> {
-        match &self.deployments.readings.read_open(&self.client, cluster, services).await[..] {
-            [] => Ok(()),
-            rest => self.load_deployments(cluster, rest).await,
-        }
-    }
-
-    pub(crate) fn has_current_host(&self, task: &Task) -> bool {
-        let arn = task.container_instance_arn.as_deref().unwrap_or_default();
-        self.hosts.is_current(arn, self.client.clock.now())
+        all: &BTreeSet<&'a str>,
+        addressed: &BTreeSet<&'a str>,
+    ) -> BTreeMap<&'a str, AwsError> {
+        self.hosts.load(&self.client, cluster, all, addressed).await
     }
 
     /// The addresses of the task's host, if [`Self::load_hosts`] has found them.
-    pub fn host(&self, task: &Task) -> Option<Addresses> {
-        self.hosts.get(task.container_instance_arn.as_ref()?)
+    pub(crate) fn host(&self, task: &Task) -> Option<Addresses> {
+        self.hosts.addresses(task.container_instance_arn.as_ref()?)
     }
 
-    /// Reads the addresses of at most 100 container instances.
-    pub async fn load_hosts(&self, cluster: &ClusterArn, arns: &[&str]) -> Result<(), AwsError> {
-        self.hosts.load(&self.client, cluster, arns).await
+    /// Whether [`Self::load_hosts`] has found the task's host to be stopped.
+    pub(crate) fn has_stopped_host(&self, task: &Task) -> bool {
+        task.container_instance_arn.as_ref().is_some_and(|arn| self.hosts.is_stopped(arn))
+    }
+
+    /// Asks again whether a host runs, if the last answer is from no later than `time`.
+    pub(crate) fn distrust_hosts_until(&self, time: Timestamp) {
+        *self.hosts.stale_before.lock() = time;
     }
 
     /// Lets the calls that have just failed be made again at once.

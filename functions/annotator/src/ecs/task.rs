@@ -2,7 +2,7 @@
 
 use aws_sdk_ecs::primitives::DateTime;
 use aws_sdk_ecs::types::{self as sdk, HealthStatus, TaskField};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use model::{ClusterArn, Health, InvalidId, Labels, Owner, PortMapping, TaskId};
 use shared::aws::{AwsError, optional};
 
@@ -12,9 +12,6 @@ use super::host::Addresses;
 
 /// The most that `DescribeTasks` and `DescribeContainerInstances` take, and `ListTasks` gives.
 pub const TASKS_PER_CALL: usize = 100;
-
-/// ECS's reads are eventually consistent: what is younger than this may be MISSING and yet exist.
-pub(crate) const YOUTH: SignedDuration = SignedDuration::from_mins(5);
 
 /// One page of a cluster's running tasks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -69,8 +66,10 @@ pub struct ContainerState {
     pub name: String,
     pub running: bool,
     pub health: Health,
-    /// Its `networkBindings`, which only bridge mode is sure to have.
+    /// Its `networkBindings` for IPv4. Only bridge mode is sure to have any.
     pub bindings: Vec<PortMapping>,
+    /// Those for IPv6, to which Docker may give other host ports.
+    pub ipv6_bindings: Vec<PortMapping>,
 }
 
 pub(super) async fn list(
@@ -184,18 +183,27 @@ fn addresses(task: &sdk::Task) -> Addresses {
 }
 
 fn container(container: &sdk::Container) -> ContainerState {
-    let bindings = container.network_bindings().iter().filter_map(|it| {
-        let (range, protocol) = (it.container_port_range(), protocol(it.protocol()));
-        let mapping = port_mapping(None, it.container_port(), range, protocol)?;
-        let host_port = first_and_last(it.host_port(), it.host_port_range()).map(|it| it.0);
-        Some(PortMapping { host_port, ..mapping })
-    });
+    let bindings = |for_ipv6: bool| {
+        let all = container.network_bindings().iter();
+        let of_family =
+            all.filter(|it| it.bind_ip().is_some_and(|ip| ip.contains(':')) == for_ipv6);
+        of_family.filter_map(binding).collect()
+    };
     ContainerState {
         name: container.name.clone().unwrap_or_default(),
         running: container.last_status() == Some("RUNNING"),
         health: health(container.health_status()),
-        bindings: bindings.collect(),
+        bindings: bindings(false),
+        ipv6_bindings: bindings(true),
     }
+}
+
+fn binding(binding: &sdk::NetworkBinding) -> Option<PortMapping> {
+    let protocol = protocol(binding.protocol());
+    let mapping =
+        port_mapping(None, binding.container_port(), binding.container_port_range(), protocol)?;
+    let host_ports = first_and_last(binding.host_port(), binding.host_port_range());
+    Some(PortMapping { host_port: host_ports.map(|(first, _)| first), ..mapping })
 }
 
 fn health(status: Option<&HealthStatus>) -> Health {

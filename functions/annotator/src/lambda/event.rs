@@ -2,14 +2,15 @@
 
 use jiff::Timestamp;
 use model::{ClusterArn, TaskId};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use shared::Store;
 
 use crate::error::MessageError;
-use crate::reconcile::{Origin, PATIENCE, Request};
+use crate::reconcile::{Hint, Key, Request, Requeued};
 use crate::sweep::Sweep;
+use crate::timing::{CONSISTENCY_WINDOW, RECHECK_AFTER, after, is_within};
 
-/// The fields of an ECS Task State Change event that say which task to look at, and how urgently.
+/// The fields of an ECS Task State Change event that say what to reconcile.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskEvent {
     /// The task.
@@ -29,39 +30,41 @@ pub struct TaskEvent {
 }
 
 impl TaskEvent {
-    /// Of the events before RUNNING, only the launch is.
-    pub(super) fn is_cue(&self) -> bool {
-        self.stopped || !self.starting || self.version == 1
-    }
-
-    /// The look that the event asks for.
-    pub(super) fn request(&self, now: Timestamp, copies_tags: bool) -> Request {
+    /// The request that the event makes, if any.
+    pub(super) fn request(&self, store: &Store, now: Timestamp) -> Option<Request> {
+        let key = Key::new(&self.cluster, self.group.as_deref().unwrap_or_default(), &self.task);
+        if self.starting && !self.stopped {
+            // Ignore events before RUNNING, except the first, which may announce the replacement of
+            // a task that has lost its health.
+            let is_launch = self.version == 1 && key.service().is_some();
+            return is_launch.then(|| Request::for_all(key, now));
+        }
         // A creation time in the future would keep a MISSING task young.
         let created_at = self.created_at.map_or(now, |time| time.min(now));
-        let awaits_more = !self.stopped && !self.starting;
-        let origin = if self.starting && !self.stopped { Origin::Launch } else { Origin::Event };
-        Request {
-            group: self.group.clone(),
-            version: self.version,
+        let needs_recheck = match self.stopped {
+            // The first write of its record may still be under way. ECS removes only its own.
+            true => store.finds_by_id() && is_within(CONSISTENCY_WINDOW, created_at, now),
+            // ECS may show a new task's tags only later.
+            false => !store.settings().allow_list.tag_prefixes.is_empty(),
+        };
+        let hint = Hint {
             stopped: self.stopped,
-            wait_until: now.checked_add(PATIENCE).ok().filter(|_| awaits_more),
-            tags_due: copies_tags && awaits_more,
-            ..Request::new(self.cluster.clone(), self.task.clone(), created_at, origin)
-        }
+            recheck_at: needs_recheck.then(|| after(now, RECHECK_AFTER)),
+            ..Hint::new(self.version, created_at)
+        };
+        Some(Request::for_task(key, self.task.clone(), hint, now))
     }
 }
 
 /// One piece of work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
     /// From EventBridge.
-    #[serde(skip)]
     Event(TaskEvent),
     /// `{"sweep": {}}` starts one. A continuation has its state inside.
     Sweep(Box<Sweep>),
-    /// Later looks, from an earlier invocation.
-    Looks(Vec<Request>),
+    /// `{"looks": [...]}`, from an earlier invocation.
+    Requeues(Vec<Requeued>),
 }
 
 impl Message {
@@ -73,16 +76,18 @@ impl Message {
     }
 
     /// Reads a payload.
-    pub fn from_value(value: Value) -> Result<Self, MessageError> {
+    pub fn from_value(mut value: Value) -> Result<Self, MessageError> {
         let id = text(&value, "id").map(str::to_owned);
         let message = match text(&value, "detail-type") {
             Some("Scheduled Event") => Ok(Self::Sweep(Box::default())),
             Some("ECS Task State Change") => task_event(&value["detail"]).map(Self::Event),
             Some(other) => Err(format!("the event's detail-type is {other:?}")),
-            None if value.get("sweep").is_some() || value.get("looks").is_some() => {
-                serde_json::from_value(value)
-                    .map_err(|_| "the sweep or look is malformed".to_owned())
-            }
+            None if value.get("sweep").is_some() => serde_json::from_value(value["sweep"].take())
+                .map(Self::Sweep)
+                .map_err(|_| "the sweep is malformed".to_owned()),
+            None if value.get("looks").is_some() => serde_json::from_value(value["looks"].take())
+                .map(Self::Requeues)
+                .map_err(|_| "the requeue is malformed".to_owned()),
             None => Err("the input has no detail-type".to_owned()),
         };
         message.map_err(|cause| MessageError::new(cause).of_event(id))

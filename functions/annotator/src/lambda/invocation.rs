@@ -12,10 +12,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::event::Message;
 use crate::error::{Error, MessageError};
-use crate::failure::{Failure, Kind};
-use crate::queue::backoff;
-use crate::reconcile::{Batch, Index, Reconciler, Request, RequestKey};
+use crate::failure::Failure;
+use crate::reconcile::{Batch, Key, Lane, Reconciler, Request};
 use crate::sweep::{Sweep, Sweeper, TURN, Turn};
+use crate::timing::backoff;
 
 /// Kept back from the function's time-out, to hand failed messages back.
 const RESERVE: Duration = Duration::from_secs(6);
@@ -106,7 +106,8 @@ impl Invocation<'_> {
         let received =
             record.attributes.get("ApproximateReceiveCount").and_then(|it| it.parse().ok());
         let delay = backoff(received.unwrap_or(1));
-        if let Err(error) = self.reconciler.queue.return_after(receipt, delay).await {
+        let queue = record.event_source_arn.as_deref();
+        if let Err(error) = self.reconciler.queue.return_after(queue, receipt, delay).await {
             let (message_id, error) = (&record.message_id, causes(&error));
             tracing::warn!(message_id, error, "a message will come back late");
         }
@@ -114,79 +115,70 @@ impl Invocation<'_> {
 
     /// One result for each message.
     async fn run(&self, messages: Vec<Result<Message, MessageError>>) -> Vec<Result<(), Error>> {
+        let is_stop = |it: &Result<_, _>| matches!(it, Ok(Message::Event(event)) if event.stopped);
+        let lane = if messages.iter().all(is_stop) { Lane::Stops } else { Lane::Main };
         let requests: Vec<_> = messages
             .iter()
             .map(|it| it.as_ref().map(|it| self.requests_of(it)).unwrap_or_default())
             .collect();
-        let to_retry = self.reconcile(requests.concat()).await;
+        let dropped = self.reconcile(requests.concat(), lane).await;
 
-        let (mut results, mut sweeps) = (Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let mut sweeps = Vec::new();
         let turn = Turn { end: Instant::now() + TURN, deadline: self.deadline };
         for (message, requests) in messages.into_iter().zip(requests) {
-            let finish = async {
-                match message? {
-                    // Queued again, each copy could be delivered twice in its turn, without end.
-                    Message::Sweep(sweep) if sweeps.iter().any(|it| sweep.is_copy_of(it)) => Ok(()),
-                    Message::Sweep(sweep) => {
-                        sweeps.push(Sweep::clone(&sweep));
-                        self.sweeper.run(self.reconciler, *sweep, turn).await
-                    }
-                    Message::Event(_) | Message::Looks(_) => self.retry(requests, &to_retry).await,
+            results.push(match message {
+                Err(error) => Err(error.into()),
+                // Queued again, each copy could be delivered twice in its turn, without end.
+                Ok(Message::Sweep(sweep)) if sweeps.iter().any(|it| sweep.is_copy_of(it)) => Ok(()),
+                Ok(Message::Sweep(sweep)) => {
+                    sweeps.push(Sweep::clone(&sweep));
+                    let run = self.sweeper.run(self.reconciler, *sweep, turn);
+                    let ran = timeout_at(self.deadline, run).await;
+                    ran.unwrap_or_else(|_| Err(Failure::out_of_time().into()))
                 }
-            };
-            let finished = timeout_at(self.deadline, finish).await;
-            results.push(finished.unwrap_or_else(|_| Err(Failure::out_of_time().into())));
+                Ok(Message::Event(_) | Message::Requeues(_)) => {
+                    let failure = requests.iter().find_map(|request| dropped.get(&request.key));
+                    failure.map_or(Ok(()), |failure| Err(failure.clone().into()))
+                }
+            });
         }
         results
     }
 
     fn requests_of(&self, message: &Message) -> Vec<Request> {
         let settings = self.reconciler.store.settings();
+        let now = self.reconciler.clock.now();
         match message {
-            Message::Event(event) if settings.watches(&event.cluster) && event.is_cue() => {
-                let copies_tags = !settings.allow_list.tag_prefixes.is_empty();
-                vec![event.request(self.reconciler.clock.now(), copies_tags)]
+            // A task sends several events as it stops, and the first is enough.
+            Message::Event(event) if self.reconciler.has_handled_stop(&event.task) => Vec::new(),
+            Message::Event(event) if settings.watches(&event.cluster) => {
+                Vec::from_iter(event.request(&self.reconciler.store, now))
             }
-            Message::Looks(requests) => requests.clone(),
+            Message::Requeues(all) => all.iter().filter_map(|it| it.request(now)).collect(),
             Message::Event(_) | Message::Sweep(_) => Vec::new(),
         }
     }
 
-    /// Returns the requests that should be tried again.
-    async fn reconcile(&self, requests: Vec<Request>) -> BTreeMap<RequestKey, Failure> {
-        let batch = Batch { index: &Index::default(), writes: true, deadline: self.deadline };
+    /// Returns the keys that have work left and no requeue. Their messages must come back.
+    async fn reconcile(&self, requests: Vec<Request>, lane: Lane) -> BTreeMap<Key, Failure> {
         if requests.is_empty() {
             return BTreeMap::new();
         }
+        let batch = Batch::of_the_queue(lane, self.deadline);
         // Also with nothing to write: another layout's answers now miss this batch's starts and stops.
         // A failure here is met again, and reported, by the first write.
-        let marker = self.reconciler.marker();
-        let claim = timeout_at(self.deadline, marker.claim_once());
-        let (outcomes, _) = futures::join!(self.reconciler.reconcile(requests, batch), claim);
-        let mut to_retry = BTreeMap::new();
-        for outcome in outcomes {
-            let (request, Some(failure)) = (outcome.request, outcome.failure) else { continue };
-            let (reason, retried) = (failure.reason, failure.kind != Kind::Permanent);
-            tracing::warn!(task = %request.task, %reason, error = failure.message, retried, "a look failed");
-            self.reconciler.metrics.count("FailedLooks");
-            to_retry.extend((retried && !failure.is_requeued).then(|| (request.key(), failure)));
+        let claim = timeout_at(self.deadline, self.reconciler.claim_marker());
+        let (reports, _) = futures::join!(self.reconciler.reconcile(requests, batch), claim);
+        let mut dropped = BTreeMap::new();
+        for report in reports {
+            for _ in &report.failures {
+                self.reconciler.metrics.count("FailedLooks");
+            }
+            if let Some(failure) = report.dropped {
+                dropped.insert(report.key, failure);
+            }
         }
-        to_retry
-    }
-
-    /// A message fails only if all its requests did. Otherwise the failed ones move to a message of
-    /// their own, so that they neither repeat the others nor take them to the dead-letter queue.
-    async fn retry(
-        &self,
-        mut requests: Vec<Request>,
-        failed: &BTreeMap<RequestKey, Failure>,
-    ) -> Result<(), Error> {
-        let all = requests.len();
-        requests.retain(|request| failed.contains_key(&request.key()));
-        match requests.first().and_then(|request| failed.get(&request.key())) {
-            None => Ok(()),
-            Some(failure) if requests.len() == all => Err(failure.clone().into()),
-            Some(_) => Ok(self.reconciler.queue.send_looks(&requests, backoff(1)).await?),
-        }
+        dropped
     }
 }

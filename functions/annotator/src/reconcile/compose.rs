@@ -1,17 +1,15 @@
 //! The record that a task should have, from what ECS says and what is stored. No I/O.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use model::{
     AllowList, Container, Health, LeftOut, NetworkMode, PortMapping, Registration, TaskRecord,
 };
 
-use crate::ecs::{
-    Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Task, YOUTH,
-};
+use crate::ecs::{Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Task};
+use crate::timing::{CONSISTENCY_WINDOW, is_within};
 
-/// The record that a running task should have; `None` if no container has a label to copy.
+/// The record that a running task should have; `None` if no container has a label to copy. Whether it
+/// needs a weight is left to the caller.
 pub fn wanted_record(
     task: &Task,
     definition: &Definition,
@@ -19,6 +17,12 @@ pub fn wanted_record(
     host: Option<Addresses>,
     allow_list: &AllowList,
 ) -> Option<TaskRecord> {
+    // The mode decides, not the attachments: a bridge task has one for Service Connect or EBS.
+    let addresses = match definition.network_mode {
+        NetworkMode::Awsvpc => task.addresses,
+        NetworkMode::Bridge | NetworkMode::Host => host.unwrap_or_default(),
+        NetworkMode::None => Addresses::default(),
+    };
     let containers = definition.containers.iter().filter_map(|defined| {
         let labels = allow_list.labels(&defined.labels);
         let state = task.containers.iter().find(|it| it.name == defined.name);
@@ -28,7 +32,7 @@ pub fn wanted_record(
             running: state.is_some_and(|it| it.running),
             has_health_check: health.is_some(),
             health: health.unwrap_or_else(|| health_of(task, &defined.name)),
-            ports: bind(defined, state, definition.network_mode),
+            ports: bind(defined, state, definition.network_mode, addresses),
             labels: labels.into(),
         })
     });
@@ -36,12 +40,6 @@ pub fn wanted_record(
     if containers.is_empty() {
         return None;
     }
-    // The mode decides, not the attachments: a bridge task has one for Service Connect or EBS.
-    let addresses = match definition.network_mode {
-        NetworkMode::Awsvpc => task.addresses,
-        NetworkMode::Bridge | NetworkMode::Host => host.unwrap_or_default(),
-        NetworkMode::None => Addresses::default(),
-    };
     let registrations = deployment.iter().flat_map(|it| &it.registrations);
     Some(TaskRecord {
         id: task.id.clone(),
@@ -56,6 +54,7 @@ pub fn wanted_record(
         created_at: task.created_at,
         deployed_at: deployment.and_then(|it| it.created_at),
         service_created_at: deployment.and_then(|it| it.service_created_at),
+        needs_weight: false,
         network_mode: definition.network_mode,
         ipv4: addresses.ipv4,
         ipv6: addresses.ipv6,
@@ -115,8 +114,8 @@ pub(super) fn refresh(
     })
 }
 
-/// The *no step back* rule: `observed`, but for what it has merely failed to see. `None` if `stored`
-/// is the newer one.
+/// `observed`, with what it has merely failed to see taken from `stored`. `None` if `stored` is the
+/// newer one.
 pub fn supersede(
     observed: &TaskRecord,
     stored: Option<&TaskRecord>,
@@ -136,11 +135,14 @@ pub fn supersede(
     if record.address().is_none() {
         (record.ipv4, record.ipv6) = (stored.ipv4, stored.ipv6);
     }
+    if !has_deployment(&record) {
+        record.needs_weight |= stored.needs_weight;
+    }
     if !has_deployment(&record) && (has_deployment(stored) || record.deployed_at.is_none()) {
         copy_deployment(&mut record, stored);
     }
     // A new task's tags come and go between replies.
-    if now.duration_since(record.created_at) < YOUTH && record.tags.is_empty() {
+    if is_within(CONSISTENCY_WINDOW, record.created_at, now) && record.tags.is_empty() {
         record.tags.clone_from(&stored.tags);
     }
     Some(record)
@@ -148,10 +150,10 @@ pub fn supersede(
 
 /// Fills in an unreadable deployment from the service's other records: all of it from a task of the
 /// same deployment, else the service's age, which decides who keeps a contested name.
-pub(super) fn deployment_from_siblings(record: &mut TaskRecord, siblings: &[Arc<TaskRecord>]) {
-    match siblings.iter().find(|it| has_deployment(it) && it.started_by == record.started_by) {
-        Some(sibling) => copy_deployment(record, sibling),
-        None => record.service_created_at = siblings.iter().find_map(|it| it.service_created_at),
+pub(super) fn deployment_from_others(record: &mut TaskRecord, others: &[&TaskRecord]) {
+    match others.iter().find(|it| has_deployment(it) && it.started_by == record.started_by) {
+        Some(other) => copy_deployment(record, other),
+        None => record.service_created_at = others.iter().find_map(|it| it.service_created_at),
     }
 }
 
@@ -164,7 +166,7 @@ fn copy_deployment(record: &mut TaskRecord, from: &TaskRecord) {
 }
 
 /// Whether it has ECS's own deployment, and not [`Deployment::unknown`].
-fn has_deployment(record: &TaskRecord) -> bool {
+pub(super) fn has_deployment(record: &TaskRecord) -> bool {
     record.deployed_at.is_some() && record.service_created_at.is_some()
 }
 
@@ -178,14 +180,19 @@ fn bind(
     defined: &ContainerDefinition,
     state: Option<&ContainerState>,
     mode: NetworkMode,
+    addresses: Addresses,
 ) -> Vec<PortMapping> {
+    // Docker binds a port once for each IP family, and not always to the same host port.
+    let mut families = state.map_or([&[][..]; 2], |it| [&it.bindings, &it.ipv6_bindings]);
+    if addresses.ipv4.is_none() && addresses.ipv6.is_some() {
+        families.reverse();
+    }
     let bound = defined.ports.iter().map(|mapping| {
         let host_port = match mode {
             NetworkMode::Awsvpc | NetworkMode::Host => Some(mapping.container_port),
             NetworkMode::None => None,
-            // A port is bound once for each IP family, IPv4 first, and one container port may be
-            // mapped to several host ports. Any of them reaches it.
-            NetworkMode::Bridge => state.iter().flat_map(|it| &it.bindings).find_map(|binding| {
+            // One container port may be mapped to several host ports. Any of them reaches it.
+            NetworkMode::Bridge => families.into_iter().flatten().find_map(|binding| {
                 let same = binding.container_port == mapping.container_port
                     && binding.protocol == mapping.protocol;
                 binding.host_port.filter(|_| same)

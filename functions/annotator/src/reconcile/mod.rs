@@ -1,51 +1,61 @@
-//! The one way in for events, later looks, siblings and the sweep: a batch of requests is observed,
-//! planned, requeued and written.
+//! The one way in for events, requeues and the sweep. For each key it reads what is stored, asks ECS,
+//! plans, queues the requeue, and writes.
 
+mod addresses;
+mod apply;
 mod compose;
-mod full_sites;
-mod index;
+mod marker;
 mod observe;
 mod plan;
+mod read;
 mod request;
 mod requeue;
-mod siblings;
-mod traffic;
+mod room;
+mod stored;
 mod wanted;
-mod write;
+mod work;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use aws_types::SdkConfig;
-use futures::future::join_all;
-use model::{ClusterArn, TaskId};
-use shared::Store;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use model::{ClusterArn, Owner, TaskId};
 use shared::aws::Clock;
-use shared::placement::Step;
-use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout, timeout_at};
+use shared::{Coverage, Store};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
 
-use self::full_sites::FullSites;
-use self::observe::{Observation, Observer};
-use self::plan::{Planned, Planner};
-use self::requeue::Outbox;
-use self::siblings::{Cue, Siblings};
-use self::traffic::{Watcher, Watches};
-use self::write::{Pacers, Writer};
+use self::apply::{Pace, USUAL_BURST, USUAL_WRITES_PER_SECOND};
+use self::plan::{Plan, plan};
+use self::read::WholeReads;
+use self::requeue::Requeues;
+use self::room::Room;
+use self::work::Work;
 use crate::cache::Cache;
-use crate::ecs::{Ecs, TASKS_PER_CALL};
-use crate::failure::Failure;
-use crate::marker::MarkerWriter;
+use crate::ecs::{Ecs, with_deadline};
 use crate::metrics::Metrics;
 use crate::queue::Queue;
 
 pub use compose::{supersede, wanted_record};
-pub(crate) use index::{Index, Indexed};
-pub(crate) use plan::{Plan, never_took_effect};
-pub use request::Request;
-pub(crate) use request::{Followed, Origin, PATIENCE, RequestKey};
+pub(crate) use marker::marker_not_shown;
+pub(crate) use observe::Described;
+pub(crate) use request::{Hint, Key, Request};
+pub use requeue::Requeued;
+pub(crate) use stored::Index;
 pub use wanted::{Wanted, look_up};
+pub(crate) use work::Report;
 
-/// One worker's clients, and what it remembers while it is warm. A look is complete without any of
+/// The most that a stop waits for ECS. Its removal needs no answer.
+const STOP_ECS_TIMEOUT: Duration = Duration::from_millis(1500);
+/// A batch gives its worker back after about this long, and leaves the rest to its requeues.
+const BATCH_TIME: Duration = Duration::from_secs(25);
+/// The reads of single instances that are under way at once.
+const SINGLE_READS: usize = 20;
+
+/// One worker's clients, and what it remembers while it is warm. A reconcile is right without any of
 /// that memory.
 pub(crate) struct Reconciler {
     pub store: Store,
@@ -53,242 +63,209 @@ pub(crate) struct Reconciler {
     pub queue: Queue,
     pub clock: Clock,
     pub metrics: Metrics,
-    outbox: Outbox,
-    pacers: Pacers,
-    full_sites: FullSites,
-    siblings: Siblings,
-    watches: Watches,
-    /// The version of each stop event that it has dealt with. A lower one from ECS is stale.
-    stops: Cache<TaskId, u64>,
+    requeues: Requeues,
+    whole_reads: WholeReads,
+    single_reads: Semaphore,
+    main_pace: Pace,
+    stops_pace: Pace,
+    room: Room,
+    /// The tasks whose stop it has dealt with. A reply in which one of them runs is stale.
+    stops: Cache<TaskId, ()>,
     marker_claimed: OnceCell<()>,
+}
+
+/// Which of the two queues a batch is from. It decides the pace of each kind of write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    Main,
+    Stops,
 }
 
 /// What the requests of one call to [`Reconciler::reconcile`] share.
 #[derive(Clone, Copy)]
 pub(crate) struct Batch<'a> {
-    pub index: &'a Index,
+    pub lane: Lane,
+    pub deadline: Instant,
     /// False for a dry run.
     pub writes: bool,
-    pub deadline: Instant,
+    /// Whether to wait until each change shows.
+    pub awaits_effect: bool,
+    /// Whether to look for records that still have the addresses of new tasks.
+    pub checks_addresses: bool,
+    /// What the caller has just read of all of Cloud Map, and of some tasks.
+    pub index: Option<&'a Index>,
+    pub described: Option<&'a Described>,
+    /// While a new layout is being filled: the services that the old one knew to roll.
+    pub known_to_roll: Option<&'a BTreeSet<u32>>,
 }
 
-/// How a request ended. It has a plan, a failure, or both.
-pub(crate) struct Outcome {
-    pub request: Request,
-    pub plan: Option<Plan>,
-    pub failure: Option<Failure>,
+impl Batch<'_> {
+    pub fn of_the_queue(lane: Lane, deadline: Instant) -> Self {
+        Self {
+            lane,
+            deadline: deadline.min(Instant::now() + BATCH_TIME),
+            writes: true,
+            awaits_effect: false,
+            checks_addresses: true,
+            index: None,
+            described: None,
+            known_to_roll: None,
+        }
+    }
+
+    /// Whether `service` may have had weights in records that are now out of reach.
+    fn may_have_had_weights(&self, service: &Owner) -> bool {
+        self.known_to_roll.is_some_and(|all| !all.contains(&Coverage::checksum(service)))
+    }
 }
 
 impl Reconciler {
     pub fn new(config: &SdkConfig, store: Store, queue: Queue) -> Self {
-        let clock = Clock::of(config);
         Self {
             ecs: Ecs::new(config, store.cloud_map().clone()),
             store,
             queue,
+            clock: Clock::of(config),
             metrics: Metrics::default(),
-            outbox: Outbox::default(),
-            pacers: Pacers::default(),
-            full_sites: FullSites::new(clock.clone()),
-            siblings: Siblings::new(clock.clone()),
-            watches: Watches::default(),
+            requeues: Requeues::default(),
+            whole_reads: WholeReads::default(),
+            single_reads: Semaphore::new(SINGLE_READS),
+            main_pace: Pace::of(Lane::Main),
+            stops_pace: Pace::of(Lane::Stops),
+            room: Room::default(),
             stops: Cache::default(),
             marker_claimed: OnceCell::new(),
-            clock,
         }
     }
 
-    /// Clusters run side by side, so that a call that hangs for one holds up no other.
-    pub async fn reconcile(&self, requests: Vec<Request>, batch: Batch<'_>) -> Vec<Outcome> {
-        let mut clusters = BTreeMap::<ClusterArn, (BTreeMap<RequestKey, Request>, Vec<_>)>::new();
-        for mut request in requests.into_iter().filter(|it| !self.outbox.has_repeated(it)) {
-            let (looks, watches) = clusters.entry(request.cluster.clone()).or_default();
-            if request.watch.is_some() {
-                watches.push(request);
-                continue;
+    pub fn has_handled_stop(&self, task: &TaskId) -> bool {
+        self.stops.get(task).is_some()
+    }
+
+    fn pace(&self, lane: Lane) -> &Pace {
+        match lane {
+            Lane::Main => &self.main_pace,
+            Lane::Stops => &self.stops_pace,
+        }
+    }
+
+    /// Reconciles each key of `requests` once.
+    pub fn reconcile<'a>(
+        &'a self,
+        requests: Vec<Request>,
+        batch: Batch<'a>,
+    ) -> BoxFuture<'a, Vec<Report>> {
+        async move {
+            requests.iter().for_each(|request| self.requeues.note_arrival(request));
+            let requests = merge_by_key(requests);
+            let works = match batch.index {
+                Some(index) => requests.into_iter().map(|it| Work::from_index(it, index)).collect(),
+                None => match timeout_at(batch.deadline, self.read(requests.clone())).await {
+                    Ok(works) => works,
+                    Err(_) => requests.into_iter().map(Work::out_of_time).collect(),
+                },
+            };
+            // The groups run side by side, so a call that hangs holds up no other cluster, and no stop.
+            let mut groups = BTreeMap::<_, Vec<_>>::new();
+            for work in works {
+                let group = (work.request.key.cluster.clone(), work.has_urgent_stop());
+                groups.entry(group).or_default().push(work);
             }
-            let stopped_at = self.stops.get(&request.task);
-            // A task sends several stop events, and a search for its records is billed.
-            let is_stop_event = request.stopped && request.origin == Origin::Event;
-            if is_stop_event && stopped_at.is_some() && !self.store.finds_by_id() {
-                continue;
-            }
-            request.version = request.version.max(stopped_at.unwrap_or_default());
-            looks
-                .entry(request.key())
-                .and_modify(|it| it.absorb(request.clone()))
-                .or_insert(request);
+            let runs = groups.into_iter().map(|((cluster, has_stops), works)| {
+                self.reconcile_group(cluster, has_stops, works, batch).boxed()
+            });
+            join_all(runs).await.into_iter().flatten().collect()
         }
-        let runs = clusters.into_values().map(|(looks, watches)| {
-            self.run_cluster(looks.into_values().collect(), watches, batch)
-        });
-        let outcomes = join_all(runs).await.into_iter().flatten();
-        outcomes.filter(|outcome| outcome.request.origin != Origin::Sibling).collect()
+        .boxed()
     }
 
-    /// Stops first, and then the rest with their siblings and the carriers of open deployments, in
-    /// rounds of one ECS call.
-    async fn run_cluster(
+    async fn reconcile_group(
         &self,
-        mut all: Vec<Request>,
-        watches: Vec<Request>,
+        cluster: ClusterArn,
+        has_stops: bool,
+        mut works: Vec<Work>,
         batch: Batch<'_>,
-    ) -> Vec<Outcome> {
-        all.sort_by_key(|request| request.origin);
-        let launches = all.split_off(all.partition_point(|it| it.origin < Origin::Launch));
-        let (stops, mut others): (Vec<_>, Vec<_>) = all.iter().cloned().partition(|it| it.stopped);
-        let events = |stopped| {
-            Vec::from_iter(
-                all.iter().filter(|it| it.origin == Origin::Event && it.stopped == stopped),
-            )
-        };
-
-        if !self.store.finds_by_id() {
-            self.siblings.read(Cue::Stop, &events(true), &self.store, batch.index).await;
+    ) -> Vec<Report> {
+        let mut ecs_deadline = batch.deadline;
+        if has_stops {
+            ecs_deadline = ecs_deadline.min(Instant::now() + STOP_ECS_TIMEOUT);
         }
-        let mut outcomes = self.run_rounds(&stops, &all, batch).await;
-        for Outcome { request, .. } in outcomes.iter().filter(|it| it.failure.is_none()) {
-            self.stops.put(request.task.clone(), request.version);
+        with_deadline(ecs_deadline, self.observe(&cluster, &mut works, batch).boxed()).await;
+        let homes = join_all(works.iter_mut().map(|work| self.read_homes(work)));
+        if timeout_at(batch.deadline, homes).await.is_err() {
+            works = works.into_iter().map(|work| Work::out_of_time(work.request)).collect();
+        }
+        if batch.checks_addresses {
+            with_deadline(ecs_deadline, self.free_addresses(&works, batch).boxed()).await;
         }
 
-        let (mut starts, launches) = (events(false), Vec::from_iter(&launches));
-        starts.retain(|start| self.stops.get(&start.task).is_none());
-        self.siblings.read(Cue::Start, &starts, &self.store, batch.index).await;
-        self.siblings.read(Cue::Launch, &launches, &self.store, batch.index).await;
-        for request in &mut others {
-            request.version =
-                request.version.max(self.stops.get(&request.task).unwrap_or_default());
-        }
-        others.extend(siblings::requests(Cue::Start, &starts, &all, others.len(), batch.index));
-        let taken = [&stops[..], &others].concat();
-        others.extend(siblings::with_health_checks(&launches, &taken, batch.index));
-        match self.watch(&watches, batch).await {
-            Ok(carriers) => traffic::add_carriers(&mut others, carriers),
-            Err(failure) => {
-                outcomes.extend(watches.into_iter().map(|it| Err((it, failure.clone())).into()))
-            }
-        }
-        outcomes.extend(self.run_rounds(&others, &others, batch).await);
-        outcomes
-    }
-
-    async fn watch(&self, watches: &[Request], batch: Batch<'_>) -> Result<Vec<Request>, Failure> {
-        let Some(first) = watches.first() else { return Ok(Vec::new()) };
-        let watcher = self.watcher();
-        let looked = timeout_at(
-            batch.deadline,
-            Box::pin(watcher.look(&first.cluster, watches, batch.index)),
-        );
-        looked.await.map_err(|_| Failure::out_of_time())?.map_err(|error| Failure::from(&error))
-    }
-
-    async fn run_rounds(
-        &self,
-        requests: &[Request],
-        all: &[Request],
-        batch: Batch<'_>,
-    ) -> Vec<Outcome> {
-        let mut outcomes = Vec::new();
-        for round in requests.chunks(TASKS_PER_CALL) {
-            let run = timeout_at(batch.deadline, Box::pin(self.run_round(round, all, batch)));
-            let finished = if Instant::now() < batch.deadline { run.await.ok() } else { None };
-            outcomes.extend(finished.unwrap_or_else(|| {
-                round.iter().map(|it| Err((it.clone(), Failure::out_of_time())).into()).collect()
-            }));
-        }
-        outcomes
-    }
-
-    async fn run_round(
-        &self,
-        round: &[Request],
-        all: &[Request],
-        batch: Batch<'_>,
-    ) -> Vec<Outcome> {
-        let planned = self.plan(round, batch.index).await;
-        let mut failed = BTreeMap::new();
+        let now = self.clock.now();
+        let plans =
+            works.iter().map(|it| plan(&it.request, &it.observed, &it.stored, &self.store, now));
+        let plans: Vec<_> = plans.collect();
+        let mut reports: Vec<_> =
+            works.iter().zip(&plans).map(|(work, plan)| work.report(plan)).collect();
         if batch.writes {
-            let plans: Vec<_> = planned.iter().flatten().collect();
-            let replace = Box::pin(self.record_replacements(&plans, all, batch.index));
-            if timeout(siblings::BUDGET, replace).await.is_err() {
-                tracing::info!("went on with the stops before their replacements were recorded");
+            self.carry_out(&plans, &mut reports, batch).await;
+        }
+        for (work, report) in works.iter().zip(&reports) {
+            if batch.writes && report.dropped.is_none() {
+                let stopped = work.request.hints.iter().filter(|(_, hint)| hint.stopped);
+                stopped.for_each(|(task, _)| self.stops.put(task.clone(), ()));
             }
-            let seen = plans.iter().filter(|it| it.request.origin != Origin::Sibling);
-            let seen = seen
-                .filter_map(|it| Some((&it.request, it.running()?.reading.as_ref()?)))
-                .collect();
-            let (writer, watcher) = (self.writer(), self.watcher());
-            failed = futures::join!(writer.write(&plans), watcher.start(seen)).0;
         }
-        let outcomes = planned.into_iter().map(Outcome::from);
-        outcomes
-            .map(|it| Outcome { failure: it.failure.or(failed.remove(&it.request.task)), ..it })
-            .collect()
+        reports
     }
 
-    async fn plan(&self, requests: &[Request], index: &Index) -> Vec<Planned> {
-        let Self { ecs, store, full_sites, clock, .. } = self;
-        let observer = Observer { ecs, store, index, now: clock.now() };
-        let observed = observer.observe(requests).await;
-        Planner { store, index, full_sites, now: clock.now() }.plan_all(observed).await
-    }
-
-    /// Records what replaces the tasks that `plans` take out of the answers, and any reading that
-    /// would go with them. It waits for that to show, so that their services always have a server.
-    async fn record_replacements(&self, plans: &[&Plan], all: &[Request], index: &Index) {
-        let stops: Vec<_> =
-            plans.iter().filter(|it| is_first_sight_of_a_stop(it)).map(|it| &it.request).collect();
-        // Where records must be searched for, the stop events' services have had their turn.
-        let unread = stops.iter().filter(|it| self.store.finds_by_id() || !it.stopped);
-        self.siblings.read(Cue::Stop, &Vec::from_iter(unread.copied()), &self.store, index).await;
-        let carriers =
-            plans.iter().filter(|it| is_first_sight_of_a_stop(it) && it.has_open_reading);
-        index.read(&self.store, carriers.filter_map(|it| it.request.service()).collect()).await;
-        let mut requests = siblings::replacements(&stops, all);
-        requests.extend(siblings::requests(Cue::Stop, &stops, all, requests.len(), index));
-        traffic::add_carriers(&mut requests, traffic::successors(&stops, index));
-
-        let mut planned = Vec::new();
-        for round in requests.chunks(TASKS_PER_CALL) {
-            planned.extend(self.plan(round, index).await);
+    /// Queues the plans' requeues, and applies each plan in a span of its own.
+    async fn carry_out(&self, plans: &[Plan], reports: &mut [Report], batch: Batch<'_>) {
+        // A requeue that came while the writes still wait for their turns would only repeat them.
+        let puts = plans.iter().map(|plan| plan.puts.len() as u32).sum::<u32>();
+        let queueing = Duration::from_secs(
+            (puts.saturating_sub(USUAL_BURST) / USUAL_WRITES_PER_SECOND).into(),
+        );
+        let mut requeues: Vec<_> = plans.iter().filter_map(|plan| plan.requeue.clone()).collect();
+        for requeue in &mut requeues {
+            requeue.delay += queueing.min(BATCH_TIME);
         }
-        let staying: Vec<_> =
-            planned.iter().flatten().filter(|it| it.running().is_some()).collect();
-        let failed = self.writer().write(&staying).await;
-        let written = staying.into_iter().filter(|it| !failed.contains_key(&it.request.task));
-        self.writer().await_shown(written.collect(), siblings::BUDGET).await;
-    }
+        let unsent = self.requeues.send(&self.queue, requeues, self.clock.now()).boxed().shared();
 
-    pub fn marker(&self) -> MarkerWriter<'_> {
-        let Self { store, queue, clock, marker_claimed: claimed, .. } = self;
-        MarkerWriter { store, queue, clock, claimed }
-    }
-
-    fn watcher(&self) -> Watcher<'_> {
-        let Self { ecs, store, queue, clock, watches, .. } = self;
-        Watcher { ecs, store, queue, clock, watches }
-    }
-
-    pub fn writer(&self) -> Writer<'_> {
-        let Self { store, queue, outbox, pacers, full_sites, metrics, clock, .. } = self;
-        Writer { store, queue, marker: self.marker(), outbox, pacers, full_sites, metrics, clock }
+        let mut runs = Vec::new();
+        for (plan, report) in plans.iter().zip(reports) {
+            let span = tracing::info_span!("reconcile", key = %report.key);
+            let unsent = unsent.clone();
+            let run = async move {
+                let key = plan.requeue.as_ref().map_or(&report.key, |it| &it.request.key).clone();
+                let unqueued = unsent.map(move |mut unsent| unsent.remove(&key)).shared();
+                let is_queued = unqueued.clone().map(|failure| failure.is_none()).shared();
+                let (failure, ()) =
+                    futures::join!(unqueued, self.apply(plan, is_queued, batch, report));
+                if let Some(failure) = failure {
+                    let unwritten =
+                        plan.puts.iter().map(|put| (Some(put.task.clone()), failure.clone()));
+                    report.failures.extend(unwritten);
+                    report.dropped = Some(failure);
+                }
+                for (task, failure) in &report.failures {
+                    let task = task.as_ref().map(TaskId::as_str);
+                    tracing::warn!(task, reason = %failure.reason, error = failure.message, "a reconcile failed");
+                }
+            };
+            runs.push(run.instrument(span).boxed());
+        }
+        join_all(runs).await;
     }
 }
 
-/// Whether the plan is the first that we hear of a served task's stop: from its event, or from a
-/// look that came upon it earlier.
-fn is_first_sight_of_a_stop(plan: &Plan) -> bool {
-    let is_event = plan.request.origin == Origin::Event;
-    matches!(plan.observation, Observation::Stopping | Observation::Ended)
-        && ((plan.has_changes() && (is_event || !plan.request.stopped))
-            || (plan.has_step(&Step::Defer) && is_event))
-}
-
-impl From<Planned> for Outcome {
-    fn from(planned: Planned) -> Self {
-        match planned {
-            Ok(plan) => Self { request: plan.request.clone(), plan: Some(plan), failure: None },
-            Err((request, failure)) => Self { request, plan: None, failure: Some(failure) },
+fn merge_by_key(requests: Vec<Request>) -> Vec<Request> {
+    let mut by_key = BTreeMap::<Key, Request>::new();
+    for request in requests {
+        match by_key.get_mut(&request.key) {
+            Some(merged) => merged.merge(request),
+            None => {
+                by_key.insert(request.key.clone(), request);
+            }
         }
     }
+    by_key.into_values().collect()
 }

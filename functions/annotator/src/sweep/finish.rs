@@ -1,23 +1,17 @@
 //! The end of a sweep: unreadable instances go, and the marker is written, or withheld with a reason.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use model::{Owner, Problem, Reason, Traffic};
-use shared::placement::Scope;
-use shared::{Coverage, Entry, Marker, ServiceShares};
+use model::ClusterArn;
+use shared::{Coverage, Marker, SweepSummary};
 
-use super::pass::{MAX_ATTEMPTS, Pass};
+use super::pass::{MAX_ATTEMPTS, Pass, read_index};
 use super::report::{SweepMode, SweepReport};
-use super::state::Sweep;
 use crate::error::Error;
-use crate::failure::{Failure, Kind};
-use crate::marker::not_shown;
-use crate::queue::backoff;
-
-/// The marker has room for the shares of about this many services.
-const MAX_SHARES: usize = 100;
+use crate::failure::Failure;
+use crate::reconcile::{Index, marker_not_shown};
+use crate::timing::backoff;
 
 pub(super) enum Ending {
     /// There is more to do, after this pause.
@@ -28,136 +22,105 @@ pub(super) enum Ending {
 }
 
 pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
-    let (reconciler, repairs) = (pass.reconciler, pass.mode == SweepMode::Repair);
-    let (store, writer) = (&reconciler.store, reconciler.marker());
-    let entries = store.read(Scope::Everything).await?;
-    let (mut recorded, mut clusters, mut readings) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
-    for entry in &entries {
-        match entry.record() {
-            Some(Ok(record)) if store.settings().watches(&record.cluster) => {
-                clusters.insert(record.cluster.name().to_owned());
-                readings.extend(entry.traffic().map(|it| (record.owner(), it)));
-                recorded.insert(record.id);
-            }
-            // Had its task been running, the listing would have led us to rewrite it.
-            Some(Err(_)) if repairs && entry.site.is_own() && !has_failed(&pass.state, entry) => {
-                reconciler.writer().remove_unreadable(entry).await?;
-            }
-            _ => {}
-        }
-    }
-    let state = &mut pass.state;
-    (state.summary.recorded, state.summary.finished_at) =
-        (recorded.len() as u32, reconciler.clock.now());
-    let catalog_instances = entries.iter().filter(|entry| entry.site.is_own()).count() as u32;
-    let report = SweepReport {
-        summary: state.summary.clone(),
-        changes: pass.changes.clone(),
-        catalog_instances,
-    };
-    if !repairs {
-        return Ok(match why_nothing_was_swept(state) {
+    let reconciler = pass.reconciler;
+    let index = read_index(reconciler).await?;
+    let report = report(pass, &index);
+    let failures = &pass.state.failures;
+    let saw_nothing = failures.why_nothing_was_swept(!pass.state.swept_clusters.is_empty());
+    if pass.mode == SweepMode::DryRun {
+        return Ok(match saw_nothing {
             Some(obstacle) => Ending::Withheld(report, obstacle),
             None => Ending::Finished(report),
         });
     }
+    remove_unreadable(pass, &index).await?;
 
-    let stored = store.marker().await?;
-    if stored.as_ref().is_some_and(|marker| marker.layout != writer.layout()) {
+    let stored = reconciler.store.marker().await?;
+    if stored.as_ref().is_some_and(|marker| marker.layout != reconciler.layout()) {
         let obstacle =
             Failure::of_sweep("The stack's placement or shards changed during the sweep.");
         return Ok(Ending::Withheld(report, obstacle));
     }
     // Either read may be stale.
-    let in_bulk = entries.iter().find_map(Entry::marker);
-    let serving = stored
-        .into_iter()
-        .chain(in_bulk)
-        .find(|it| it.layout == writer.layout() && it.sweep.is_some());
-    let obstacle = why_nothing_was_swept(state)
-        .or_else(|| why_no_first_marker(state).filter(|_| serving.is_none()));
+    let in_bulk = index.instances(Marker::ID).iter().find_map(|it| it.entry.marker());
+    let mut markers = stored.into_iter().chain(in_bulk);
+    let serving = markers.find(|it| it.layout == reconciler.layout() && it.sweep.is_some());
+    let obstacle = match &serving {
+        Some(_) => saw_nothing,
+        None => saw_nothing.or(failures.why_no_first_marker(report.summary.recorded)),
+    };
     if let Some(obstacle) = obstacle {
-        let obstacles = [obstacle.problem()].into_iter().chain(state.summary.failures.clone());
-        writer.report(obstacles.collect()).await?;
+        let obstacles = [obstacle.problem()].into_iter().chain(failures.examples()).collect();
+        reconciler.report_obstacles(obstacles, pass.state.previous.clone()).await?;
         return Ok(Ending::Withheld(report, obstacle));
     }
 
     // Two sweeps would otherwise keep overwriting each other's marker while they wait to see their own.
     let latest = serving.as_ref().and_then(|it| Some(it.sweep.as_ref()?.started_at));
-    if latest.is_some_and(|it| state.summary.started_at < it && it <= state.summary.finished_at) {
+    if latest.is_some_and(|it| report.summary.started_at < it && it <= report.summary.finished_at) {
         return Ok(Ending::Finished(report));
     }
-
-    let mut coverage = Coverage {
-        shares: shares_to_hand_on(readings),
-        unswept: state.failed_clusters.clone(),
-        ..Coverage::default()
+    let marker = Marker {
+        layout: reconciler.layout(),
+        sweep: Some(report.summary.clone()),
+        coverage: coverage(pass, &index, serving.as_ref()),
     };
+    if reconciler.write_marker(&marker).await? {
+        return Ok(Ending::Finished(report));
+    }
+    pass.state.attempts += 1;
+    if pass.state.attempts >= MAX_ATTEMPTS {
+        return Err(marker_not_shown().into());
+    }
+    Ok(Ending::NotYet(backoff(pass.state.attempts)))
+}
+
+fn report(pass: &Pass, index: &Index) -> SweepReport {
+    let settings = pass.reconciler.store.settings();
+    let watched = index.keys.iter().filter(|(key, _)| settings.watches(&key.cluster));
+    let summary = SweepSummary {
+        started_at: pass.state.started_at,
+        finished_at: pass.reconciler.clock.now(),
+        listed: pass.state.listed,
+        recorded: watched.map(|(_, tasks)| tasks.len() as u32).sum(),
+        failed: pass.state.failures.count(),
+        failures: pass.state.failures.examples(),
+    };
+    let catalog_instances = index.all().filter(|it| it.entry.site.is_own()).count() as u32;
+    SweepReport { summary, changes: pass.changes.clone(), catalog_instances }
+}
+
+/// Had such an instance's task or service been running, the sweep would have rewritten it.
+async fn remove_unreadable(pass: &Pass<'_>, index: &Index) -> Result<(), Error> {
+    for instance in index.all().filter(|it| it.entry.site.is_own() && it.record.is_none()) {
+        let entry = &instance.entry;
+        let is_unreadable = matches!(entry.record(), Some(Err(_)))
+            || matches!(entry.service_record(), Some(Err(_)));
+        if is_unreadable && !pass.state.failures.has_failed_task(&entry.id) {
+            pass.reconciler.remove_unreadable(entry).await?;
+        }
+    }
+    Ok(())
+}
+
+fn coverage(pass: &Pass, index: &Index, serving: Option<&Marker>) -> Coverage {
+    let failed = &pass.state.failures.clusters;
+    let mut unswept = failed.clone();
     if let Some(Marker { coverage: before, .. }) = serving {
         // A cluster that fails for the first time has been swept before, unless it is new.
-        coverage.unswept.retain(|name| before.unswept.contains(name) || !clusters.contains(name));
+        let recorded: BTreeSet<_> = index.keys.keys().map(|key| key.cluster.name()).collect();
+        unswept.retain(|name| before.unswept.contains(name) || !recorded.contains(name.as_str()));
     }
-    let marker = Marker { layout: writer.layout(), sweep: Some(state.summary.clone()), coverage };
-    if writer.write(&marker).await? {
-        return Ok(Ending::Finished(report));
+    let mut rolling = BTreeSet::new();
+    for (key, tasks) in &index.keys {
+        let needs_weight = |task| index.record(task).is_some_and(|it| it.needs_weight);
+        if !tasks.is_empty() && !tasks.iter().any(needs_weight) {
+            rolling.extend(key.service().as_ref().map(Coverage::checksum));
+        }
     }
-    state.attempts += 1;
-    if state.attempts >= MAX_ATTEMPTS {
-        return Err(not_shown().into());
-    }
-    Ok(Ending::NotYet(backoff(state.attempts)))
-}
-
-/// Each service's latest reading, unless it rolls. Those of open deployments come first.
-fn shares_to_hand_on(mut readings: Vec<(Owner, Traffic)>) -> Vec<ServiceShares> {
-    readings.sort_by(|a, b| a.0.cmp(&b.0));
-    let latest = readings.chunk_by(|a, b| a.0 == b.0).filter_map(|all| {
-        let traffic = Traffic::latest(all.iter().map(|it| &it.1)).filter(|it| !it.is_rolling())?;
-        let (cluster, service) = (all[0].0.cluster.clone(), all[0].0.service()?.to_owned());
-        Some(ServiceShares { cluster, service, traffic: traffic.clone() })
-    });
-    let mut shares = Vec::from_iter(latest);
-    shares.sort_by_key(|it| Reverse((it.traffic.is_open, it.traffic.read_at)));
-    shares.truncate(MAX_SHARES);
-    shares
-}
-
-/// A sweep that could see no cluster must not renew the marker, whose age raises the alarm.
-fn why_nothing_was_swept(state: &Sweep) -> Option<Failure> {
-    let failed_all = !state.has_swept_a_cluster && !state.failed_clusters.is_empty();
-    let of_clusters = main_failure(state).filter(|_| failed_all).map(|it| &it.message);
-    let cause = state.no_cluster_list.as_ref().or(of_clusters)?;
-    Some(Failure::of_sweep(format!("The sweep failed: {cause}")))
-}
-
-/// The first marker starts the answers, and one that lacked these tasks would be a wrong 200.
-fn why_no_first_marker(state: &Sweep) -> Option<Failure> {
-    let (recorded, left_out) = (state.summary.recorded, state.left_out.max(state.unanswered));
-    let (cause, message) = if let Some(awaited) = &state.awaited {
-        let owner: Vec<_> = awaited.cluster.iter().chain(&awaited.service).cloned().collect();
-        (awaited, format!("The first sweep waits for {}.", owner.join("/")))
-    } else if left_out > recorded || (recorded == 0 && !state.failed_clusters.is_empty()) {
-        let message =
-            format!("The first sweep recorded {recorded} tasks and failed on {left_out}.");
-        (main_failure(state)?, message)
-    } else {
-        return None;
-    };
-    let may_pass = state.unanswered > 0 || state.was_denied;
-    Some(Failure {
-        reason: cause.reason,
-        kind: if may_pass { Kind::Transient } else { Kind::Permanent },
-        ..Failure::transient(format!("{message} {}", cause.message))
-    })
-}
-
-/// A cluster's failure if there is one, else a task's.
-fn main_failure(state: &Sweep) -> Option<&Problem> {
-    let costs_tasks = |it: &&Problem| it.task.is_some() || it.reason == Reason::ClusterNotSwept;
-    state.summary.failures.iter().find(costs_tasks).or(state.summary.failures.first())
-}
-
-fn has_failed(state: &Sweep, entry: &Entry) -> bool {
-    let mut failed = state.summary.failures.iter().filter_map(|it| it.task.as_ref());
-    failed.any(|task| task.as_str() == entry.id)
+    let mut clusters: BTreeSet<_> = pass.state.swept_clusters.union(failed).cloned().collect();
+    // One that the settings name is no slip in a URL, even before ECS has it.
+    let named = &pass.reconciler.store.settings().clusters;
+    clusters.extend(named.iter().map(|it| ClusterArn::name_in(it).to_owned()));
+    Coverage { unswept, clusters, rolling, ..Coverage::default() }
 }

@@ -1,11 +1,11 @@
-//! The *sweep* rule: it repairs whatever sent no event, and then writes the marker.
+//! The sweep reconciles every key, which repairs whatever sent no event, and then writes the marker.
 //!
-//! It first looks at every recorded task, which finds the removals without trusting a listing,
-//! and then at every listed task that has no record. It waits for its looks itself: ten thousand
-//! queued ones would stand in front of every stop, and could not report back to the marker.
+//! It takes the keys that have records first, which finds the removals without trusting a listing.
+//! Then it takes the keys of the listed tasks that have no record. It reconciles them itself: ten
+//! thousand queued requests would stand in front of every start, and could not report to the marker.
 
+mod failures;
 mod finish;
-mod halves;
 mod pass;
 mod report;
 mod state;
@@ -13,7 +13,6 @@ mod state;
 use std::time::Duration;
 
 use futures::FutureExt;
-use jiff::SignedDuration;
 use model::{Problem, Reason};
 use shared::SweepSummary;
 use shared::aws::causes;
@@ -24,8 +23,8 @@ use self::finish::{Ending, finish};
 use self::pass::Pass;
 use crate::error::Error;
 use crate::failure::{Failure, Kind};
-use crate::queue::backoff;
 use crate::reconcile::Reconciler;
+use crate::timing::{backoff, is_within};
 
 pub use report::{Change, SweepMode, SweepProgress, SweepReport};
 pub use state::Sweep;
@@ -36,7 +35,7 @@ pub(crate) const TURN: Duration = Duration::from_secs(10);
 const PAGE: Duration = Duration::from_secs(30);
 
 /// A sweep of this age may still be running when the schedule starts the next.
-const LONG: SignedDuration = SignedDuration::from_mins(1);
+const LONG: Duration = Duration::from_secs(60);
 /// How soon a sweep that is under way comes back to one of the two workers, as a rule.
 const BETWEEN_TURNS: Duration = Duration::from_secs(30);
 /// With their backoff these last four minutes, and then the schedule takes over.
@@ -49,7 +48,7 @@ pub(crate) async fn run_whole(
     mut on_progress: impl FnMut(SweepProgress),
 ) -> Result<SweepReport, Error> {
     reconciler.store.verify().await?;
-    let mut pass = Pass::resume(reconciler, Sweep::default(), mode).boxed().await?;
+    let mut pass = Pass::resume(reconciler, None, mode).boxed().await?;
     loop {
         match advance(&mut pass, Instant::now() + 10 * PAGE).await? {
             Ending::Finished(report) => return Ok(report),
@@ -59,12 +58,12 @@ pub(crate) async fn run_whole(
             Ending::Withheld(_, obstacle) => return Err(obstacle.into()),
             Ending::NotYet(pause) => sleep(pause).await,
         }
-        on_progress(pass.progress);
+        on_progress(pass.counts);
     }
 }
 
 async fn advance(pass: &mut Pass<'_>, deadline: Instant) -> Result<Ending, Error> {
-    match pass.advance(deadline).boxed().await {
+    match pass.advance(deadline).boxed().await? {
         Some(pause) => Ok(Ending::NotYet(pause)),
         None => finish(pass).boxed().await,
     }
@@ -94,15 +93,15 @@ impl Sweeper {
         sweep: Sweep,
         turn: Turn,
     ) -> Result<(), Error> {
-        let (is_new, restarts) = (sweep.layout.is_none(), sweep.restarts);
+        let is_new = sweep.progress.is_none();
+        let restarts = sweep.restarts;
         let handed_on = *self.handed_on.lock().await;
         if is_new && handed_on.is_some_and(|at| at.elapsed() < BETWEEN_TURNS) {
             tracing::info!("started no sweep, because one is under way");
             return Ok(());
         }
         if Instant::now() > turn.end {
-            let pause = if sweep.half.is_some() { halves::APART } else { Duration::ZERO };
-            return Ok(reconciler.queue.send_sweep(&sweep, pause).await?);
+            return Ok(reconciler.queue.send_sweep(&sweep, Duration::ZERO).await?);
         }
         let (report, obstacle) = match self.take_turn(reconciler, sweep, turn).await {
             Ok(None) => return Ok(()),
@@ -135,28 +134,13 @@ impl Sweeper {
         sweep: Sweep,
         turn: Turn,
     ) -> Result<Option<(SweepReport, Option<Failure>)>, Error> {
-        let is_helper = sweep.is_helper();
-        let mut pass = Pass::resume(reconciler, sweep, SweepMode::Repair).await?;
+        let mut pass = Pass::resume(reconciler, sweep.progress, SweepMode::Repair).await?;
         let deadline = turn.deadline - Duration::from_secs(2);
         let pause = loop {
-            let pause = match pass.state.half.take() {
-                Some(half) => {
-                    pass.state.half = halves::advance(&mut pass, half, deadline).boxed().await;
-                    match pass.state.half {
-                        Some(_) => Duration::ZERO,
-                        None if is_helper => return Ok(None),
-                        // What follows needs a new read of Cloud Map, with what both have written.
-                        None => break Duration::ZERO,
-                    }
-                }
-                None if is_helper => return Ok(None),
-                None => match advance(&mut pass, deadline).await? {
-                    Ending::NotYet(pause) => pause,
-                    Ending::Finished(report) => return Ok(Some((report, None))),
-                    Ending::Withheld(report, obstacle) => {
-                        return Ok(Some((report, Some(obstacle))));
-                    }
-                },
+            let pause = match advance(&mut pass, deadline).await? {
+                Ending::NotYet(pause) => pause,
+                Ending::Finished(report) => return Ok(Some((report, None))),
+                Ending::Withheld(report, obstacle) => return Ok(Some((report, Some(obstacle)))),
             };
             let resume_at = Instant::now() + pause;
             if resume_at > turn.end || resume_at + PAGE > turn.deadline {
@@ -164,23 +148,13 @@ impl Sweeper {
             }
             sleep(pause).await;
         };
-        self.hand_on(&mut pass, pause).await.map(|()| None)
-    }
-
-    async fn hand_on(&self, pass: &mut Pass<'_>, pause: Duration) -> Result<(), Error> {
-        let Reconciler { queue, clock, .. } = pass.reconciler;
-        let helper = halves::split(pass);
-        let age = clock.now().duration_since(pass.state.summary.started_at);
         // One that only waits to try some tasks again is in nobody's way.
-        let is_long = age >= LONG && pass.state.attempts == 0;
-        queue.send_sweep(&pass.state, pause).await?;
+        let is_long = !is_within(LONG, pass.state.started_at, reconciler.clock.now())
+            && pass.state.attempts == 0;
+        let continuation = Sweep { restarts: sweep.restarts, progress: Some(pass.state) };
+        reconciler.queue.send_sweep(&continuation, pause).await?;
         *self.handed_on.lock().await = is_long.then(Instant::now);
-        if let Some(helper) = helper
-            && let Err(error) = queue.send_sweep(&helper, pause + halves::APART).await
-        {
-            tracing::warn!(error = causes(&error), "the first sweep goes on with one worker");
-        }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -191,7 +165,8 @@ async fn report_error(reconciler: &Reconciler, error: &Error) {
         other => Failure::transient(causes(other)),
     };
     let message = format!("The sweep failed: {}", failure.message);
-    let _ = reconciler.marker().report(vec![Problem::new(Reason::SweepFailed, message)]).await;
+    let _ =
+        reconciler.report_obstacles(vec![Problem::new(Reason::SweepFailed, message)], None).await;
 }
 
 fn count(Reconciler { metrics, store, .. }: &Reconciler, report: &SweepReport, has_finished: bool) {

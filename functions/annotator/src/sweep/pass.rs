@@ -1,400 +1,422 @@
-//! A sweep within one invocation, a page of tasks at a time.
+//! A sweep within one invocation, a page of keys at a time.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Bound;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
-use model::{ClusterArn, Owner, Problem, Reason, TaskId, TaskRecord};
-use shared::placement::{Scope, Step};
-use shared::{Coverage, Entry, PreviousLayout, ServiceShares};
+use jiff::Timestamp;
+use model::{ClusterArn, Owner, Problem, Reason, TaskId};
+use shared::placement::Scope;
+use shared::{Marker, PreviousLayout};
 use tokio::time::Instant;
 
+use super::failures::{Cause, Cost, Failures};
 use super::report::{Change, SweepMode, SweepProgress};
-use super::state::{Phase, Sweep};
+use super::state::{Cursor, Progress};
 use crate::ecs::TASKS_PER_CALL;
 use crate::error::Error;
-use crate::failure::{Failure, Kind, Source};
-use crate::marker::OPERATION;
-use crate::queue::backoff;
-use crate::reconcile::{
-    Batch, Followed, Index, Indexed, Origin, Outcome, PATIENCE, Plan, Reconciler, Request,
-    never_took_effect,
-};
+use crate::failure::{Failure, Kind, Part};
+use crate::reconcile::{Batch, Described, Hint, Index, Key, Lane, Reconciler, Report, Request};
+use crate::timing::backoff;
 
-/// With their backoff, these give a task about a minute to settle.
+/// With their backoff, these give the tasks of a page half a minute to come right.
 pub(super) const MAX_ATTEMPTS: u8 = 6;
-/// How often a page is tried before its cluster is given up.
-const MAX_PAGE_FAILURES: u8 = 3;
-/// A younger task is left to its own later look, so that ECS has time to report its health.
-const OWN_LOOKS: SignedDuration = SignedDuration::from_mins(1);
+/// Once that has not helped, the remaining pages do not get as long each.
+const MAX_LATER_ATTEMPTS: u8 = 2;
+/// How often a call about a whole cluster is tried before the cluster is given up.
+const MAX_CLUSTER_ATTEMPTS: u8 = 3;
+
+/// What becomes of the page at the cursor.
+enum Page {
+    Done(Cursor),
+    /// It has made some of its changes, and the rest come next.
+    Unfinished,
+    Failed,
+}
 
 pub(super) struct Pass<'a> {
     pub reconciler: &'a Reconciler,
-    pub state: Sweep,
+    pub state: Progress,
     pub mode: SweepMode,
     pub changes: Vec<Change>,
-    pub progress: SweepProgress,
-    /// Whether polls are waiting for its marker.
-    pub is_first: bool,
-    pub index: Index,
-    listed_changes: HashSet<Change>,
-    /// The services whose unreadable deployments it has reported.
-    incomplete: BTreeSet<Owner>,
-    /// A request for each task that had a record when this invocation began.
-    recorded: BTreeMap<(ClusterArn, TaskId), Request>,
+    pub counts: SweepProgress,
+    seen_changes: HashSet<Change>,
+    index: Index,
+    /// Whether a page has changed something since `index` was read.
+    is_index_outdated: bool,
     clusters: Option<BTreeSet<String>>,
-    previous: Option<PreviousLayout>,
-    /// What the previous layout knew. A service that cannot be read now would be taken to roll.
-    inherited: Vec<ServiceShares>,
+    /// While a new layout is being filled: the services that the old one knew to roll.
+    known_to_roll: Option<BTreeSet<u32>>,
 }
 
 impl<'a> Pass<'a> {
     pub async fn resume(
         reconciler: &'a Reconciler,
-        mut state: Sweep,
+        progress: Option<Progress>,
         mode: SweepMode,
     ) -> Result<Self, Error> {
-        let (store, writer) = (&reconciler.store, reconciler.marker());
-        let (layout, entries) = (writer.layout(), store.read(Scope::Everything).await?);
-        let is_new = state.layout.as_ref() != Some(&layout);
-        if is_new {
-            state = state.anew(Some(layout.clone()), reconciler.clock.now());
-        }
-        let marker = entries.iter().find_map(Entry::marker);
-        let is_first = !marker.iter().any(|it| it.layout == layout && it.sweep.is_some());
-        let coverage = match marker {
-            _ if mode == SweepMode::DryRun => Coverage::default(),
-            Some(marker) if marker.layout == layout => marker.coverage,
-            Some(marker) => writer.replace(marker).await?,
-            None if is_new => writer.reserve_a_place().await.map(|()| Coverage::default())?,
-            None => Coverage::default(),
+        let index = read_index(reconciler).await?;
+        let layout = reconciler.layout();
+        let progress = progress.filter(|it| it.layout == layout);
+        let marker = match mode {
+            SweepMode::Repair => own_marker(reconciler, &index, progress.is_none()).await?,
+            SweepMode::DryRun => Marker::unfinished(layout.clone()),
         };
-
-        // A namespace may be shared with other accounts and other stacks, which sweep their own.
-        let account = store.account().await?;
-        let is_ours = |it: &Indexed| {
-            let is_foreign =
-                |it: &ClusterArn| it.account() != account || !store.settings().watches(it);
-            it.entry.site.is_own() || !it.record.as_ref().is_some_and(|it| is_foreign(&it.cluster))
-        };
-        let index = Index::whole(entries.into_iter().map(Indexed::from).filter(is_ours));
-        let inherited = if is_first { coverage.shares } else { Vec::new() };
-        let index = index.with_shares(&inherited);
-        let now = reconciler.clock.now();
-        let requests = index.records().into_iter().map(|it| to_look_at(&it, &index, now));
-        let recorded: BTreeMap<_, _> = requests.map(|request| (key(&request), request)).collect();
+        let state = progress.unwrap_or_else(|| Progress {
+            layout,
+            started_at: reconciler.clock.now(),
+            previous: marker.coverage.previous,
+            cursor: Cursor::Stored { after: None },
+            attempts: 0,
+            listed: 0,
+            swept_clusters: BTreeSet::new(),
+            failures: Failures::default(),
+        });
+        reconciler.ecs.distrust_hosts_until(state.started_at);
+        let replaces_a_layout = state.previous.as_ref().is_some_and(|it| !it.is_lost());
+        let total = index.keys.values().map(|tasks| tasks.len() as u32).sum();
         Ok(Self {
             reconciler,
             state,
             mode,
             changes: Vec::new(),
-            progress: SweepProgress { done: 0, total: recorded.len() as u32 },
-            is_first,
+            counts: SweepProgress { done: 0, total },
+            seen_changes: HashSet::new(),
             index,
-            listed_changes: HashSet::new(),
-            incomplete: BTreeSet::new(),
-            recorded,
+            is_index_outdated: false,
             clusters: None,
-            previous: coverage.previous,
-            inherited,
+            known_to_roll: replaces_a_layout.then_some(marker.coverage.rolling),
         })
     }
 
     /// Takes one page, and returns the pause before the next. `None` when only the marker is left.
-    pub async fn advance(&mut self, deadline: Instant) -> Option<Duration> {
-        let unsettled = self.state.unsettled.len();
-        // The state must fit a message, so a page's worth is settled before the next is read.
-        let must_settle = self.state.attempts > 0
-            || unsettled >= TASKS_PER_CALL
-            || self.state.phase == Phase::Marking;
-        if unsettled > 0 && must_settle {
-            return Some(self.try_again(deadline).await);
+    pub async fn advance(&mut self, deadline: Instant) -> Result<Option<Duration>, Error> {
+        if self.state.cursor != Cursor::Marker && std::mem::take(&mut self.is_index_outdated) {
+            self.index = read_index(self.reconciler).await?;
         }
-        if self.state.page_failures > 0 {
+        if self.state.attempts > 0 {
             self.reconciler.ecs.end_cooldowns();
         }
-        let paged = match self.state.phase.clone() {
-            Phase::Recorded { after } => self.next_recorded(after, deadline).await,
-            Phase::Listed { cluster, token } => self.next_listed(cluster, token, deadline).await,
-            Phase::Marking => return None,
+        let page = match self.state.cursor.clone() {
+            Cursor::Stored { after } => self.take_stored(after, deadline).await,
+            Cursor::Listed { cluster, token } => self.take_listed(cluster, token, deadline).await,
+            Cursor::Marker => return Ok(None),
         };
-        let Some(phase) = paged else {
-            self.state.page_failures += 1;
-            return Some(backoff(self.state.page_failures - 1));
-        };
-        (self.state.phase, self.state.page_failures) = (phase, 0);
-        Some(Duration::ZERO)
+        match page {
+            Page::Done(cursor) => {
+                self.state.cursor = cursor;
+                self.state.attempts = 0;
+            }
+            Page::Unfinished => {}
+            Page::Failed => {
+                self.state.attempts += 1;
+                return Ok(Some(backoff(self.state.attempts - 1)));
+            }
+        }
+        Ok(Some(Duration::ZERO))
     }
 
-    /// Whether a page that failed as a whole gets another try.
-    fn will_retry(&self, failure: &Failure) -> bool {
-        failure.kind == Kind::Transient && self.state.page_failures + 1 < MAX_PAGE_FAILURES
-    }
-
-    /// Returns the next phase, or `None` to try this page again.
-    async fn next_recorded(
-        &mut self,
-        after: Option<(ClusterArn, TaskId)>,
-        deadline: Instant,
-    ) -> Option<Phase> {
-        let requests = self.recorded_after(after);
-        let Some(cluster) = requests.first().map(|first| first.cluster.clone()) else {
-            return Some(Phase::Listed { cluster: String::new(), token: None });
-        };
-        let after = requests.last().map(key);
-        self.look_at(cluster.name(), requests, deadline).await?;
-        Some(Phase::Recorded { after })
-    }
-
-    /// The next page of recorded tasks, which are all of one cluster.
-    fn recorded_after(&self, after: Option<(ClusterArn, TaskId)>) -> Vec<Request> {
+    /// The next keys that have a record: of one cluster, and as many as share an ECS call.
+    async fn take_stored(&mut self, after: Option<Key>, deadline: Instant) -> Page {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let rest = self.recorded.range((start, Bound::Unbounded)).map(|(_, request)| request);
-        let rest = rest.filter(|it| !self.state.has_failed_cluster(it.cluster.name()));
-        let cluster = rest.clone().next().map(|first| &first.cluster);
-        rest.take_while(|it| Some(&it.cluster) == cluster).take(TASKS_PER_CALL).cloned().collect()
+        let rest = self.index.keys.range((start, Bound::Unbounded));
+        let mut requests: Vec<Request> = Vec::new();
+        let mut size = 0;
+        for (key, tasks) in rest.filter(|(key, _)| !self.has_failed(key.cluster.name())) {
+            size += tasks.len().max(1);
+            if requests
+                .first()
+                .is_some_and(|it| it.key.cluster != key.cluster || size > TASKS_PER_CALL)
+            {
+                break;
+            }
+            let mut request = Request::for_all(key.clone(), self.reconciler.clock.now());
+            for record in tasks.iter().filter_map(|task| self.index.record(task)) {
+                request
+                    .hints
+                    .insert(record.id.clone(), Hint::new(record.version, record.created_at));
+            }
+            requests.push(request);
+        }
+        let Some(last) = requests.last().map(|it| it.key.clone()) else {
+            return Page::Done(Cursor::Listed { cluster: String::new(), token: None });
+        };
+        let cluster = last.cluster.name().to_owned();
+        let next = Cursor::Stored { after: Some(last) };
+        self.reconcile(&cluster, requests, None, next, deadline).await
     }
 
-    /// Returns the next phase, or `None` to try this page again.
-    async fn next_listed(
+    /// The keys of those tasks on the next page of ECS's listing that have no record.
+    async fn take_listed(
         &mut self,
         from: String,
         token: Option<String>,
         deadline: Instant,
-    ) -> Option<Phase> {
-        let Reconciler { ecs, store, .. } = self.reconciler;
-        let [cluster, next_cluster] = self.clusters_from(&from).await?;
-        let Some(cluster) = cluster else { return Some(Phase::Marking) };
+    ) -> Page {
+        let Some(clusters) = self.clusters().await else { return Page::Failed };
+        let mut rest = clusters.range(from.clone()..).cloned();
+        let Some(cluster) = rest.next() else { return Page::Done(Cursor::Marker) };
         let next_cluster =
-            next_cluster.map_or(Phase::Marking, |cluster| Phase::Listed { cluster, token: None });
+            rest.next().map_or(Cursor::Marker, |cluster| Cursor::Listed { cluster, token: None });
 
-        let page = match ecs.list_tasks(&cluster, None, token.filter(|_| cluster == from)).await {
-            Ok(page) => page,
+        let token = token.filter(|_| cluster == from);
+        let page = match self.reconciler.ecs.list_tasks(&cluster, None, token).await {
+            Ok(Some(page)) => page,
+            Ok(None) => {
+                self.report_missing(&cluster);
+                return Page::Done(next_cluster);
+            }
             Err(error) => {
-                self.fail_page(&cluster, &Failure::of_cluster(&error))?;
-                return Some(next_cluster);
+                return self.fail_cluster(&cluster, &Failure::of_cluster(&error), next_cluster);
             }
         };
-        if page.is_none() && !store.settings().clusters.is_empty() {
-            let message = format!(
-                "CLOUDMAP_SD_CLUSTERS holds {cluster:?}, and ECS has no such cluster: correct or remove it."
-            );
-            let problem = Problem::new(Reason::ClusterNotFound, message);
-            self.state.report(Problem { cluster: Some(cluster.clone()), ..problem });
+        let is_last = page.next.is_none();
+        let next = match page.next {
+            Some(token) => Cursor::Listed { cluster: cluster.clone(), token: Some(token) },
+            None => next_cluster,
+        };
+
+        let is_unrecorded = |task: &TaskId| self.index.record(task).is_none();
+        let unrecorded: Vec<_> =
+            page.tasks.iter().filter(|(_, task)| is_unrecorded(task)).cloned().collect();
+
+        let outcome = match unrecorded.first() {
+            Some((arn, _)) if !self.has_failed(&cluster) => {
+                let tasks: Vec<_> = unrecorded.iter().map(|(_, task)| task.clone()).collect();
+                let mut described = Described::new();
+                self.reconciler.describe(arn, &tasks, &mut described).await;
+                let requests = requests_for(arn, &described, self.reconciler.clock.now());
+                self.reconcile(&cluster, requests, Some(&described), next, deadline).await
+            }
+            _ => Page::Done(next),
+        };
+        if let Page::Done(_) = outcome {
+            self.counts.total += unrecorded.len() as u32;
+            self.state.listed += page.tasks.len() as u32;
+            if self.has_failed(&cluster) {
+                self.state.failures.tasks_of_clusters += unrecorded.len() as u32;
+            } else if is_last {
+                self.state.swept_clusters.insert(ClusterArn::name_in(&cluster).to_owned());
+            }
         }
-        let (exists, page) = (page.is_some(), page.unwrap_or_default());
-        let requests = self.unrecorded(&page.tasks);
-        let count = requests.len() as u32;
-        if !self.state.has_failed_cluster(&cluster) {
-            self.look_at(&cluster, requests, deadline).await?;
-        }
-        self.progress.total += count;
-        self.state.summary.listed += page.tasks.len() as u32;
-        if self.state.has_failed_cluster(&cluster) {
-            self.state.left_out += count;
-        } else {
-            self.state.has_swept_a_cluster |= exists && page.next.is_none();
-        }
-        Some(page.next.map_or(next_cluster, |token| Phase::Listed { cluster, token: Some(token) }))
+        outcome
     }
 
-    /// A request for each of these tasks that has no record.
-    pub fn unrecorded(&self, tasks: &[(ClusterArn, TaskId)]) -> Vec<Request> {
-        let now = self.reconciler.clock.now();
-        let unrecorded = tasks.iter().filter(|key| !self.recorded.contains_key(key)).cloned();
-        unrecorded.map(|(cluster, task)| Request::new(cluster, task, now, Origin::Sweep)).collect()
-    }
-
-    /// The cluster to list now, which is `from` unless that has gone, and the one after it.
-    pub async fn clusters_from(&mut self, from: &str) -> Option<[Option<String>; 2]> {
-        let mut rest = self.clusters().await?.range(from.to_owned()..).cloned();
-        Some([rest.next(), rest.next()])
-    }
-
-    /// The clusters to list. If ECS does not name them, those that have a record are still repaired.
+    /// The clusters to list; `None` to ask again. If ECS does not name them, those that have a
+    /// record are still repaired.
     async fn clusters(&mut self) -> Option<&BTreeSet<String>> {
-        let Reconciler { ecs, store, .. } = self.reconciler;
         if self.clusters.is_none() {
-            let listed = match &store.settings().clusters[..] {
-                [] => ecs.clusters().await.map_err(|error| Failure::of_cluster(&error)),
+            let listed = match &self.reconciler.store.settings().clusters[..] {
+                [] => self.reconciler.ecs.clusters().await.map_err(|it| Failure::of_cluster(&it)),
                 named => Ok(named.to_vec()),
             };
             self.clusters = Some(match listed {
                 Ok(clusters) => clusters.into_iter().collect(),
-                Err(failure) if self.will_retry(&failure) => return None,
+                Err(failure) if self.will_retry_cluster(&failure) => return None,
                 Err(failure) => {
-                    self.state.no_cluster_list = Some(failure.message);
-                    self.recorded.keys().map(|(cluster, _)| cluster.to_string()).collect()
+                    let cause = Cause::new(Cost::AllClusters, &failure, true);
+                    self.state.failures.add(cause, failure.problem());
+                    self.index.keys.keys().map(|key| key.cluster.to_string()).collect()
                 }
             });
         }
         self.clusters.as_ref()
     }
 
-    /// Gives the cluster up, or returns `None` if the page gets another try.
-    fn fail_page(&mut self, cluster: &str, failure: &Failure) -> Option<()> {
-        (!self.will_retry(failure))
-            .then(|| self.state.fail_cluster(cluster, failure, self.previous.as_ref()))
-    }
-
-    /// Looks at one page of a cluster's tasks. `None` if the page gets another try.
-    async fn look_at(
+    /// Reconciles one page. What is still wrong after its last try goes into the map of failures.
+    async fn reconcile(
         &mut self,
         cluster: &str,
         requests: Vec<Request>,
+        described: Option<&Described>,
+        next: Cursor,
         deadline: Instant,
-    ) -> Option<()> {
-        let batch = Batch { index: &self.index, writes: self.mode == SweepMode::Repair, deadline };
-        let outcomes = self.reconciler.reconcile(requests, batch).await;
-        let failures: Vec<_> = outcomes.iter().filter_map(|it| it.failure.as_ref()).collect();
-        if let Some(failure) = failures.iter().find(|failure| failure.source == Source::Cluster) {
-            return self.fail_page(cluster, failure);
-        }
-        self.progress.done += outcomes.len() as u32;
-        outcomes.iter().filter_map(|it| it.plan.as_ref()).for_each(|plan| self.list_changes(plan));
-        self.settle(outcomes, self.mode == SweepMode::DryRun).await;
-        Some(())
-    }
-
-    async fn try_again(&mut self, deadline: Instant) -> Duration {
-        let requests = std::mem::take(&mut self.state.unsettled);
-        let requests =
-            requests.into_iter().map(|it| Request { origin: Origin::Sweep, ..it }).collect();
-        self.reconciler.ecs.end_cooldowns();
-        let index = Index::default().with_shares(&self.inherited);
-        let batch = Batch { index: &index, writes: true, deadline };
-        let outcomes = self.reconciler.reconcile(requests, batch).await;
-        self.state.attempts += 1;
-        // Once a minute of tries has not helped, the remaining pages do not get a minute each.
-        let is_last = self.state.attempts >= MAX_ATTEMPTS || self.state.unanswered > 0;
-        self.settle(outcomes, is_last).await;
-        if self.state.unsettled.is_empty() {
-            self.state.attempts = 0;
-            return Duration::ZERO;
-        }
-        backoff(self.state.attempts)
-    }
-
-    /// Waits for the changes to show. A task that is not right then is kept for another try if that
-    /// can help, and else reported.
-    async fn settle(&mut self, outcomes: Vec<Outcome>, is_last_try: bool) {
-        let written =
-            outcomes.iter().filter(|it| it.failure.is_none() && self.mode == SweepMode::Repair);
-        let written = written.filter_map(|outcome| outcome.plan.as_ref()).collect();
-        let unshown = self.reconciler.writer().await_shown(written, OPERATION).await;
-        for Outcome { request, plan, failure } in &outcomes {
-            let unshown = unshown.iter().find(|plan| plan.request.task == request.task);
-            let failure =
-                failure.clone().or_else(|| plan.as_ref().and_then(|it| self.why_unrecorded(it)));
-            let failure = failure.or_else(|| {
-                Some(never_took_effect(&unshown?.changes().next()?.site, Kind::Transient))
-            });
-            // A record that is moving frees a place for itself.
-            let is_moving = self.recorded.contains_key(&key(request)) || request.follows.len() > 1;
-            let may_pass = |it: &Failure| {
-                it.kind == Kind::Transient || (it.reason == Reason::CatalogFull && is_moving)
-            };
-            // A stop would not find the copy that a moved record has left behind.
-            let has_copy = |it: &Plan| it.running().is_some() && it.has_step(&Step::Defer);
-            match (failure, plan) {
-                (Some(failure), _) if is_last_try || !may_pass(&failure) => {
-                    self.state.fail_task(request, &failure, self.previous.as_ref());
-                }
-                (None, Some(plan)) if is_last_try || !has_copy(plan) => {
-                    self.report_incomplete(plan)
-                }
-                _ => self.state.unsettled.push(to_try_again(request, plan.as_ref())),
-            }
-        }
-    }
-
-    fn why_unrecorded(&self, plan: &Plan) -> Option<Failure> {
-        let Reconciler { store, clock, .. } = self.reconciler;
-        if plan.is_stale() {
-            return Some(Failure::transient(
-                "ECS lists or has recorded the task, and DescribeTasks gives nothing or an older state. \
-                 The next sweep tries again.",
-            ));
-        }
-        if let Some(site) = &plan.full_site {
-            return Some(store.why_full(site).into());
-        }
-        let running = plan.running()?;
-        let is_awaited = plan.has_step(&Step::Wait)
-            && clock.now().duration_since(running.started_at).unsigned_abs() < PATIENCE;
-        let is_placed = plan
-            .sites
-            .iter()
-            .any(|it| it.step.digest().is_some() || (it.step == Step::Keep && it.exists));
-        let not_covered = || store.why_not_covered().map(Failure::from);
-        (!is_placed && !is_awaited)
-            .then(|| running.deployment_failure.clone().or_else(not_covered))?
-    }
-
-    /// A task without its deployment or its shares is served, so it holds back no marker.
-    fn report_incomplete(&mut self, plan: &Plan) {
-        let (cost, failure) = match plan
-            .running()
-            .map(|it| (&it.deployment_failure, &it.reading_failure))
-        {
-            Some((Some(failure), _)) => (
-                "Its tasks are recorded without their deployment, so a URL with namespace= gets 503",
-                failure,
-            ),
-            Some((_, Some(failure))) => {
-                ("Its traffic keeps the shares that were last known", failure)
-            }
-            _ => return,
+    ) -> Page {
+        let size: usize = requests.iter().map(|request| request.hints.len()).sum();
+        let batch = Batch {
+            writes: self.mode == SweepMode::Repair,
+            awaits_effect: true,
+            // Every recorded task has been checked before the first new one is written.
+            checks_addresses: false,
+            index: Some(&self.index),
+            described,
+            known_to_roll: self.known_to_roll.as_ref(),
+            ..Batch::of_the_queue(Lane::Main, deadline)
         };
-        let owner = plan.request.owner();
-        if self.incomplete.insert(owner.clone()) {
-            let problem = Problem::new(failure.reason, format!("{cost}: {}", failure.message));
-            self.state.report(problem.of_owner(&owner.cluster, &owner.group));
-        }
-    }
-
-    fn list_changes(&mut self, Plan { request, sites, .. }: &Plan) {
-        for planned in sites {
-            let is_recorded = planned.exists && self.recorded.contains_key(&key(request));
-            let action = match planned.step {
-                Step::Register(_) if is_recorded => "update",
-                Step::Register(_) => "add",
-                Step::Deregister => "remove",
-                _ => continue,
-            };
-            let (owner, task) = (request.owner().to_string(), request.task.clone());
-            let change = Change { action, owner, task, site: planned.site.clone() };
-            if self.listed_changes.insert(change.clone()) {
-                self.changes.push(change);
+        let reports = self.reconciler.reconcile(requests, batch).await;
+        for change in reports.iter().flat_map(|report| &report.changes) {
+            if self.seen_changes.insert(change.clone()) {
+                self.changes.push(change.clone());
             }
         }
+        let troubles = || reports.iter().flat_map(|it| it.failures.iter().chain(&it.unfinished));
+        let has_progressed = reports.iter().any(|report| report.has_progressed);
+        let may_pass = troubles().any(|(_, it)| it.kind == Kind::Transient)
+            || reports.iter().any(|report| report.is_partial);
+        let is_repair = self.mode == SweepMode::Repair;
+        self.is_index_outdated |= is_repair && (has_progressed || may_pass);
+
+        if let Some((_, failure)) = troubles().find(|(_, it)| it.part == Part::Cluster) {
+            return self.fail_cluster(cluster, failure, next);
+        }
+        let has_outlasted = self.state.failures.has_outlasted_its_tries();
+        let attempts = if has_outlasted { MAX_LATER_ATTEMPTS } else { MAX_ATTEMPTS };
+        if is_repair && may_pass && has_progressed {
+            return Page::Unfinished;
+        } else if is_repair && may_pass && self.state.attempts + 1 < attempts {
+            return Page::Failed;
+        }
+        self.counts.done += size as u32;
+        reports.into_iter().for_each(|report| self.give_up(report));
+        Page::Done(next)
+    }
+
+    /// Puts what is wrong with one key into the map of failures, with one cause for each task.
+    fn give_up(&mut self, report: Report) {
+        let mut reported = BTreeSet::new();
+        let shortfall = report.shortfall.map(|failure| (None, failure));
+        for (task, failure) in report.failures.into_iter().chain(report.unfinished).chain(shortfall)
+        {
+            if !reported.insert(task.clone()) {
+                continue;
+            }
+            let known = task.as_ref().and_then(|task| report.tasks.get(task));
+            let Some(owner) = known.map(|(owner, _)| owner.clone()).or(report.key.service()) else {
+                continue;
+            };
+            let cause = match known {
+                Some((_, created_at)) if failure.reason != Reason::HostStopped => {
+                    let is_required = self.is_required(&report.key, &owner, *created_at, &failure);
+                    // Any number of jobs may lack room, and the services are still served.
+                    let is_spare = failure.reason == Reason::CatalogFull
+                        && owner.service().is_none()
+                        && !is_required;
+                    Cause::new(
+                        if is_spare { Cost::Nothing } else { Cost::Task },
+                        &failure,
+                        is_required,
+                    )
+                }
+                _ => Cause::new(Cost::Nothing, &failure, false),
+            };
+            let problem = Problem { task, ..failure.problem() };
+            self.state.failures.add(cause, problem.of_owner(&owner.cluster, &owner.group));
+        }
+    }
+
+    /// Whether a first marker must wait for a task: one that was being served, or a service's task
+    /// that has no room.
+    fn is_required(
+        &self,
+        key: &Key,
+        owner: &Owner,
+        created_at: Timestamp,
+        failure: &Failure,
+    ) -> bool {
+        let needs_room = failure.reason == Reason::CatalogFull && owner.service().is_some();
+        let Some(previous) = &self.state.previous else { return needs_room };
+        let was_unserved = previous.unserved.contains(&owner.to_string())
+            || previous.unserved.contains(owner.cluster.name());
+        match failure.reason {
+            _ if was_unserved => false,
+            Reason::NotRegistered => false,
+            Reason::CatalogFull if previous.was_full => {
+                needs_room && !self.index.keys.contains_key(key)
+            }
+            _ => needs_room || created_at < previous.until,
+        }
+    }
+
+    fn has_failed(&self, cluster: &str) -> bool {
+        self.state.failures.clusters.contains(ClusterArn::name_in(cluster))
+    }
+
+    fn will_retry_cluster(&self, failure: &Failure) -> bool {
+        failure.kind == Kind::Transient && self.state.attempts + 1 < MAX_CLUSTER_ATTEMPTS
+    }
+
+    /// Gives the cluster up and goes on to `next`, unless the page gets another try.
+    fn fail_cluster(&mut self, cluster: &str, failure: &Failure, next: Cursor) -> Page {
+        if self.will_retry_cluster(failure) {
+            return Page::Failed;
+        }
+        let name = ClusterArn::name_in(cluster);
+        if self.state.failures.clusters.insert(name.to_owned()) {
+            let previous = self.state.previous.as_ref().filter(|it| !it.is_lost());
+            let was_served = previous.is_some_and(|it| !it.unserved.contains(name));
+            let message = format!("The cluster {name} is not swept: {}", failure.message);
+            let problem = Problem::new(Reason::ClusterNotSwept, message);
+            let cause = Cause::new(Cost::Cluster, failure, was_served);
+            self.state.failures.add(cause, Problem { cluster: Some(name.to_owned()), ..problem });
+        }
+        Page::Done(next)
+    }
+
+    fn report_missing(&mut self, cluster: &str) {
+        if self.reconciler.store.settings().clusters.is_empty() {
+            return;
+        }
+        let message = format!(
+            "CLOUDMAP_SD_CLUSTERS holds {cluster:?}, and ECS has no such cluster: correct or remove it."
+        );
+        let problem = Problem::new(Reason::ClusterNotFound, message);
+        let cause = Cause::new(Cost::Nothing, &problem.clone().into(), false);
+        self.state.failures.add(cause, Problem { cluster: Some(cluster.to_owned()), ..problem });
     }
 }
 
-/// It stands in for the look that follows a write of UNHEALTHY, which a stale read can end early.
-fn to_look_at(record: &TaskRecord, index: &Index, now: Timestamp) -> Request {
-    let mut request = Request::for_record(record, Origin::Sweep);
-    if now.duration_since(record.created_at) > OWN_LOOKS {
-        let entries = index.entries(&record.id);
-        let unhealthy = entries.iter().filter(|it| it.is_ours && it.entry.was_written_unhealthy());
-        request.follows =
-            unhealthy.map(|it| Followed { site: it.entry.site.clone(), digest: None }).collect();
-    }
-    request
+/// All of Cloud Map, without the keys of others: a namespace may be shared with other accounts and
+/// other stacks, which sweep their own.
+pub(super) async fn read_index(reconciler: &Reconciler) -> Result<Index, Error> {
+    let store = &reconciler.store;
+    let mut index = Index::new(store.read(Scope::Everything).await?);
+    let account = store.account().await?;
+    let mut keys = std::mem::take(&mut index.keys);
+    keys.retain(|key, tasks| {
+        let is_ours = key.cluster.account() == account && store.settings().watches(&key.cluster);
+        let is_in_catalog =
+            |task: &TaskId| index.instances(task.as_str()).iter().any(|it| it.entry.site.is_own());
+        if !is_ours {
+            tasks.retain(is_in_catalog);
+        }
+        is_ours
+            || !tasks.is_empty()
+            || key.service().is_some_and(|it| index.service_entry(&it).is_some())
+    });
+    index.keys = keys;
+    Ok(index)
 }
 
-/// The next try has no bulk read to find a misplaced record by, so the request names its sites.
-fn to_try_again(request: &Request, plan: Option<&Plan>) -> Request {
-    let mut request = request.clone();
-    let sites = plan.into_iter().flat_map(|plan| &plan.sites);
-    for it in sites.filter(|it| it.step.is_change() || it.step == Step::Defer) {
-        request.follows.retain(|followed| followed.site != it.site);
-        request.follows.push(Followed { site: it.site.clone(), digest: None });
+/// The marker of our own layout. If there is none, a sweep that `is_new` writes an unfinished one.
+async fn own_marker(reconciler: &Reconciler, index: &Index, is_new: bool) -> Result<Marker, Error> {
+    let in_bulk = index.instances(Marker::ID).iter().find_map(|it| it.entry.marker());
+    // One reply that lacks the marker is no reason to write over it.
+    let stored = match in_bulk {
+        Some(marker) => Some(marker),
+        None => reconciler.store.marker().await?,
+    };
+    match stored {
+        Some(marker) if marker.layout == reconciler.layout() => Ok(marker),
+        Some(marker) => Ok(reconciler.replace_marker(marker).await?),
+        None => {
+            let mut marker = Marker::unfinished(reconciler.layout());
+            if !index.keys.is_empty() {
+                marker.coverage.previous = Some(PreviousLayout::lost());
+            }
+            if is_new {
+                reconciler.reserve_marker(&marker).await?;
+            }
+            Ok(marker)
+        }
     }
-    request
 }
 
-fn key(request: &Request) -> (ClusterArn, TaskId) {
-    (request.cluster.clone(), request.task.clone())
+/// One request for each of the described tasks, under its own key.
+fn requests_for(cluster: &ClusterArn, described: &Described, now: Timestamp) -> Vec<Request> {
+    let requests = described.iter().map(|(id, reply)| {
+        let task = reply.as_ref().ok().and_then(Option::as_ref);
+        let key = Key::new(cluster, task.map_or("", |it| &it.group), id);
+        Request::for_task(key, id.clone(), Hint::new(0, task.map_or(now, |it| it.created_at)), now)
+    });
+    requests.collect()
 }

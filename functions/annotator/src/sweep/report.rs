@@ -29,7 +29,7 @@ pub struct Change {
 /// How far a sweep is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SweepProgress {
-    /// The tasks looked at so far.
+    /// The tasks reconciled so far.
     pub done: u32,
     /// The tasks known so far. It grows while ECS's listing is read.
     pub total: u32,

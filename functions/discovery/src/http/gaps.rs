@@ -1,5 +1,7 @@
 //! What Cloud Map is known to lack. An answer that depends on it would be a wrong 200.
 
+use std::sync::Arc;
+
 use model::{AllowList, ClusterArn};
 use render::Filter;
 use shared::{Settings, Snapshot};
@@ -14,6 +16,26 @@ pub(crate) fn gap(query: &Query, snapshot: &Snapshot, settings: &Settings) -> Op
         .or_else(|| unswept_cluster(&query.filter, snapshot))
         .or_else(|| unread_namespace(&query.filter, snapshot))
         .or_else(|| uncopied_label(query, snapshot, settings))
+}
+
+/// A URL whose clusters are all unknown has a slip, and an empty answer would remove every route.
+/// `snapshots` are those of every catalog that it keeps.
+pub(crate) fn unknown_clusters(filter: &Filter, snapshots: &[&Arc<Snapshot>]) -> Option<String> {
+    let may_have_one = |snapshot: &&Arc<Snapshot>| {
+        let Some(listed) = snapshot.coverage().map(|it| &it.clusters) else { return true };
+        listed.is_empty()
+            || filter.clusters.iter().any(|name| listed.contains(ClusterArn::name_in(name)))
+            || snapshot.records.iter().any(|record| filter.keeps_cluster(&record.cluster))
+    };
+    let names = &filter.clusters;
+    if names.is_empty() || filter.keeps_any_cluster || snapshots.iter().any(may_have_one) {
+        return None;
+    }
+    Some(format!(
+        "The URL has cluster={}, and the last sweep found no such cluster: correct the name. A new \
+         cluster is known once a task of it has a record, or after the next sweep.",
+        names.join("&cluster=")
+    ))
 }
 
 fn no_sweep(snapshot: &Snapshot, settings: &Settings) -> Option<String> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::{ClusterArn, Home, Problem, Reason, TaskId, TaskRecord, Warning, WarningReason};
 use shared::{Settings, Snapshot, Source};
 
-use super::gaps::gap;
+use super::gaps::{gap, unknown_clusters};
 use super::query::{Query, QueryError};
 use super::status::{SourceStatus, Status};
 use crate::cache::snapshot::ReadError;
@@ -59,7 +59,13 @@ impl<'a> Reading<'a> {
     /// Why `/prometheus` and `/traefik` would be a wrong 200.
     pub fn gap(&self) -> Option<String> {
         let own = self.own.as_ref().and_then(|it| gap(&self.query, it, self.settings()));
-        own.or_else(|| self.missing_source().map(str::to_owned))
+        own.or_else(|| self.missing_source().map(str::to_owned)).or_else(|| self.unknown_clusters())
+    }
+
+    /// A source that is left out may have them.
+    fn unknown_clusters(&self) -> Option<String> {
+        let has_all = self.failures().next().is_none();
+        unknown_clusters(&self.query.filter, &self.reads()).filter(|_| has_all)
     }
 
     fn missing_source(&self) -> Option<&str> {
@@ -98,6 +104,7 @@ impl<'a> Reading<'a> {
                     for (service, traffic) in &snapshot.records.traffic {
                         all.records.add_traffic(service.clone(), traffic);
                     }
+                    all.records.absent.extend(snapshot.records.absent.clone());
                     all.problems.extend(problems(source, snapshot, &all.home));
                 }
             }

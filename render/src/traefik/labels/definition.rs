@@ -8,7 +8,7 @@ use super::error::LabelError;
 use super::hold_back::{self, Doubt};
 use super::object::{Kind, Object, Section};
 use super::server::Server;
-use super::{decode, middleware, permission, router, tree, v1};
+use super::{decode, incomplete, middleware, permission, router, tree, v1};
 use crate::traefik::options::Options;
 use crate::traefik::syntax::{Protocol, normalize, yaml};
 
@@ -41,6 +41,7 @@ impl Definition {
     ) -> Self {
         let labels = &container.labels;
         let (configuration, mut errors) = decode::decode(labels, options.version);
+        incomplete::report(labels, &mut errors);
         let mut definition = Self { objects: objects(configuration), ..Self::default() };
         definition.has_unreadable_label = !errors.is_empty() || !refusals.is_empty();
         let ignored_keys = labels.keys().filter(|key| tree::is_ignored(key));

@@ -39,7 +39,7 @@ pub(crate) fn admit(
     errors: &mut Vec<LabelError>,
 ) -> Result<(), Exposure> {
     let labels = &container.labels;
-    if record.left_out.labels.contains(&container.name) {
+    if record.has_lost_all_labels(container) {
         return Err(Exposure::HeldBack);
     }
     let mut unreadable = Vec::new();

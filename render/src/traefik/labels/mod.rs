@@ -5,6 +5,7 @@ mod definition;
 mod error;
 pub mod exposure;
 mod hold_back;
+mod incomplete;
 mod middleware;
 mod object;
 mod permission;

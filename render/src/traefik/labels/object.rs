@@ -9,10 +9,6 @@ use super::schema::{Field, ROOT};
 use crate::traefik::syntax::rule::Rule;
 use crate::traefik::syntax::{Protocol, Type};
 
-/// The types of middleware that decide who gets in.
-const GUARDS: [&str; 6] =
-    ["basicAuth", "digestAuth", "forwardAuth", "ipAllowList", "ipWhiteList", "plugin"];
-
 /// The fields that name a plugin or may name a file.
 const ON_TRAEFIKS_HOST: [&str; 5] = ["plugin", "usersFile", "ca", "cert", "key"];
 /// The fields that can name another provider's object.
@@ -134,7 +130,7 @@ impl Object {
 
     /// Whether a middleware itself decides who gets in. One whose type could not be read may.
     pub fn is_guard(&self) -> bool {
-        self.fields.is_empty() || GUARDS.iter().any(|ty| self.fields.contains_key(*ty))
+        self.fields.is_empty() || model::GUARD_TYPES.iter().any(|ty| self.fields.contains_key(*ty))
     }
 
     /// The middlewares that a router or a chain names.

@@ -4,12 +4,14 @@
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
-use model::{Container, Home, Owner, Problem, Reason, TaskRecord};
+use model::{Container, Home, Owner, Presence, Problem, Reason, TaskRecord};
 
 use super::document::Json;
 use crate::filter::Replicas;
 use crate::notices::{Grouped, Notices, Tasks};
-use crate::traefik::labels::{Definition, Exposure, Object, Server, Unreachable, exposure};
+use crate::traefik::labels::{
+    Definition, Exposure, Object, Section, Server, Unreachable, exposure,
+};
 use crate::traefik::options::Options;
 
 /// What a revision can supply.
@@ -70,7 +72,12 @@ impl Exposed {
             }
             return Err(exposure);
         }
-        let definition = Definition::of(record, container, options, home, errors);
+        let mut definition = Definition::of(record, container, options, home, errors);
+        if replicas.presence == Presence::ScaledToZero {
+            // It has no labels for a router or a service, and must not get the default ones.
+            definition.objects.retain(|object| object.kind.section == Section::Middlewares);
+            definition = Definition { objects: definition.objects, ..Definition::default() };
+        }
         let unless_held_back = notices.as_deref_mut().filter(|_| !definition.is_held_back);
         let (readiness, newest) = readiest(replicas, index);
         let born = |it: &&TaskRecord| it.service_created_at.unwrap_or_else(|| deployed_at(it));

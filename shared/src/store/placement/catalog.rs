@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use model::codec::{self, Attributes, Encoder, TooLarge};
-use model::{Problem, Registration, TaskId, TaskRecord, Traffic};
+use model::{Problem, Registration, TaskId, TaskRecord};
 
 use super::instances::Instances;
-use super::interface::{Goal, Placement, Standing, Step};
-use super::site::{Listing, Scope, Site, Source};
+use super::interface::{Current, Goal, Placement, Step};
+use super::site::{Listing, Scope, ServiceToRead, Site};
 use crate::store::error::Error;
 
 pub(super) struct Catalog {
@@ -28,15 +28,16 @@ impl Placement for Catalog {
         self.instances.namespace().await.map(drop)
     }
 
-    async fn sources(&self, _: Scope<'_>, _: Listing) -> Result<Vec<Source>, Error> {
+    async fn sources(&self, _: Scope<'_>, _: Listing) -> Result<Vec<ServiceToRead>, Error> {
         let http_name = &self.instances.namespace().await?.http_name;
-        let sources = (0..self.instances.settings.shards).map(Site::Shard).map(|site| Source {
-            http_name: http_name.clone(),
-            owner: None,
-            service: site.to_string(),
-            managed_by: None,
-            site,
-        });
+        let sources =
+            (0..self.instances.settings.shards).map(Site::Shard).map(|site| ServiceToRead {
+                http_name: http_name.clone(),
+                owner: None,
+                service: site.to_string(),
+                managed_by: None,
+                site,
+            });
         Ok(sources.collect())
     }
 
@@ -56,24 +57,19 @@ impl Placement for Catalog {
         None
     }
 
-    fn plan(&self, goal: Goal<'_>, traffic: Option<&Traffic>, standing: Standing<'_>) -> Step {
-        let current = standing.instance.map(|instance| &instance.attributes);
+    fn plan(&self, goal: Goal<'_>, current: Current<'_>) -> Step {
+        let stored = current.instance.map(|instance| &instance.attributes);
         match goal {
             Goal::Record { record, .. }
-                if *standing.site == shard_of(&record.id, self.instances.settings.shards) =>
+                if *current.site == shard_of(&record.id, self.instances.settings.shards) =>
             {
-                match self.encoder.encode_with_traffic(
-                    record,
-                    traffic,
-                    &Attributes::new(),
-                    &location(record),
-                ) {
-                    Ok(wanted) if current == Some(&wanted) => Step::Keep,
+                match self.encoder.encode(record, &Attributes::new(), &location(record)) {
+                    Ok(wanted) if stored == Some(&wanted) => Step::Keep,
                     Ok(wanted) => Step::Register(wanted),
                     Err(too_large) => Step::Refuse(too_large),
                 }
             }
-            _ if current.is_some() => Step::Deregister,
+            _ if stored.is_some() => Step::Deregister,
             _ => Step::Keep,
         }
     }

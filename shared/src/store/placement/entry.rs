@@ -1,11 +1,11 @@
 //! What one site holds about one task.
 
 use model::codec::{self, Attributes, DecodeError};
-use model::{Problem, Reason, TaskRecord, Traffic};
+use model::{Problem, Reason, ServiceRecord, TaskRecord, Traffic};
 
 use super::instances::INITIAL_HEALTH;
 use super::site::Site;
-use crate::aws::cloud_map::{Discovered, Instance, MAX_INSTANCES_PER_SERVICE};
+use crate::aws::cloud_map::{Discovered, Instance};
 use crate::store::marker::Marker;
 
 /// One instance, and where it was read.
@@ -39,7 +39,7 @@ impl Entry {
         self.instance.attributes.get(INITIAL_HEALTH).is_some_and(|it| it == "UNHEALTHY")
     }
 
-    /// The reading of its service's shares that is stored beside its record.
+    /// The weights that an earlier release stored beside its record.
     pub fn traffic(&self) -> Option<Traffic> {
         codec::decode_traffic(&self.instance.attributes)
     }
@@ -54,9 +54,23 @@ impl Entry {
         self.is_marker().then(|| Marker::decode(&self.instance.attributes).ok())?
     }
 
-    /// The instance's record; `None` for the marker, and for an instance of ECS's without one.
+    /// The record of a service, if the instance is for one.
+    pub fn service_record(&self) -> Option<Result<ServiceRecord, DecodeError>> {
+        self.is_of_a_service().then(|| codec::service::decode(&self.id, &self.instance.attributes))
+    }
+
+    fn is_of_a_service(&self) -> bool {
+        self.site == Site::OF_MARKER && codec::service::is_id(&self.id)
+    }
+
+    /// Whether we have written a record to it, readable or not.
+    pub fn is_ours(&self) -> bool {
+        self.site.is_own() || self.instance.attributes.contains_key(codec::FORMAT)
+    }
+
+    /// The record of a task; `None` for the marker, a service, and an instance of ECS's without one.
     pub fn record(&self) -> Option<Result<TaskRecord, DecodeError>> {
-        if self.is_marker() {
+        if self.is_marker() || self.is_of_a_service() {
             return None;
         }
         codec::decode(&self.id, &self.instance.attributes).or_else(|| {
@@ -67,6 +81,17 @@ impl Entry {
     /// The problem of an instance that cannot be read.
     pub(crate) fn problem(&self, cause: &DecodeError) -> Problem {
         let plain = |key: &str| self.instance.attributes.get(key).cloned();
+        if self.is_of_a_service() {
+            let message = format!(
+                "The service's own record, {} in {}, is skipped, because {cause}. Until a sweep \
+                 rewrites or removes it, a new deployment gets no traffic beside an older one.",
+                self.id, self.site
+            );
+            let owner = plain(codec::service::OWNER).unwrap_or_default();
+            let names = owner.split_once('/').map(|(a, b)| (a.to_owned(), b.to_owned()));
+            let (cluster, service) = names.unzip();
+            return Problem { cluster, service, ..Problem::new(Reason::CorruptRecord, message) };
+        }
         let message = format!(
             "The instance {} in {} is skipped, because {cause}. A sweep rewrites it if its task runs; \
          if it stays, deregister it.",
@@ -81,22 +106,12 @@ impl Entry {
     }
 }
 
-/// Attributes named `AWS_` are left out: Cloud Map gives them meaning, and the initial health is
-/// settled only at the moment of writing.
-pub(super) fn digest(attributes: &Attributes) -> u32 {
+/// What recognises `attributes` once they are stored. Those named `AWS_` are left out: Cloud Map
+/// gives them meaning, and the initial health is settled only at the moment of writing.
+pub fn digest(attributes: &Attributes) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     for (key, value) in attributes.iter().filter(|(key, _)| !key.starts_with("AWS_")) {
         [key.as_str(), "\n", value, "\n"].iter().for_each(|part| hasher.update(part.as_bytes()));
     }
     hasher.finalize()
-}
-
-/// The record whose removal frees a place for the marker at the least cost: the youngest task's,
-/// from the marker's own shard if that one is full.
-pub fn cheapest_to_evict(entries: &[Entry]) -> Option<&Entry> {
-    let in_shard = |entry: &&Entry| entry.site == Site::OF_MARKER;
-    let is_full = entries.iter().filter(in_shard).count() >= MAX_INSTANCES_PER_SERVICE as usize;
-    let candidates = entries.iter().filter(|it| it.site.is_own() && (!is_full || in_shard(it)));
-    let aged = candidates.filter_map(|entry| Some((entry.record()?.ok()?.created_at, entry)));
-    aged.max_by_key(|(created_at, _)| *created_at).map(|(_, entry)| entry)
 }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use model::codec::{self, Attributes};
-use model::{Health, Problem, Reason, Registration, TaskId, TaskRecord, Traffic};
+use model::{Health, Problem, Reason, Registration, TaskId, TaskRecord};
 use tokio::sync::OnceCell;
 
 use super::catalog::Catalog;
 use super::instances::{INITIAL_HEALTH, Instances};
-use super::interface::{Goal, Placement, Standing, Step};
+use super::interface::{Current, Goal, Placement, Step};
 use super::service_list::ServiceList;
-use super::site::{Listing, Scope, Site, Source};
+use super::site::{Listing, Scope, ServiceToRead, Site};
 use crate::aws::cloud_map::Instance;
 use crate::store::error::Error;
 
@@ -41,21 +41,30 @@ impl Placement for InPlace {
         futures::try_join!(self.catalog.verify(), named).map(drop)
     }
 
-    async fn sources(&self, scope: Scope<'_>, listing: Listing) -> Result<Vec<Source>, Error> {
+    async fn sources(
+        &self,
+        scope: Scope<'_>,
+        listing: Listing,
+    ) -> Result<Vec<ServiceToRead>, Error> {
+        if let Scope::Address(_) = scope {
+            // ECS removes a task's instances before its address can go to another.
+            return Ok(Vec::new());
+        }
         let account = self.catalog.instances.namespace().await?.account();
         let services = self.services.get(listing, account).await?;
         let mut sources = self.catalog.sources(scope, listing).await?;
         let mut only_of = None;
         match scope {
-            Scope::Everything => {}
+            Scope::Everything | Scope::Address(_) => {}
             Scope::Served => sources.truncate(1),
             Scope::Service(cluster, service) => {
                 sources.clear();
                 only_of = Some(cluster.service_arn(service));
             }
         }
-        let may_hold =
-            |it: &&Source| only_of.is_none() || it.managed_by.is_none() || it.managed_by == only_of;
+        let may_hold = |it: &&ServiceToRead| {
+            only_of.is_none() || it.managed_by.is_none() || it.managed_by == only_of
+        };
         sources.extend(services.iter().filter(may_hold).cloned());
         Ok(sources)
     }
@@ -83,22 +92,22 @@ impl Placement for InPlace {
         Some(Problem::new(Reason::NotRegistered, message))
     }
 
-    fn plan(&self, goal: Goal<'_>, traffic: Option<&Traffic>, standing: Standing<'_>) -> Step {
-        if let Site::Shard(_) = standing.site {
+    fn plan(&self, goal: Goal<'_>, current: Current<'_>) -> Step {
+        if let Site::Shard(_) = current.site {
             // Left by the catalog placement.
-            return self.catalog.plan(Goal::NoRecord, None, standing);
+            return self.catalog.plan(Goal::NoRecord, current);
         }
-        let Some(instance) = standing.instance else {
+        let Some(instance) = current.instance else {
             // Creating the instance is for ECS alone.
             return if let Goal::Record { .. } = goal { Step::Wait } else { Step::Keep };
         };
-        let ours = standing.follows_write || instance.attributes.contains_key(codec::FORMAT);
+        let ours = current.follows_write || instance.attributes.contains_key(codec::FORMAT);
         let from_ecs = codec::strip(&instance.attributes);
         match goal {
             Goal::Record { record, in_service } => {
-                let port = stands_for(record, standing.site);
-                match self.catalog.encoder.encode_with_traffic(record, traffic, &from_ecs, &port) {
-                    Ok(wanted) => rewrite(instance, wanted, in_service && standing.follows_write),
+                let port = stands_for(record, current.site);
+                match self.catalog.encoder.encode(record, &from_ecs, &port) {
+                    Ok(wanted) => rewrite(instance, wanted, in_service && ours),
                     Err(too_large) => Step::Refuse(too_large),
                 }
             }
@@ -112,8 +121,8 @@ impl Placement for InPlace {
 
 /// Registering again may reset an instance's health to `AWS_INIT_HEALTH_STATUS`, so that attribute
 /// follows the current health. If ECS marked the instance healthy between our read and our write,
-/// the write undid it and ECS will not say it twice. So once the task is in service, the look
-/// after a write of UNHEALTHY is told to `revive` it, whatever a possibly stale read shows.
+/// the write undid it and ECS will not say it twice. So once the task is in service, we `revive` an
+/// instance that we wrote as UNHEALTHY, whatever a possibly stale read shows.
 fn rewrite(instance: &Instance, mut wanted: Attributes, revive: bool) -> Step {
     let unchanged = wanted == instance.attributes;
     let Some(initial) = wanted.get_mut(INITIAL_HEALTH) else {

@@ -9,9 +9,9 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
 use super::service_list::Pages;
-use super::site::{Scope, Site, Source};
+use super::site::{Scope, ServiceToRead, Site};
 use crate::aws::AwsError;
-use crate::aws::cloud_map::{CloudMap, Discovered, Instance, Namespace};
+use crate::aws::cloud_map::{CloudMap, Discoveries, Instance, Namespace};
 use crate::settings::{SettingError, Settings, Variable};
 use crate::store::error::Error;
 
@@ -82,14 +82,19 @@ impl Instances {
     /// Every instance of `source` that may be in `scope`.
     pub async fn discover(
         &self,
-        source: &Source,
+        source: &ServiceToRead,
         scope: Scope<'_>,
-    ) -> Result<Vec<Discovered>, Error> {
-        let Source { site, http_name, owner, service, managed_by } = source;
+    ) -> Result<Discoveries, Error> {
+        let ServiceToRead { site, http_name, owner, service, managed_by } = source;
+        let address;
         let matching = match scope {
             // Service Connect's instances name no ECS service until we have written to them.
             Scope::Service(cluster, service) if managed_by.is_none() => {
                 &[(codec::CLUSTER_NAME, cluster.name()), (codec::SERVICE_NAME, service)][..]
+            }
+            Scope::Address(ip) => {
+                address = ip.to_string();
+                &[(if ip.is_ipv4() { "AWS_INSTANCE_IPV4" } else { "AWS_INSTANCE_IPV6" }, &*address)]
             }
             _ => &[],
         };

@@ -2,10 +2,10 @@
 
 use async_trait::async_trait;
 use model::codec::{Attributes, TooLarge};
-use model::{Problem, Registration, TaskId, TaskRecord, Traffic};
+use model::{Problem, Registration, TaskId, TaskRecord};
 
 use super::entry::{Entry, digest};
-use super::site::{Listing, Scope, Site, Source};
+use super::site::{Listing, Scope, ServiceToRead, Site};
 use crate::aws::cloud_map::Instance;
 use crate::store::error::Error;
 
@@ -16,7 +16,7 @@ pub enum Goal<'a> {
     Record {
         /// The record.
         record: &'a TaskRecord,
-        /// Whether ECS has reason to hold the task's own instances healthy.
+        /// Whether ECS has had reason and time to report the task's own instances healthy.
         in_service: bool,
     },
     /// It runs, and needs no record.
@@ -29,16 +29,16 @@ pub enum Goal<'a> {
 
 /// A task's instance at one site, as it was just read.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing<'a> {
+pub struct Current<'a> {
     /// The service.
     pub site: &'a Site,
     /// The instance, if there is one.
     pub instance: Option<&'a Instance>,
-    /// Whether this look follows a write of ours to it.
+    /// Whether we have written to it lately.
     pub follows_write: bool,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> Current<'a> {
     /// From what `site` holds about the task.
     pub fn new(site: &'a Site, entry: Option<&'a Entry>, follows_write: bool) -> Self {
         Self { site, instance: entry.map(|entry| &entry.instance), follows_write }
@@ -50,9 +50,9 @@ impl<'a> Standing<'a> {
 pub enum Step {
     /// Nothing: it is right.
     Keep,
-    /// Look again soon: what we need is not there yet.
+    /// Nothing yet: what we need is not there yet.
     Wait,
-    /// Look again later: removing it is ECS's job for now.
+    /// Nothing yet: removing it is ECS's job for now.
     Defer,
     /// Replace its attributes with these.
     Register(Attributes),
@@ -80,7 +80,11 @@ pub(crate) trait Placement: Send + Sync {
     async fn verify(&self) -> Result<(), Error>;
 
     /// The services to read for the records in `scope`.
-    async fn sources(&self, scope: Scope<'_>, listing: Listing) -> Result<Vec<Source>, Error>;
+    async fn sources(
+        &self,
+        scope: Scope<'_>,
+        listing: Listing,
+    ) -> Result<Vec<ServiceToRead>, Error>;
 
     /// Where the record of a task belongs, given where ECS publishes it.
     fn homes(&self, task: &TaskId, registrations: &[Registration]) -> Vec<Site>;
@@ -94,6 +98,6 @@ pub(crate) trait Placement: Send + Sync {
     /// Why a task may have no home; `None` if every task has one.
     fn why_not_covered(&self) -> Option<Problem>;
 
-    /// How to bring one instance to `goal`, with `traffic` beside its record.
-    fn plan(&self, goal: Goal<'_>, traffic: Option<&Traffic>, standing: Standing<'_>) -> Step;
+    /// How to bring one instance to `goal`.
+    fn plan(&self, goal: Goal<'_>, current: Current<'_>) -> Step;
 }

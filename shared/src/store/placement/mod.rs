@@ -16,11 +16,11 @@ use self::in_place::InPlace;
 use crate::settings::PlacementKind;
 
 pub use catalog::preview;
-pub use entry::{Entry, cheapest_to_evict};
+pub use entry::{Entry, digest};
 pub(crate) use instances::Instances;
 pub(crate) use interface::Placement;
-pub use interface::{Goal, Standing, Step};
-pub(crate) use site::{Listing, Source};
+pub use interface::{Current, Goal, Step};
+pub(crate) use site::{Listing, ServiceToRead};
 pub use site::{Scope, Site};
 
 pub(crate) fn choose(instances: Arc<Instances>) -> Box<dyn Placement> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::site::{Listing, Site, Source};
+use super::site::{Listing, ServiceToRead, Site};
 use crate::aws::AwsError;
 use crate::aws::cloud_map::{CloudMap, Namespace, Service};
 use crate::settings::{Settings, Variable};
@@ -91,7 +91,7 @@ struct State {
 struct List {
     started: Instant,
     life: Duration,
-    sources: Arc<[Source]>,
+    sources: Arc<[ServiceToRead]>,
 }
 
 struct UnderWay {
@@ -99,7 +99,7 @@ struct UnderWay {
     /// The namespaces that are left. `pages` is of the last.
     namespaces: Vec<Namespace>,
     pages: Pages,
-    sources: Vec<Source>,
+    sources: Vec<ServiceToRead>,
 }
 
 impl ServiceList {
@@ -120,7 +120,11 @@ impl ServiceList {
         Ok(all)
     }
 
-    pub async fn get(&self, listing: Listing, own_account: &str) -> Result<Arc<[Source]>, Error> {
+    pub async fn get(
+        &self,
+        listing: Listing,
+        own_account: &str,
+    ) -> Result<Arc<[ServiceToRead]>, Error> {
         let mut state = self.state.lock().await;
         if listing == Listing::Fresh && state.last.take().is_some() {
             state.under_way = None;
@@ -140,7 +144,11 @@ impl ServiceList {
         }
     }
 
-    async fn list(&self, state: &mut State, own_account: &str) -> Result<Arc<[Source]>, Error> {
+    async fn list(
+        &self,
+        state: &mut State,
+        own_account: &str,
+    ) -> Result<Arc<[ServiceToRead]>, Error> {
         let life = |calls| LIFE.max(LIFE_PER_CALL * calls);
         let is_too_old = |it: &UnderWay| it.started.elapsed() > life(it.pages.calls) * LIVES;
         let listing = match state.under_way.take().filter(|it| !is_too_old(it)) {
@@ -178,8 +186,8 @@ impl ServiceList {
     }
 }
 
-fn source(service: Service, namespace: &Namespace, owner: Option<&str>) -> Source {
-    Source {
+fn source(service: Service, namespace: &Namespace, owner: Option<&str>) -> ServiceToRead {
+    ServiceToRead {
         site: Site::Ecs(service.arn),
         http_name: namespace.http_name.clone(),
         owner: owner.map(str::to_owned),

@@ -1,5 +1,7 @@
 //! Where records may be, and which of them a read is for.
 
+use std::net::IpAddr;
+
 use model::{ClusterArn, Registration, ServiceArn, TaskRecord};
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +16,8 @@ pub enum Site {
 }
 
 impl Site {
-    /// Where every placement keeps the marker.
-    pub(crate) const OF_MARKER: Self = Self::Shard(0);
+    /// Where every layout keeps the marker and the services' records.
+    pub const OF_MARKER: Self = Self::Shard(0);
 
     /// Whether its instances are the stack's own, and take a place in its namespace.
     pub fn is_own(&self) -> bool {
@@ -51,11 +53,13 @@ pub enum Scope<'a> {
     Everything,
     /// Those of one ECS service.
     Service(&'a ClusterArn, &'a str),
+    /// Those with this address that could have outlived their tasks.
+    Address(IpAddr),
 }
 
 /// One `DiscoverInstances` call.
 #[derive(Clone, Debug)]
-pub(crate) struct Source {
+pub(crate) struct ServiceToRead {
     pub site: Site,
     pub http_name: String,
     /// The namespace's owner, when that is another account.

@@ -1,18 +1,18 @@
-//! The chain of looks at an open deployment, and the records that carry its reading.
+//! The chain of requeues that follows an open deployment, and the service's record of its weights.
 
-use cloudmap_sd_tests::{NAMESPACE, SWEEP, Stack};
+use cloudmap_sd_tests::{SWEEP, Stack};
 use shared::settings::PlacementKind;
 use simulator::{Stage, TaskSpec};
 
 use super::{Deploy, SECOND};
-use crate::{CATALOG, web};
+use crate::{CATALOG, service_instance, web};
 
 for_both_placements!(paused:
     a_rolling_deploy_makes_no_further_call,
     one_chain_watches_a_service_whatever_its_size_and_ends_with_the_deploy,
     a_sweep_restarts_a_lost_chain,
-    the_latest_reading_outlives_each_record,
-    a_sweep_gates_a_deploy_that_was_recorded_before_the_upgrade,
+    the_weights_outlive_each_task,
+    green_waits_while_the_services_record_is_missing_and_a_sweep_brings_it_back,
 );
 
 async fn a_rolling_deploy_makes_no_further_call(placement: PlacementKind) {
@@ -39,12 +39,13 @@ async fn one_chain_watches_a_service_whatever_its_size_and_ends_with_the_deploy(
         aws.take_calls();
         deploy.stack.run_for(60 * SECOND).await;
         let calls = aws.take_calls();
-        assert!((11..=13).contains(&calls.count("annotator", "ecs:")), "{calls:?}");
+        // Two calls every 5 s.
+        assert!((22..=26).contains(&calls.count("annotator", "ecs:")), "{calls:?}");
         assert_eq!(calls.count("annotator", "servicediscovery:RegisterInstance"), 0);
 
-        // A shift is written to one record of each side.
+        // A shift is written to the service's record alone.
         assert_eq!(deploy.advance(Stage::shift(20.0)).await, [80, 20]);
-        assert_eq!(aws.calls().count("annotator", "servicediscovery:RegisterInstance"), 2);
+        assert_eq!(aws.calls().count("annotator", "servicediscovery:RegisterInstance"), 1);
 
         deploy.advance(end).await;
         deploy.stack.run_for(240 * SECOND).await;
@@ -64,12 +65,12 @@ async fn a_sweep_restarts_a_lost_chain(placement: PlacementKind) {
     assert_eq!(deploy.advance(Stage::BAKE).await, [0, 100]);
 }
 
-async fn the_latest_reading_outlives_each_record(placement: PlacementKind) {
+async fn the_weights_outlive_each_task(placement: PlacementKind) {
     let mut deploy = Deploy::open(placement).await;
     deploy.green.extend(deploy.start(2));
     deploy.stack.run_for(120 * SECOND).await;
     deploy.advance(Stage::shift(40.0)).await;
-    // With no look left to repair it, only the stops can pass it on.
+    // No requeue is left to repair them.
     deploy.stack.aws.purge_queue();
     for (blue, green) in deploy.blue.iter().zip(&deploy.green).take(2) {
         deploy.stop(&[blue.clone(), green.clone()]);
@@ -78,19 +79,18 @@ async fn the_latest_reading_outlives_each_record(placement: PlacementKind) {
     }
 }
 
-async fn a_sweep_gates_a_deploy_that_was_recorded_before_the_upgrade(placement: PlacementKind) {
+async fn green_waits_while_the_services_record_is_missing_and_a_sweep_brings_it_back(
+    placement: PlacementKind,
+) {
     let deploy = Deploy::open(placement).await;
     let aws = &deploy.stack.aws;
-    for namespace in [CATALOG, NAMESPACE] {
-        for ((service, id), mut instance) in aws.instances(namespace) {
-            instance.attributes.remove("CLOUDMAP_SD_TRAFFIC");
-            aws.put_instance(namespace, &service, &id, Some(instance.attributes));
-        }
-    }
+    deploy.advance(Stage::shift(10.0)).await;
     aws.purge_queue();
-    deploy.stack.run_for(60 * SECOND).await;
-    assert_eq!(deploy.shares().await, [100, 100]);
+    let (shard, id) = service_instance(&deploy.stack).expect("the service's record");
+    aws.put_instance(CATALOG, &shard, &id, None);
+    deploy.stack.run_for(90 * SECOND).await;
+    assert_eq!(deploy.shares().await, [100, 0]);
     deploy.stack.sweep().await;
     deploy.stack.settle().await;
-    assert_eq!(deploy.shares().await, [100, 0]);
+    assert_eq!(deploy.shares().await, [90, 10]);
 }
