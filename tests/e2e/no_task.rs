@@ -202,3 +202,18 @@ async fn an_unreadable_record_of_a_service_costs_no_other_and_a_sweep_removes_it
     stack.drain().await;
     assert_eq!(stack.problems().await, []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_may_move_to_another_service_while_its_first_is_scaled_to_zero() {
+    let (stack, task) = with_one_task(Catalog).await;
+    stack.aws.set_desired_count("shop", "api", 0);
+    stack.aws.stop_task(&task);
+    stack.drain().await;
+    let mut user = web("user");
+    user["containerDefinitions"][0]["dockerLabels"]["traefik.http.routers.user.middlewares"] =
+        json!("auth");
+    let guard = json!({ "traefik.enable": "true", "traefik.http.middlewares.auth.basicauth.users": "bob:x" });
+    stack.run(user, TaskSpec::default()).await;
+    stack.run(definition("platform", "awsvpc", &guard), TaskSpec::default()).await;
+    assert_eq!(router(&stack, "user").await["service"], "user", "{:?}", stack.problems().await);
+}

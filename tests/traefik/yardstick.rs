@@ -162,6 +162,10 @@ impl Bench {
         tasks.push(self.deploy(&service(mutation.team), &mutation.labels, mutation.team));
         self.stack.aws.stop_task(&tasks.swap_remove(mutation.team));
         let after = self.ask(&requests).await;
+        // A service that is only scaled to zero would keep its guards' names from the next cluster.
+        for team in 0..cluster.labels.len() {
+            self.stack.aws.delete_service("shop", &service(team));
+        }
         tasks.iter().for_each(|task| self.stack.aws.stop_task(task));
 
         let froze = self.has_frozen();
