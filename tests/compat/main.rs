@@ -171,7 +171,10 @@ async fn so_does_a_rollback() {
 async fn a_sweep_that_the_old_annotator_began_is_finished_by_the_new_one() {
     let account = Account::new(Catalog).await;
     let (stack, aws) = (&account.stack, &account.stack.aws);
-    let labels = json!({ "prometheus.io/port": "8080", "traefik.enable": "true" });
+    // The two releases differ in a router that has the default rule.
+    let rule = "traefik.http.routers.api.rule";
+    let labels =
+        json!({ "prometheus.io/port": "8080", "traefik.enable": "true", rule: "Host(`api`)" });
     stack.deploy_service(definition("api", "awsvpc", &labels));
     // More than it writes in one invocation.
     let tasks: Vec<_> =
