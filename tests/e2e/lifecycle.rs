@@ -297,3 +297,24 @@ async fn whatever_finds_a_stop_first_records_the_replacement_before_the_removal(
         assert!(routed.is_some_and(|at| at <= removal.accepted_at), "{finder}: {changes:#?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_waits_for_the_replacements_write_though_another_worker_makes_it() {
+    for pause in [100, 400, 900] {
+        let stack = Stack::new(Catalog).await;
+        let aws = &stack.aws;
+        let old = stack.run(with_health_check(web("api")), TaskSpec::default()).await;
+        let new = aws.start_task("shop", "api", never_healthy());
+        stack.settle().await;
+
+        aws.set_conditions(|conditions| conditions.operation = 1000..=1000);
+        aws.set_health(&new, true);
+        stack.invoke(aws.events(&new).pop().expect("an event")).await.expect("no error");
+        aws.set_conditions(|conditions| conditions.operation = 0..=0);
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        aws.stop_task(&old);
+        let stop = aws.events(&old).pop().expect("an event");
+        crate::failing::cold(&stack).invoke(stop).await.expect("no error");
+        assert_eq!(stack.servers().await, addresses(&stack, &[&new]), "after {pause} ms");
+    }
+}

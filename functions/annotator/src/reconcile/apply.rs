@@ -211,6 +211,11 @@ impl Reconciler {
             None => self.store.deregister(site, id).await,
         };
         if let Err(error) = accepted {
+            // The operation that is under way may be another worker's, and do the same.
+            let may_be_done = writing.awaits_effect && error.is("DuplicateRequest");
+            if may_be_done && self.await_effect(site, id, expected).await {
+                return Written::Shown;
+            }
             return error.into();
         }
         if expected.is_some() {
