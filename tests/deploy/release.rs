@@ -37,11 +37,10 @@ async fn a_stack_of_the_last_release_keeps_its_url_tokens_and_records() {
         std::fs::create_dir(folder.join(function)).unwrap();
         std::fs::copy(built.join(function), folder.join(function).join("bootstrap")).unwrap();
         // As `sam build` would.
-        let properties = format!("{{ Binary: {function} }}\n    Properties:\n");
-        template =
-            template.replace(&properties, &format!("{properties}      CodeUri: {function}\n"));
+        let code = format!("{{ Binary: {function} }}\n    Properties:\n      CodeUri: ");
+        template = template.replace(&format!("{code}."), &format!("{code}{function}"));
     }
-    std::fs::write(folder.join("template.yaml"), template.replace("    CodeUri: .\n", "")).unwrap();
+    std::fs::write(folder.join("template.yaml"), template).unwrap();
     let before = stack.account.deploy(&["--guided"]).await;
     stack.outputs = before.clone();
     stack.await_tasks(&stack.tasks).await;
