@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cloudmap_sd_tests::{App, Server, TOKEN, Traefik, eventually, free_port};
+use cloudmap_sd_tests::{App, Server, Traefik, eventually, free_port};
 use serde_json::json;
 use simulator::{ServiceSpec, Stage, TaskSpec};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -31,10 +31,7 @@ impl Canary {
     async fn start(version: &str, entry_points: &[String]) -> Self {
         let fleet = Fleet::new().await;
         fleet.stack.aws.set_strategy("shop", "api", "CANARY");
-        let discovery = fleet.stack.serve().await;
-        let url = format!("http://traefik:{TOKEN}@{}/traefik?version={version}", discovery.address);
-        let arguments = [Traefik::polling(&url), entry_points.to_vec()].concat();
-        let traefik = Traefik::start(version, &arguments, &[]).await;
+        let (traefik, discovery) = fleet.start_traefik(version, entry_points).await;
         Self { fleet, traefik, _discovery: discovery }
     }
 
@@ -53,12 +50,7 @@ impl Canary {
     /// Ten seconds pass, and Traefik serves a router that was deployed after them.
     async fn catch_up(&self) {
         self.fleet.stack.run_for(Duration::from_secs(10)).await;
-        let name = self.fleet.deploy_marker();
-        eventually("Traefik is current", async || {
-            self.fleet.stack.settle().await;
-            Some(self.traefik.request(&name, "/").await.status).filter(|it| *it == 418).ok_or(())
-        })
-        .await;
+        self.fleet.await_traefik(&self.traefik).await;
     }
 
     /// Deploys `green` and rolls it back, while requests flow. Returns how many each task answered.

@@ -81,6 +81,25 @@ impl Fleet {
         name
     }
 
+    /// Starts a Traefik with further `arguments`, and the discovery that it polls.
+    pub async fn start_traefik(&self, version: &str, arguments: &[String]) -> (Traefik, Server) {
+        let discovery = self.stack.serve().await;
+        let url = format!("http://traefik:{TOKEN}@{}/traefik?version={version}", discovery.address);
+        let arguments = [&Traefik::polling(&url), arguments].concat();
+        (Traefik::start(version, &arguments, &[]).await, discovery)
+    }
+
+    /// Waits until `traefik` serves a router that was deployed after all that has happened.
+    pub async fn await_traefik(&self, traefik: &Traefik) {
+        self.stack.settle().await;
+        let name = self.deploy_marker();
+        eventually("Traefik is current", async || {
+            self.stack.settle().await;
+            Some(traefik.request(&name, "/").await.status).filter(|it| *it == 418).ok_or(())
+        })
+        .await;
+    }
+
     /// Starts both Traefiks, each with `options` in its own way, and waits until they are current.
     pub async fn compare(&self, options: &[(&str, &str)]) -> Pair<'_> {
         self.stack.settle().await;

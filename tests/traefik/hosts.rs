@@ -8,16 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use futures::future::join_all;
 use model::Labels;
 use render::traefik::Options;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use crate::proxy::{Proxy, enabled, review, setting, task};
+use crate::seeds::assert_all_pass;
 
-/// Each waits for its Traefik much of the time.
-const BENCHES: u64 = 3;
 const TEAMS: [&str; 3] = ["payments", "shop-web", "blog"];
 const SUPPLIER: &str = "platform";
 /// Each host, with the patterns that match it, the most specific first.
@@ -246,19 +244,11 @@ async fn answer_anything(
 }
 
 async fn holds_on(version: &'static str, fleets: u64) {
-    let first = setting("TRAEFIK_FLEET_SEED", 0);
-    let (tally, failures) = (Tally::default(), RefCell::new(Vec::new()));
-    let work = async |number: u64| {
-        let mut bench = Bench::start(version).await;
-        for seed in (first..first + fleets).filter(|seed| seed % BENCHES == number) {
-            let failure = bench.run(seed, &tally).await.err();
-            failures.borrow_mut().extend(failure.map(|why| format!("seed {seed}: {why}\n")));
-        }
-    };
-    join_all((0..BENCHES).map(work)).await;
-    let (tally, failures) = (tally.into_inner(), failures.into_inner());
+    let tally = Tally::default();
+    let run = async |bench: &mut Bench, seed| bench.run(seed, &tally).await;
+    assert_all_pass(fleets, async || Bench::start(version).await, run).await;
+    let tally = tally.into_inner();
     println!("Traefik {version}, {fleets} fleets: {tally:?}");
-    assert!(failures.is_empty(), "{} fleets fail:\n{}", failures.len(), failures.concat());
     assert!(fleets < 50 || tally.len() == 4, "each outcome must be reached");
 }
 

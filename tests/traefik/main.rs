@@ -15,6 +15,7 @@ mod proxy;
 mod recovery;
 mod safeguards;
 mod safety;
+mod seeds;
 mod teams;
 mod verdicts;
 mod yardstick;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cloudmap_sd_tests::{App, Server, TOKEN, Traefik, eventually};
+use cloudmap_sd_tests::{App, Server, Traefik};
 use simulator::ServiceSpec;
 
 use crate::fleet::{Fleet, app_name, behind, bridge};
@@ -20,9 +20,7 @@ struct Site {
 impl Site {
     async fn start(version: &str) -> Self {
         let fleet = Fleet::new().await;
-        let discovery = fleet.stack.serve().await;
-        let url = format!("http://traefik:{TOKEN}@{}/traefik?version={version}", discovery.address);
-        let traefik = Traefik::start(version, &Traefik::polling(&url), &[]).await;
+        let (traefik, discovery) = fleet.start_traefik(version, &[]).await;
         let site = Self { fleet, traefik, rest: App::start("rest").await, _discovery: discovery };
         site.deploy("rest", "http.routers.rest.rule=PathPrefix(`/`)\nhttp.routers.rest.priority=1");
         site.start_task("rest", &site.rest);
@@ -43,12 +41,7 @@ impl Site {
     /// Ten seconds pass, and Traefik serves a router that was deployed after them.
     async fn catch_up(&self) {
         self.fleet.stack.run_for(Duration::from_secs(10)).await;
-        let name = self.fleet.deploy_marker();
-        eventually("Traefik is current", async || {
-            self.fleet.stack.settle().await;
-            Some(self.traefik.request(&name, "/").await.status).filter(|it| *it == 418).ok_or(())
-        })
-        .await;
+        self.fleet.await_traefik(&self.traefik).await;
     }
 
     async fn app_for(&self, host: &str) -> String {

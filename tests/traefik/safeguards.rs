@@ -2,28 +2,12 @@
 
 use std::net::Ipv4Addr;
 
-use cloudmap_sd_tests::{App, Server, TOKEN, Traefik, eventually};
+use cloudmap_sd_tests::App;
 use simulator::TaskSpec;
 
 use crate::fleet::{Fleet, app_name, behind, bridge};
 
 const VERSIONS: [&str; 2] = ["2.11.2", "3.7.1"];
-
-async fn start(fleet: &Fleet, version: &str) -> (Traefik, Server) {
-    let discovery = fleet.stack.serve().await;
-    let url = format!("http://traefik:{TOKEN}@{}/traefik?version={version}", discovery.address);
-    (Traefik::start(version, &Traefik::polling(&url), &[]).await, discovery)
-}
-
-async fn catch_up(fleet: &Fleet, traefik: &Traefik) {
-    fleet.stack.settle().await;
-    let marker = fleet.deploy_marker();
-    eventually("Traefik is current", async || {
-        fleet.stack.settle().await;
-        Some(traefik.request(&marker, "/").await.status).filter(|it| *it == 418).ok_or(())
-    })
-    .await;
-}
 
 fn guarded(host: &str, guard: &str) -> String {
     format!(
@@ -49,8 +33,8 @@ async fn a_guard_that_traefik_lacks_leaves_its_path_closed() {
     let lowest = "http.routers.low-admin.priority=1\nhttp.routers.low.priority=-1";
     fleet.run(bridge("low", &format!("{}\n{lowest}", guarded("low", UNSEEN[0].1))), behind(&app));
     for version in VERSIONS {
-        let (traefik, _discovery) = start(&fleet, version).await;
-        catch_up(&fleet, &traefik).await;
+        let (traefik, _discovery) = fleet.start_traefik(version, &[]).await;
+        fleet.await_traefik(&traefik).await;
         for host in ["file", "plugin", "users", "low"] {
             let answers = [traefik.request(host, "/").await, traefik.request(host, "/admin").await];
             assert_eq!(answers.each_ref().map(app_name), ["app", "503"], "{version} {host}");
@@ -78,12 +62,12 @@ async fn diff_is_silent_on_them() {
 async fn a_default_router_that_leads_to_traefik_gets_a_request_once() {
     for version in VERSIONS {
         let fleet = Fleet::new().await;
-        let (traefik, _discovery) = start(&fleet, version).await;
+        let (traefik, _discovery) = fleet.start_traefik(version, &[]).await;
         let host_ports = [(8080, traefik.web_port())].into();
         let itself =
             TaskSpec { ipv4: Some(Ipv4Addr::LOCALHOST), host_ports, ..TaskSpec::default() };
         fleet.run(bridge("traefik", "http.middlewares.zip.compress=true"), itself);
-        catch_up(&fleet, &traefik).await;
+        fleet.await_traefik(&traefik).await;
         // A loop would end only with the client's time-out, or with a 502 once no socket is left.
         assert_eq!(traefik.request("service-traefik-app", "/").await.status, 503, "{version}");
     }
@@ -97,8 +81,8 @@ async fn a_client_that_sends_the_mark_does_not_pass_by_the_guard() {
                   http.routers.broad.rule=PathPrefix(`/`)
                   http.routers.broad.priority=1";
     fleet.run(bridge("api", labels), behind(&app));
-    let (traefik, _discovery) = start(&fleet, "3.7.1").await;
-    catch_up(&fleet, &traefik).await;
+    let (traefik, _discovery) = fleet.start_traefik("3.7.1", &[]).await;
+    fleet.await_traefik(&traefik).await;
     let document = fleet.stack.get("/traefik").await.json();
     let headers = &document["http"]["middlewares"]["a.cloudmap-sd.loop"]["headers"];
     let (name, mark) = headers["customRequestHeaders"].as_object().unwrap().iter().next().unwrap();

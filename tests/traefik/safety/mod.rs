@@ -7,7 +7,7 @@
 mod fleet;
 mod mutation;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -24,9 +24,8 @@ use self::fleet::{Fleet, Owner, PASSWORDS};
 use self::mutation::{Arrival, Excuse, Mutation};
 use crate::fleet::app_name;
 use crate::proxy::{Proxy, enabled, setting, task};
+use crate::seeds::assert_all_pass;
 
-/// Each waits for its Traefik much of the time.
-const BENCHES: u64 = 3;
 /// One for each owner of the largest fleet, and one for a new revision.
 const APPS: usize = 9;
 
@@ -288,19 +287,10 @@ impl Request<'_> {
 }
 
 async fn holds_on(version: &'static str, fleets: u64) {
-    let first = setting("TRAEFIK_FLEET_SEED", 0);
-    let (tally, failures) = (Tally::default(), RefCell::new(Vec::new()));
-    let work = async |number: u64| {
-        let mut bench = Bench::start(version).await;
-        for seed in (first..first + fleets).filter(|seed| seed % BENCHES == number) {
-            let failure = bench.run(seed, &tally).await.err();
-            failures.borrow_mut().extend(failure.map(|why| format!("seed {seed}: {why}\n")));
-        }
-    };
-    join_all((0..BENCHES).map(work)).await;
+    let tally = Tally::default();
+    let run = async |bench: &mut Bench, seed| bench.run(seed, &tally).await;
+    assert_all_pass(fleets, async || Bench::start(version).await, run).await;
     println!("Traefik {version}, {fleets} fleets: {tally:?}");
-    let failures = failures.into_inner();
-    assert!(failures.is_empty(), "{} fleets fail:\n{}", failures.len(), failures.concat());
     let counts = [&tally.public, &tally.admitted, &tally.refused, &tally.closed];
     assert!(fleets < 20 || counts.iter().all(|it| it.get() > 0), "each answer must be reached");
 }
