@@ -69,12 +69,15 @@ dist:
 	scripts/package $(ARCHITECTURE)
 
 # Needs nightly Rust and `cargo install cargo-fuzz`. The code has no `unsafe`, so no sanitizer.
-FUZZ_SECONDS ?= 600
+# TARGET is one of the files in fuzz/fuzz_targets.
+TARGET ?= traefik_labels
+FUZZ_SECONDS ?= 1200
 fuzz:
-	mkdir -p fuzz/corpus fuzz/target
+	mkdir -p fuzz/corpus/$(TARGET) fuzz/target
 	awk '/^ *[a-z]/ { print "\"." $$1 "\"" }' render/src/traefik/labels/schema.txt > fuzz/target/fields.dict
-	cargo +nightly fuzz run --sanitizer none traefik_labels fuzz/corpus fuzz/seeds -- \
-		-dict=fuzz/target/fields.dict -max_total_time=$(FUZZ_SECONDS) -timeout=10
+	cargo +nightly fuzz run --sanitizer none $(TARGET) fuzz/corpus/$(TARGET) fuzz/seeds/$(TARGET) -- \
+		$(if $(filter traefik_labels,$(TARGET)),-dict=fuzz/target/fields.dict) \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=10
 
 # `make bench SECTIONS="polls starts"` runs some of it.
 bench: dist

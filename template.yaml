@@ -3,7 +3,7 @@ Transform: AWS::Serverless-2016-10-31
 Description: cloudmap-sd - Prometheus and Traefik discovery for Amazon ECS, through AWS Cloud Map
 
 # Logical ids are part of the contract: renaming a resource replaces it, and with it the URL, the
-# tokens or the records. docs/deployment.md is the manual.
+# tokens or the records. docs/guide/install.md is the manual.
 
 Parameters:
   Placement:
@@ -12,7 +12,7 @@ Parameters:
     AllowedValues: [catalog, in-place]
     Description: >-
       Where records are kept. catalog uses the stack's own namespace. in-place writes to the
-      instances that ECS registers: read docs/placements.md first.
+      instances that ECS registers: read docs/reference/placements.md first.
   Namespaces:
     Type: String
     Default: ""
@@ -30,7 +30,7 @@ Parameters:
     Default: ""
     # Lambda allows 4 KB for all variables.
     MaxLength: 2000
-    AllowedPattern: ^((version=v?(2[.]11|3([.][0-9]{1,3})?)([.][0-9]{1,3})?|cluster=([*]|[A-Za-z0-9_%:/-]+)|exposedByDefault=(true|false)|ruleSyntax=v[23]|traffic=(production|test|all)|(service|namespace|label|account|region|supplier)=[^&\s]+|(defaultRule|constraints)=[^&]*)(&|$))*$
+    AllowedPattern: ^((version=v?(2[.]11|3([.][0-9]{1,3})?)([.][0-9]{1,3})?|cluster=([*]|[A-Za-z0-9_%:/-]+)|exposedByDefault=(true|false)|ruleSyntax=v[23]|traffic=(production|test|all)|(service|namespace|label|account|region|supplier|host|catchAll)=[^&\s]+|(defaultRule|constraints)=[^&]*)(&|$))*$
     ConstraintDescription: >-
       must be parameters of /traefik as in a URL, such as version=3.7&cluster=prod, in at most 2,000
       characters
@@ -61,7 +61,15 @@ Parameters:
     Default: ""
     AllowedPattern: ^([^\s,][^,]*(,[^\s,][^,]*)*)?$
     ConstraintDescription: must be prefixes, separated by commas, with no space after a comma
-    Description: Prefixes of task tags to copy, separated by commas. Empty means no tags.
+    Description: Prefixes of task and service tags to copy, separated by commas. Empty means no tags.
+  StandaloneTasks:
+    Type: String
+    Default: all
+    AllowedPattern: ^(all|none|[0-9]{1,6})$
+    ConstraintDescription: must be all, none, or whole seconds up to 999999
+    Description: >-
+      Which tasks without a service are recorded: all, none, or those that have run for this many
+      seconds. Each record is a billed instance.
   SweepMinutes:
     Type: String
     Default: "5"
@@ -94,6 +102,14 @@ Parameters:
     AllowedPattern: ^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?$
     ConstraintDescription: must be empty, or the ARN of a standard SNS topic
     Description: The ARN of an SNS topic for the alarms. Empty means that they notify nobody.
+  NewInstancesPerDay:
+    Type: String
+    Default: "100"
+    AllowedPattern: ^[1-9][0-9]{0,6}$
+    ConstraintDescription: must be a whole number from 1 to 9999999
+    Description: >-
+      The alarm's threshold for new Cloud Map instances in a day. If AWS does not prorate them, each
+      100 a day cost $300 a month.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -217,6 +233,7 @@ Globals:
         CLOUDMAP_SD_CLUSTERS: !Ref Clusters
         CLOUDMAP_SD_LABEL_PREFIXES: !Ref LabelPrefixes
         CLOUDMAP_SD_TAG_PREFIXES: !Ref TagPrefixes
+        CLOUDMAP_SD_STANDALONE_TASKS: !Ref StandaloneTasks
         CLOUDMAP_SD_CACHE_SECONDS: !Ref CacheSeconds
     LoggingConfig:
       LogFormat: !If [JsonLogs, JSON, Text]
@@ -313,6 +330,7 @@ Resources:
         - !Ref Shards
         - !Ref LabelPrefixes
         - !Ref TagPrefixes
+        - !Ref StandaloneTasks
       # DependsOn cannot name a resource that has a condition; a reference can.
       After: !If [SixteenShards, !Ref ExtraShardsCleanUp, !Ref AWS::NoValue]
 
@@ -520,6 +538,26 @@ Resources:
       LogGroupName: !Sub /cloudmap-sd/${AWS::StackName}/annotator
       RetentionInDays: !Ref LogRetentionDays
 
+  ServiceHistoryQuery:
+    Type: AWS::Logs::QueryDefinition
+    Properties:
+      Name: !Sub ${AWS::StackName}/what changed in this service
+      LogGroupNames: [!Ref AnnotatorLogs]
+      QueryString: |
+        filter message = "a service changed" and service = "YOUR-SERVICE"
+        | fields @timestamp, cluster, definition, deployment, added, updated, not_ready, removed, weights, changed_labels, state
+        | sort @timestamp desc
+
+  PeriodHistoryQuery:
+    Type: AWS::Logs::QueryDefinition
+    Properties:
+      Name: !Sub ${AWS::StackName}/what changed in this period
+      LogGroupNames: [!Ref AnnotatorLogs]
+      QueryString: |
+        filter message = "a service changed"
+        | fields @timestamp, cluster, service, definition, added, not_ready, removed, weights, changed_labels, state
+        | sort @timestamp asc
+
   AnnotatorRole:
     Type: AWS::IAM::Role
     Properties:
@@ -671,8 +709,8 @@ Resources:
       CodeUri: .
       Description: Answers Prometheus and Traefik from Cloud Map
       Role: !GetAtt DiscoveryRole.Arn
-      # For the CPU that comes with it: see docs/performance.md.
-      MemorySize: !If [InPlace, 1024, !If [SixteenShards, 1024, 512]]
+      # Lambda shares out CPU by memory. Sources need a whole core, and room for all their records.
+      MemorySize: !If [HasSources, 2048, !If [InPlace, 1024, !If [SixteenShards, 1024, 512]]]
       Timeout: 10
       ReservedConcurrentExecutions: !If [Reserves, !Ref ReservedConcurrency, !Ref AWS::NoValue]
       LoggingConfig: { LogGroup: !Ref DiscoveryLogs }
@@ -889,12 +927,12 @@ Resources:
       Description: !Sub Opens /traefik, /status and /metrics of ${AWS::StackName}
       GenerateSecretString: { PasswordLength: 48, ExcludePunctuation: true }
 
-  # ---- Alarms: docs/alarms.md has a section for each ----
+  # ---- Alarms: docs/operate/alarms.md has a section for each ----
 
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The annotator gave up on a message. See DeadLettersAlarm in docs/alarms.md.
+      AlarmDescription: The annotator gave up on a message. See DeadLettersAlarm in docs/operate/alarms.md.
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions: [{ Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName }]
@@ -910,7 +948,7 @@ Resources:
   QueueAgeAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Task starts are waiting. See QueueAgeAlarm in docs/alarms.md.
+      AlarmDescription: Task starts are waiting. See QueueAgeAlarm in docs/operate/alarms.md.
       Namespace: AWS/SQS
       MetricName: ApproximateAgeOfOldestMessage
       Dimensions: [{ Name: QueueName, Value: !GetAtt Queue.QueueName }]
@@ -926,7 +964,7 @@ Resources:
   StopQueueAgeAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Task stops are waiting. See StopQueueAgeAlarm in docs/alarms.md.
+      AlarmDescription: Task stops are waiting. See StopQueueAgeAlarm in docs/operate/alarms.md.
       Namespace: AWS/SQS
       MetricName: ApproximateAgeOfOldestMessage
       Dimensions: [{ Name: QueueName, Value: !GetAtt StopQueue.QueueName }]
@@ -944,12 +982,21 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     DependsOn: QueueToAnnotator
     Properties:
-      AlarmDescription: Sweeps do not finish. See SweepAgeAlarm in docs/alarms.md.
-      Namespace: cloudmap-sd
-      MetricName: SweepsFinished
-      Dimensions: [{ Name: Catalog, Value: !Ref Namespace }]
-      Statistic: Sum
-      Period: !FindInMap [BySweepMinutes, !Ref SweepMinutes, OverdueSeconds]
+      AlarmDescription: Sweeps do not finish. See SweepAgeAlarm in docs/operate/alarms.md.
+      Metrics:
+        - Id: m1
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: cloudmap-sd
+              MetricName: SweepsFinished
+              Dimensions: [{ Name: Catalog, Value: !Ref Namespace }]
+            Stat: Sum
+            Period: !FindInMap [BySweepMinutes, !Ref SweepMinutes, OverdueSeconds]
+        # Where a period has no value, CloudWatch would look further back, and the alarm would be late.
+        - Id: sweeps
+          ReturnData: true
+          Expression: FILL(m1, 0)
       EvaluationPeriods: 1
       ComparisonOperator: LessThanThreshold
       Threshold: 1
@@ -960,7 +1007,7 @@ Resources:
   CatalogUseAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The catalog is over 70% full. See CatalogUseAlarm in docs/alarms.md.
+      AlarmDescription: The catalog is over 70% full. See CatalogUseAlarm in docs/operate/alarms.md.
       Namespace: cloudmap-sd
       MetricName: CatalogUsePercent
       Dimensions: [{ Name: Catalog, Value: !Ref Namespace }]
@@ -974,10 +1021,26 @@ Resources:
       AlarmActions: !If [Notifies, [!Ref AlarmTopic], []]
       OKActions: !If [Notifies, [!Ref AlarmTopic], []]
 
+  NewInstancesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Task churn may be costly. See NewInstancesAlarm in docs/operate/alarms.md.
+      Namespace: cloudmap-sd
+      MetricName: NewInstances
+      Dimensions: [{ Name: Catalog, Value: !Ref Namespace }]
+      Statistic: Sum
+      Period: 86400
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: !Ref NewInstancesPerDay
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopic], []]
+      OKActions: !If [Notifies, [!Ref AlarmTopic], []]
+
   FailedTasksAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Some tasks are not discovered. See FailedTasksAlarm in docs/alarms.md.
+      AlarmDescription: Some tasks are not discovered. See FailedTasksAlarm in docs/operate/alarms.md.
       Namespace: cloudmap-sd
       MetricName: FailedTasks
       Dimensions: [{ Name: Catalog, Value: !Ref Namespace }]
@@ -994,7 +1057,7 @@ Resources:
   ServerErrorsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Polls get 5xx answers. See ServerErrorsAlarm in docs/alarms.md.
+      AlarmDescription: Polls get 5xx answers. See ServerErrorsAlarm in docs/operate/alarms.md.
       Namespace: cloudmap-sd
       MetricName: ServerErrors
       Dimensions: [{ Name: Catalog, Value: !Ref Namespace }]
@@ -1012,7 +1075,7 @@ Resources:
   CrashesAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The discovery function does not answer. See CrashesAlarm in docs/alarms.md.
+      AlarmDescription: The discovery function does not answer. See CrashesAlarm in docs/operate/alarms.md.
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{ Name: FunctionName, Value: !Ref Discovery }]
@@ -1029,7 +1092,7 @@ Resources:
   ThrottlesAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Lambda turns polls away. See ThrottlesAlarm in docs/alarms.md.
+      AlarmDescription: Lambda turns polls away. See ThrottlesAlarm in docs/operate/alarms.md.
       Namespace: AWS/Lambda
       MetricName: Throttles
       Dimensions: [{ Name: FunctionName, Value: !Ref Discovery }]
@@ -1079,3 +1142,6 @@ Outputs:
   Source:
     Description: This stack as an entry of another stack's Sources
     Value: !If [HasReaders, !Sub "${Namespace.Arn};role=${ReaderRole.Arn}", !GetAtt Namespace.Arn]
+  Version:
+    Description: The release that is deployed
+    Value: 0.2.0

@@ -122,3 +122,17 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: full }
             exp_annotations: { summary: "The catalog of full is over 70% full." }
+
+  - input_series:
+      - series: cloudmap_sd_problems{instance="stale", reason="stale_read"}
+        values: 1x10
+      - series: cloudmap_sd_problems{instance="blip", reason="stale_read"}
+        values: 0x4 1 0x4
+      - series: cloudmap_sd_problems{instance="fresh", reason="unknown_label"}
+        values: 1x10
+    alert_rule_test:
+      - alertname: CloudmapSdAnswersAreStale
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: stale, reason: stale_read }
+            exp_annotations: { summary: "stale cannot read a catalog, and answers from an old read." }

@@ -1,4 +1,4 @@
-# Alerts on cloudmap-sd and its consumers. docs/alarms.md says what to do about each.
+# Alerts on cloudmap-sd and its consumers. docs/operate/alarms.md says what to do about each.
 groups:
   - name: cloudmap-sd
     rules:
@@ -32,6 +32,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} refuses polls."
+
+      - alert: CloudmapSdAnswersAreStale
+        expr: cloudmap_sd_problems{reason="stale_read"} > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot read a catalog, and answers from an old read."
 
       # Raise 1800 if SweepMinutes is over 10.
       - alert: CloudmapSdSweepIsOld

@@ -15,7 +15,6 @@ locals {
   template = try(file("${var.release}/template.yaml"), "")
   zips     = { for name in ["annotator", "discovery"] : name => try(filesha256("${var.release}/${name}.zip"), "absent") }
   built    = try(regex("AllowedValues: .(x86_64|arm64).\n", local.template)[0], "none")
-  outputs  = aws_cloudformation_stack.this.outputs
 
   parameters = {
     Placement           = var.placement
@@ -26,11 +25,13 @@ locals {
     NamespaceQuota      = var.namespace_quota
     LabelPrefixes       = try(join(",", var.label_prefixes), null)
     TagPrefixes         = try(join(",", var.tag_prefixes), null)
+    StandaloneTasks     = var.standalone_tasks
     SweepMinutes        = var.sweep_minutes
     CacheSeconds        = var.cache_seconds
     Auth                = var.auth
     ReservedConcurrency = var.reserved_concurrency
     AlarmTopic          = var.alarm_topic
+    NewInstancesPerDay  = var.new_instances_per_day
     LogRetentionDays    = var.log_retention_days
     Architecture        = var.architecture
     FunctionUrl         = var.function_url

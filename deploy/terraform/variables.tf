@@ -15,7 +15,7 @@ variable "tags" {
   default     = {}
 }
 
-# The template's parameters. It has their defaults and checks their values: see docs/deployment.md.
+# The template's parameters. It has their defaults and checks their values: see docs/reference/parameters.md.
 
 variable "placement" {
   description = "catalog or in-place."
@@ -60,8 +60,14 @@ variable "label_prefixes" {
 }
 
 variable "tag_prefixes" {
-  description = "Task tags to copy."
+  description = "Task and service tags to copy."
   type        = list(string)
+  default     = null
+}
+
+variable "standalone_tasks" {
+  description = "Which tasks without a service are recorded: all, none, or those that have run for this many seconds."
+  type        = string
   default     = null
 }
 
@@ -92,6 +98,12 @@ variable "reserved_concurrency" {
 variable "alarm_topic" {
   description = "The ARN of an SNS topic for the alarms."
   type        = string
+  default     = null
+}
+
+variable "new_instances_per_day" {
+  description = "The alarm's threshold for new Cloud Map instances in a day."
+  type        = number
   default     = null
 }
 

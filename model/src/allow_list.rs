@@ -7,8 +7,8 @@ use crate::container::{Labels, opts_out_of_traefik};
 /// copied and can be reported.
 const BUILT_IN: [&str; 4] = ["traefik.", "prometheus.", "prometheus_exporter_", "ecs_prometheus_"];
 
-/// Built-in prefixes that are no part of the digest, which must keep its value. A sweep brings
-/// them to older records, which it knows by their composer.
+/// Built-in prefixes that were added later. They are not in the digest, which must keep its value.
+/// A sweep adds them to older records, which it recognises by their `composer` number.
 const BUILT_IN_SINCE_COMPOSER_1: [&str; 1] = ["prometheus_dynamic_export"];
 
 /// The prefix of labels that become plain Cloud Map attributes.
@@ -43,7 +43,8 @@ impl AllowList {
         labels
     }
 
-    /// Whether a container with `all` these labels could be in an answer, or give an attribute.
+    /// Whether a container with these labels needs a record: it could appear in an answer, or set a
+    /// Cloud Map attribute.
     pub fn needs_record(&self, all: &Labels) -> bool {
         if !opts_out_of_traefik(all) {
             return all.keys().any(|key| self.allows_label(key));
@@ -54,10 +55,21 @@ impl AllowList {
 
     /// The tags to copy.
     pub fn tags(&self, all: &Labels) -> Labels {
-        keep(all, |key| self.tag_prefixes.iter().any(|prefix| key.starts_with(prefix)))
+        keep(all, |key| self.allows_tag(key))
     }
 
-    /// Changes when the choice of labels may, so that a record shows whether it is out of date.
+    /// Whether a tag with this key is copied.
+    pub fn allows_tag(&self, key: &str) -> bool {
+        self.tag_prefixes.iter().any(|prefix| key.starts_with(prefix))
+    }
+
+    /// Whether any tag is copied. If not, ECS need not be asked for tags.
+    pub fn copies_tags(&self) -> bool {
+        !self.tag_prefixes.is_empty()
+    }
+
+    /// A checksum of the label prefixes. A record stores it, to show whether its labels were chosen
+    /// by an older allow-list.
     pub fn digest(&self) -> u32 {
         let added = self.label_prefixes.iter().map(String::as_str);
         let prefixes: Vec<_> =
@@ -70,8 +82,8 @@ fn keep(all: &Labels, allowed: impl Fn(&str) -> bool) -> Labels {
     all.iter().filter(|(key, _)| allowed(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
 }
 
-/// Whether `key` is like `treafik.http.routers.a.middlewares`. A key that starts with `traefik2.` or
-/// `_traefik.` is not: it is for another proxy, or is switched off on purpose.
+/// Whether `key` is like `treafik.http.routers.a.middlewares`. A key that starts with `traefik2.`
+/// or `_traefik.` is not: it is for another proxy, or is switched off on purpose.
 pub fn misspells_traefik(key: &str) -> bool {
     // What follows an equals sign is a value, and may be a secret.
     if key.contains('=') {

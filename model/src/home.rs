@@ -1,4 +1,4 @@
-//! The stack's own account and Region, against those of its sources.
+//! The stack's own account and Region, to tell its clusters from those of its sources.
 
 use crate::ids::ClusterArn;
 
@@ -15,10 +15,21 @@ impl Home {
         Self { arn_prefix: Some(arn_prefix.into()), has_sources: false }
     }
 
-    /// The same, for a stack that also reads other catalogs. Each cluster elsewhere is then a source's.
+    /// The same, for a stack that also reads other catalogs. Each cluster elsewhere is then a
+    /// source's.
     #[must_use]
     pub fn with_sources(self) -> Self {
         Self { arn_prefix: Some(self.arn_prefix.unwrap_or_default()), has_sources: true }
+    }
+
+    /// The id of the account.
+    pub fn account(&self) -> &str {
+        self.arn_prefix.as_deref().unwrap_or_default().split(':').nth(4).unwrap_or_default()
+    }
+
+    /// The Region.
+    pub fn region(&self) -> &str {
+        self.arn_prefix.as_deref().unwrap_or_default().split(':').nth(3).unwrap_or_default()
     }
 
     /// Whether the stack reads other catalogs.
@@ -36,12 +47,13 @@ impl Home {
         (self.has_sources && !self.holds(cluster)).then(|| cluster.arn_prefix())
     }
 
-    /// What reports call `cluster`: a source's goes by its ARN, which has the account and Region.
+    /// The name of `cluster` in reports. A source's cluster goes by its ARN, which has the account
+    /// and Region.
     pub fn name_of<'a>(&self, cluster: &'a ClusterArn) -> &'a str {
         if self.source_of(cluster).is_some() { cluster.as_str() } else { cluster.name() }
     }
 
-    /// The cluster that [`Self::name_of`] calls so.
+    /// The inverse of [`Self::name_of`].
     pub fn cluster(&self, name: &str) -> Option<ClusterArn> {
         let own = || format!("{}cluster/{name}", self.arn_prefix.as_ref()?).parse().ok();
         name.parse().ok().or_else(own)

@@ -27,3 +27,6 @@ pub use record::{LeftOut, Registration, TaskRecord};
 pub use records::{Presence, Records};
 pub use service::{GUARD_TYPES, LastTask, ServiceRecord};
 pub use traffic::Traffic;
+
+/// This release.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,4 +1,4 @@
-//! Whose a task is.
+//! The owner of a task: its ECS service, or else its family or group.
 
 use std::fmt;
 

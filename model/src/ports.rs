@@ -1,4 +1,4 @@
-//! Port mappings, and what a port label can come to.
+//! Port mappings, and the result of resolving a port label.
 
 use std::num::NonZeroU16;
 
@@ -56,7 +56,7 @@ pub struct PortMapping {
     pub protocol: Protocol,
 }
 
-/// The answer to a port label.
+/// The port that a port label resolves to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ResolvedPort<'a> {
     /// The port to dial on the task's address.
@@ -67,7 +67,8 @@ pub struct ResolvedPort<'a> {
     pub name: Option<&'a str>,
 }
 
-/// Why a port label has no answer. It prints as the rest of a sentence that starts with the label.
+/// Why a port label cannot be resolved. It prints as the rest of a sentence that starts with the
+/// label.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum PortError {

@@ -1,4 +1,4 @@
-//! The one way to say that something was left out, or is probably a mistake, and why.
+//! Problems and warnings: something was left out of an answer, or is probably a mistake.
 
 use std::fmt;
 
@@ -37,12 +37,12 @@ pub struct Notice<R> {
 }
 
 impl<R> Notice<R> {
-    /// One about a label. `rest` finishes a sentence that starts with the label's key.
+    /// A notice about a label. `rest` finishes a sentence that starts with the label's key.
     pub fn about(label: &str, reason: R, rest: impl fmt::Display) -> Self {
         Self::new(reason, format!("{} {rest}.", label.escape_debug())).at_label(label)
     }
 
-    /// One that belongs to no task.
+    /// A notice that belongs to no task.
     pub fn new(reason: R, message: impl Into<String>) -> Self {
         let message = text::escape(&message.into());
         Self {

@@ -1,5 +1,5 @@
 //! The codes of problems and warnings. They are stable, and each has a row in
-//! `docs/troubleshooting.md`.
+//! `docs/reference/reason-codes.md`.
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
@@ -33,7 +33,7 @@ pub enum Reason {
     LabelCollision,
 
     // Addresses and ports.
-    /// The task has no address, or that of its host is set to something else.
+    /// The task has no address, or its host's `cloudmap-sd.address` is not an IP address.
     NoAddress,
     /// No port label, and no port mapping to fall back on.
     NoPort,
@@ -46,10 +46,10 @@ pub enum Reason {
     /// Service Connect answers on the port with TLS, and the consumer does not use it.
     ServiceConnectTls,
 
-    // The size of `/prometheus`.
-    /// A container's endpoints, each with all of its labels, are too large together.
+    // The size of an answer.
+    /// A container declares more endpoints than we serve for one.
     TooManyEndpoints,
-    /// A service's targets would take the answer past Lambda's limit.
+    /// A service is cut, because the answer would be too large with it.
     ResponseTooLarge,
 
     // Health.
@@ -69,9 +69,10 @@ pub enum Reason {
     MissingReference,
     /// A label names a guard, and several owners have unequal middlewares of that name.
     ContestedGuard,
-    /// A router names another owner's service, and would pass by that owner's guard.
+    /// A router names another owner's service, and would bypass that owner's guard.
     GuardedService,
-    /// A router names a host that is reserved for others, could match one, or leads to Traefik itself.
+    /// A router names a host that is reserved for others, could match one, or leads to Traefik
+    /// itself.
     HostNotAllowed,
     /// An older owner has the name of a router, service, middleware or TLS store.
     NameConflict,
@@ -93,6 +94,8 @@ pub enum Reason {
     ForeignRecord,
     /// Another stack's catalog cannot be read.
     SourceUnavailable,
+    /// `serve` cannot read a catalog now, and answers from its last complete read.
+    StaleRead,
 
     // The sweep.
     /// A shard or the namespace holds as many instances as it may.
@@ -137,9 +140,9 @@ pub enum WarningReason {
     UnmatchedParameter,
     /// `/prometheus` is near Lambda's limit on a response, or past it.
     LargeAnswer,
-    /// A deployment's shares of the traffic may not be ECS's.
+    /// A deployment's weights may differ from ECS's.
     UncertainShares,
-    /// No revision with a share has a ready task, so those without one get the traffic.
+    /// No revision with a weight has a ready task, so those without a weight get the traffic.
     NoReadyShare,
     /// A file that `check` reads leaves a value to the deploy, or holds a placeholder.
     UnknownValue,

@@ -11,12 +11,12 @@ use crate::ids::{ClusterArn, ServiceArn, TaskId};
 use crate::owner::Owner;
 use crate::ports::{NetworkMode, Port};
 
-/// One running task that has something to copy.
+/// One running task that has labels to copy to Cloud Map.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskRecord {
     /// The last segment of the task's ARN, and the id of its Cloud Map instances.
     pub id: TaskId,
-    /// ECS's counter of the task's events. A change of health leaves it equal.
+    /// ECS's counter of the task's events. A change of health does not increase it.
     pub version: u64,
     /// The cluster, with its account and region.
     pub cluster: ClusterArn,
@@ -39,7 +39,8 @@ pub struct TaskRecord {
     pub deployed_at: Option<Timestamp>,
     /// When the task's service was created, if it has one.
     pub service_created_at: Option<Timestamp>,
-    /// Whether its service does not roll, so that it gets traffic only by its deployment's weight.
+    /// Whether its service shifts traffic by weight instead of rolling. The task then gets traffic
+    /// only through its deployment's weight.
     pub needs_weight: bool,
     /// Decides which address and port reach a container.
     pub network_mode: NetworkMode,
@@ -53,6 +54,8 @@ pub struct TaskRecord {
     pub containers: Vec<Container>,
     /// The allow-listed task tags.
     pub tags: Labels,
+    /// The allow-listed tags of its ECS service.
+    pub service_tags: Labels,
     /// Where ECS itself publishes the task in Cloud Map.
     pub registrations: Vec<Registration>,
     /// A digest of the allow-list that chose the labels.
@@ -97,7 +100,7 @@ pub struct LeftOut {
 }
 
 impl LeftOut {
-    /// What a label has in place of a value that did not fit.
+    /// The placeholder for a label's value that did not fit.
     pub const VALUE: &str = "(too large for Cloud Map)";
 }
 
@@ -127,6 +130,16 @@ impl TaskRecord {
         Owner::new(&self.cluster, &self.group)
     }
 
+    /// The value of a copied tag. The task's own wins over its service's.
+    pub fn tag(&self, key: &str) -> Option<&str> {
+        self.tags.get(key).or_else(|| self.service_tags.get(key)).map(String::as_str)
+    }
+
+    /// Its task definition, as `family:revision`.
+    pub fn definition(&self) -> String {
+        format!("{}:{}", self.family, self.revision)
+    }
+
     /// The task's ARN, in the long format.
     pub fn task_arn(&self) -> String {
         self.cluster.task_arn(&self.id)
@@ -142,7 +155,7 @@ impl TaskRecord {
         self.ipv4.map(IpAddr::V4).or(self.ipv6.map(IpAddr::V6))
     }
 
-    /// What would give the task an address, if it has none.
+    /// Advice on how to give the task an address, for when it has none.
     pub fn address_advice(&self) -> &'static str {
         match self.network_mode {
             NetworkMode::Bridge | NetworkMode::Host => {
@@ -223,6 +236,7 @@ impl TaskRecord {
             health: Health::Unknown,
             containers: Vec::new(),
             tags: Labels::new(),
+            service_tags: Labels::new(),
             registrations: Vec::new(),
             allow_list: 0,
             left_out: LeftOut::default(),

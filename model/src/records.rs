@@ -1,6 +1,6 @@
-//! All that an answer is made from.
+//! All the records from which an answer to Prometheus or Traefik is built.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ use crate::traffic::Traffic;
 /// The records of a fleet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Records {
-    /// One for each task. A reader gives an unchanged record the same address in every read.
+    /// One for each task.
     pub tasks: Vec<Arc<TaskRecord>>,
     /// The weights of each service that has any.
     pub traffic: BTreeMap<Owner, Traffic>,
@@ -26,9 +26,9 @@ pub struct Records {
 pub enum Presence {
     /// A task.
     Recorded,
-    /// A service that should have a task. Its routers answer 503.
+    /// A service that should have a task, but has none recorded. Its routers answer 503.
     Awaited,
-    /// A service that should have none. It keeps only the names of its guards.
+    /// A service that is scaled to zero. Only the names of its guards stay reserved.
     ScaledToZero,
 }
 
@@ -38,11 +38,11 @@ impl Records {
         self.tasks.iter().map(Arc::as_ref)
     }
 
-    /// Leaves out all that it has of a service.
-    pub fn remove(&mut self, service: &Owner) {
-        self.tasks.retain(|task| task.owner() != *service);
-        self.traffic.remove(service);
-        self.absent.remove(service);
+    /// Removes everything about these services.
+    pub fn remove(&mut self, services: &BTreeSet<Owner>) {
+        self.tasks.retain(|task| !services.contains(&task.owner()));
+        self.traffic.retain(|service, _| !services.contains(service));
+        self.absent.retain(|service, _| !services.contains(service));
     }
 
     /// Sets the weights of a service, unless it has later ones.
@@ -52,15 +52,17 @@ impl Records {
         self.traffic.insert(service, latest.clone());
     }
 
-    /// Borrows what stands for each service in `absent`.
-    pub fn iter_absent(&self) -> impl Iterator<Item = (&TaskRecord, Presence)> {
-        self.absent.values().map(|last| match last.is_scaled_to_zero {
-            true => (&*last.record, Presence::ScaledToZero),
-            false => (&*last.record, Presence::Awaited),
+    /// Borrows the last task's record of each service in `absent`.
+    pub fn iter_absent(&self) -> impl Iterator<Item = (&Arc<TaskRecord>, Presence)> {
+        self.absent.values().map(|last| {
+            let presence =
+                if last.is_scaled_to_zero { Presence::ScaledToZero } else { Presence::Awaited };
+            (&last.record, presence)
         })
     }
 
-    /// Draws the conclusions that take all of a service's records. Call it once they are all added.
+    /// Fills in missing weights, and drops from `absent` each service that has a task to take its
+    /// requests. Both need all of a service's records, so call it after the last is added.
     pub fn complete(&mut self) {
         self.hold_back_deployments_without_weights();
         if self.absent.is_empty() {
@@ -74,8 +76,9 @@ impl Records {
         }
     }
 
-    /// If a service's newest deployment needs a weight and none is known, the oldest deployment that
-    /// has a ready task gets all. So no lost write can give a new revision traffic early.
+    /// If a service's newest deployment needs a weight and none is known, the oldest deployment
+    /// with a ready task gets all traffic. So a lost write cannot give a new revision traffic
+    /// early.
     fn hold_back_deployments_without_weights(&mut self) {
         let weighted = self.tasks.iter().filter(|task| task.needs_weight);
         let mut services: BTreeMap<_, Vec<&TaskRecord>> =
@@ -88,10 +91,10 @@ impl Records {
         for ((cluster, group), tasks) in services {
             let Some(oldest) = oldest_ready_beside_a_weighted_deployment(&tasks) else { continue };
             let traffic = self.traffic.entry(Owner::new(cluster, group)).or_default();
-            // Task sets of which none is PRIMARY are known to have no weights.
-            let has_none_by_right = traffic.is_open && traffic.doubt.is_none();
-            if traffic.shares.is_empty() && !has_none_by_right {
-                traffic.shares.insert(oldest.to_owned(), Traffic::WHOLE);
+            // If no task set is PRIMARY, the weights are known to be empty, and are not missing.
+            let is_known_to_be_empty = traffic.is_open && traffic.doubt.is_none();
+            if traffic.weights.is_empty() && !is_known_to_be_empty {
+                traffic.weights.insert(oldest.to_owned(), Traffic::WHOLE);
             }
         }
     }

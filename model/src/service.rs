@@ -1,4 +1,4 @@
-//! What we know about a service as a whole, while its tasks' records are not enough.
+//! The service record: what we store about an ECS service when its tasks' records are not enough.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use crate::traffic::Traffic;
 pub const GUARD_TYPES: [&str; 6] =
     ["basicAuth", "digestAuth", "forwardAuth", "ipAllowList", "ipWhiteList", "plugin"];
 
-/// The record of an ECS service. A quiet service has none.
+/// The record of an ECS service. A service that has tasks and no deployment in progress needs none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceRecord {
     /// The service.
     pub owner: Owner,
     /// Its weights, during a shift or a rollback and until only one deployment has records.
     pub traffic: Option<Traffic>,
-    /// What stands for its tasks when none is recorded.
+    /// Its last task, whose labels keep the service's routers while no task is recorded.
     pub last_task: Option<LastTask>,
 }
 
@@ -31,7 +31,7 @@ pub struct ServiceRecord {
 pub struct LastTask {
     /// Its record, with no address and no running container.
     pub record: Arc<TaskRecord>,
-    /// When it was kept.
+    /// When it was saved in the service record.
     pub kept_at: Timestamp,
     /// Whether the service is scaled to zero. Of Traefik's objects the record then has only the
     /// names of the guards.
@@ -39,20 +39,20 @@ pub struct LastTask {
 }
 
 impl ServiceRecord {
-    /// Whether it says no more than the absence of a record does.
+    /// Whether it holds nothing, and so need not be stored.
     pub fn is_empty(&self) -> bool {
         self.traffic.is_none() && self.last_task.is_none()
     }
 }
 
 impl LastTask {
-    /// Keeps the labels of `task`, so that its routers answer 503. `None` if it has none of Traefik's.
+    /// Keeps the labels of `task`, so that its routers answer 503. `None` if it has none of
+    /// Traefik's.
     pub fn of(task: &TaskRecord, now: Timestamp) -> Option<Self> {
         let mut record = TaskRecord {
             ipv4: None,
             ipv6: None,
             health: Health::Unknown,
-            tags: Labels::new(),
             needs_weight: false,
             left_out: LeftOut::default(),
             ..task.clone()
@@ -66,7 +66,8 @@ impl LastTask {
         has_labels.then(|| Self { record: record.into(), kept_at: now, is_scaled_to_zero: false })
     }
 
-    /// Gives up the routers, and keeps the names of the guards. `None` if there is no guard.
+    /// The form for a service that is scaled to zero: no routers, and only the names of the guards.
+    /// `None` if there is no guard.
     pub fn scaled_to_zero(&self) -> Option<Self> {
         let mut record = TaskRecord::clone(&self.record);
         record.containers.retain(|container| !guards(&container.labels).is_empty());
@@ -78,8 +79,8 @@ impl LastTask {
     }
 }
 
-/// The start of each guard's labels, such as `traefik.http.middlewares.auth`. A chain may hold a
-/// guard, so it counts as one.
+/// The label prefix of each guard (a middleware that controls access), such as
+/// `traefik.http.middlewares.auth`. A chain may contain a guard, so it counts as one.
 fn guards(labels: &Labels) -> BTreeSet<String> {
     let mut guards = BTreeSet::new();
     for key in labels.keys().filter_map(|key| strip_prefix(key, "traefik.")) {
@@ -93,8 +94,8 @@ fn guards(labels: &Labels) -> BTreeSet<String> {
     guards
 }
 
-/// Each guard becomes one that admits nobody, so that no password is kept. Labels that declare no
-/// object of Traefik's stay, because a URL may choose by them.
+/// Replaces each guard with one of the same name that admits nobody, so that no password is stored.
+/// Labels that declare no Traefik object stay, because a URL's filters may read them.
 fn with_guard_names_only(labels: &Labels) -> Labels {
     let declares_an_object = |key: &str| {
         let roots = ["traefik.http.", "traefik.tcp.", "traefik.udp.", "traefik.tls."];

@@ -1,4 +1,5 @@
-//! Labels and names are other people's text, and every report shows them as text.
+//! Escapes labels and names for reports. Other people write them, so they must not be able to
+//! control a terminal or a browser.
 
 use std::fmt::Write;
 
@@ -6,7 +7,7 @@ use std::fmt::Write;
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if steers(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+        if needs_escape(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
     }
     escaped
 }
@@ -15,7 +16,7 @@ pub fn escape(text: &str) -> String {
 pub fn escape_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
-        if steers(c) && c != '\n' {
+        if needs_escape(c) && c != '\n' {
             let _ = write!(escaped, "\\u{:04x}", u32::from(c));
         } else {
             escaped.push(c);
@@ -25,7 +26,7 @@ pub fn escape_json(json: &str) -> String {
 }
 
 /// Control characters, line separators, and the marks that hide or change the direction of text.
-fn steers(c: char) -> bool {
+fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

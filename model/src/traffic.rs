@@ -1,4 +1,4 @@
-//! How ECS shares a service's production traffic among its deployments.
+//! How ECS splits a service's production traffic among its deployments.
 
 use std::collections::BTreeMap;
 
@@ -13,21 +13,23 @@ use crate::record::TaskRecord;
 pub struct Traffic {
     /// When ECS was asked.
     pub read_at: Timestamp,
-    /// Thousandths, by the `startedBy` of each deployment's tasks. A deployment that is not named
-    /// has none. If none is named, as in a rolling deploy, all ready tasks get traffic.
-    pub shares: BTreeMap<String, u16>,
-    /// Whether the shares may still move.
+    /// Each deployment's weight in thousandths, by the `startedBy` of its tasks. A deployment that
+    /// is not listed gets no traffic. If the map is empty, as in a rolling deploy, all ready tasks
+    /// get traffic.
+    #[serde(rename = "shares")]
+    pub weights: BTreeMap<String, u16>,
+    /// Whether the deployment is still open, so that the weights may change.
     pub is_open: bool,
     /// The open deployment's stage, or else its status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<String>,
-    /// Why the shares may not be ECS's.
+    /// Why the weights may differ from ECS's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
-    /// The last new deployment that was seen to have no share, while the shares were these.
+    /// The last new deployment that ECS was seen to give no traffic while these weights applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
-    /// In the rollback of a service that rolls: the older deployment that is PRIMARY again.
+    /// During the rollback of a rolling deploy: the older deployment that is PRIMARY again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored: Option<String>,
 }
@@ -36,18 +38,18 @@ impl Traffic {
     /// All of the traffic.
     pub const WHOLE: u16 = 1000;
 
-    /// The share of a deployment; `None` if the service has no shares.
-    pub fn share_of(&self, deployment: Option<&str>) -> Option<u16> {
-        let share = deployment.and_then(|id| self.shares.get(id));
-        (!self.shares.is_empty()).then(|| share.copied().unwrap_or_default())
+    /// The weight of a deployment; `None` if the service has no weights.
+    pub fn weight_of(&self, deployment: Option<&str>) -> Option<u16> {
+        let weight = deployment.and_then(|id| self.weights.get(id));
+        (!self.weights.is_empty()).then(|| weight.copied().unwrap_or_default())
     }
 
     /// Whether `task` may get requests by these weights.
     pub fn admits(&self, task: &TaskRecord) -> bool {
-        self.share_of(task.deployment_id()) != Some(0)
+        self.weight_of(task.deployment_id()) != Some(0)
     }
 
-    /// Whether it says no more than the absence of a reading does.
+    /// Whether this is a plain rolling deploy: no weights, and nothing else worth storing.
     pub fn is_rolling(&self) -> bool {
         self.agrees_with(&Self::default())
     }
@@ -57,8 +59,9 @@ impl Traffic {
         *self == Self { read_at: self.read_at, ..other.clone() }
     }
 
-    /// The latest of `readings`. The shares break a tie, so that their order does not matter.
-    pub fn latest<'a>(readings: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
-        readings.into_iter().max_by_key(|it| (it.read_at, &it.shares))
+    /// The most recently read of `candidates`. The weights break a tie, so that the order of the
+    /// candidates does not matter.
+    pub fn latest<'a>(candidates: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        candidates.into_iter().max_by_key(|it| (it.read_at, &it.weights))
     }
 }

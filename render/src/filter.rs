@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use model::{
@@ -12,9 +13,9 @@ use crate::notices::Tasks;
 use crate::places::Places;
 use crate::prometheus::Shard;
 use crate::secrets;
-use crate::shares::{self, Shares};
+use crate::weights::{self, Weights};
 
-/// Repeats of one parameter are alternatives; different parameters must all hold.
+/// A task must pass every parameter. If a parameter is repeated, any one of its values will do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     /// `cluster`: names or ARNs.
@@ -33,13 +34,13 @@ pub struct Filter {
     pub shard: Shard,
 }
 
-/// What passes a filter, by revision, so that labels are read once for all of its tasks.
+/// What passes a filter. It is grouped by revision, so that a revision's labels are read only once.
 pub struct Selection<'a> {
-    /// By owner, family and revision.
+    /// Sorted by owner, family and revision.
     pub(crate) revisions: Vec<Replicas<'a>>,
-    /// The clusters that the URL names without doubt: by ARN, or by a name that only one has.
+    /// The clusters that the URL names unambiguously: by ARN, or by a name that only one has.
     pub(crate) named_clusters: BTreeSet<&'a ClusterArn>,
-    pub(crate) shares: BTreeMap<&'a Owner, Shares<'a>>,
+    pub(crate) weights: BTreeMap<&'a Owner, Weights<'a>>,
 }
 
 /// The tasks of one owner, revision and deployment that have equal labels.
@@ -47,8 +48,8 @@ pub(crate) struct Replicas<'a> {
     /// The indexes of the containers that pass.
     pub containers: Vec<usize>,
     /// Never empty.
-    pub tasks: Vec<&'a TaskRecord>,
-    /// Whether those are tasks, or one record that stands for a service with none.
+    pub tasks: Vec<&'a Arc<TaskRecord>>,
+    /// Whether `tasks` are real tasks, or one placeholder record for a service that has none.
     pub presence: Presence,
     ids: OnceCell<Tasks>,
 }
@@ -71,13 +72,17 @@ impl<'a> Replicas<'a> {
         self.first().deployment_id()
     }
 
+    pub fn records(&self) -> impl Iterator<Item = &'a TaskRecord> {
+        self.tasks.iter().map(|&task| task.as_ref())
+    }
+
     pub fn ids(&self) -> &Tasks {
-        self.ids.get_or_init(|| self.tasks.iter().copied().collect())
+        self.ids.get_or_init(|| self.records().collect())
     }
 
     /// The tasks in which the container at `index` is live, each with that container.
     pub fn live(&self, index: usize) -> impl Iterator<Item = (&'a TaskRecord, &'a Container)> {
-        let all = self.tasks.iter().map(move |task| (*task, &task.containers[index]));
+        let all = self.records().map(move |task| (task, &task.containers[index]));
         all.filter(|(task, container)| task.is_live(container))
     }
 }
@@ -86,7 +91,7 @@ impl Filter {
     /// Applies the filter.
     pub fn apply<'a>(&self, records: &'a Records) -> Selection<'a> {
         let mut revisions = Vec::new();
-        let recorded = group_replicas(records.iter().filter(|task| self.keeps(task)));
+        let recorded = group_replicas(records.tasks.iter().filter(|task| self.keeps(task)));
         let recorded = recorded.map(|tasks| (tasks, Presence::Recorded));
         let absent = records.iter_absent().filter(|(last, _)| self.keeps(last));
         let absent = absent.map(|(last, presence)| (vec![last], presence));
@@ -97,7 +102,7 @@ impl Filter {
             let containers = containers.collect();
             revisions.push(Replicas { containers, tasks, presence, ids: OnceCell::new() });
         }
-        revisions.sort_by_key(|it| (revision_of(it.first()), &it.first().id));
+        revisions.sort_by_cached_key(|it| (revision_of(it.first()), &it.first().id));
 
         let mut clusters = BTreeSet::new();
         if !self.clusters.is_empty() {
@@ -109,7 +114,7 @@ impl Filter {
             matches.next().filter(|_| matches.next().is_none()).copied()
         });
         let named_clusters = named_clusters.collect();
-        Selection { revisions, named_clusters, shares: shares::of(records) }
+        Selection { revisions, named_clusters, weights: weights::of(records) }
     }
 
     /// A warning for each value that matches none of `records`, or names two clusters.
@@ -120,12 +125,12 @@ impl Filter {
             |holds: &dyn Fn(&TaskRecord) -> bool| (!records.iter().any(holds)).then_some(NOTHING);
         let clusters = self.clusters.iter().map(|name| {
             let all = records.iter().map(|it| &it.cluster);
-            let doubt = match BTreeSet::from_iter(all.filter(|it| it.is(name))).len() {
+            let complaint = match BTreeSet::from_iter(all.filter(|it| it.is(name))).len() {
                 0 => Some(NOTHING),
                 1 => None,
                 _ => Some("names clusters of several accounts, which do not merge: use ARNs"),
             };
-            (format!("cluster={name}"), doubt)
+            (format!("cluster={name}"), complaint)
         });
         let services = self
             .services
@@ -141,8 +146,8 @@ impl Filter {
             (format!("label={key}={shown}"), none(&|it| it.containers.iter().any(has_it)))
         });
         let all = clusters.chain(services).chain(namespaces).chain(labels);
-        let warnings = all.filter_map(|(parameter, doubt)| {
-            let message = format!("The URL's {parameter:?} {}.", doubt?);
+        let warnings = all.filter_map(|(parameter, complaint)| {
+            let message = format!("The parameter {parameter:?} {}.", complaint?);
             Some(Warning::new(WarningReason::UnmatchedParameter, message))
         });
         warnings.collect()
@@ -182,7 +187,7 @@ impl Filter {
                 || record.containers.iter().any(|container| self.keeps_container(container)))
     }
 
-    /// Whether a task that has no readable record may pass, as far as its problem tells.
+    /// Whether a task that has no readable record may pass, judging by the names in its problem.
     pub fn may_keep(&self, problem: &Problem) -> bool {
         let may_be = |wanted: &[String], name: &Option<String>| {
             // Either may be an ARN.
@@ -203,12 +208,12 @@ fn revision_of(task: &TaskRecord) -> (&ClusterArn, &str, &str, u32, Option<&str>
     (&task.cluster, &task.group, &task.family, task.revision, task.deployment_id())
 }
 
-/// The tasks of each revision that have equal labels. Labels differ within a revision while a new
-/// allow-list reaches its records.
+/// Groups the tasks of each revision that have equal labels. Labels can differ within a revision
+/// while its records are being rewritten under a new allow-list.
 fn group_replicas<'a>(
-    tasks: impl Iterator<Item = &'a TaskRecord>,
-) -> impl Iterator<Item = Vec<&'a TaskRecord>> {
-    let mut revisions = HashMap::<_, Vec<Vec<&TaskRecord>>>::default();
+    tasks: impl Iterator<Item = &'a Arc<TaskRecord>>,
+) -> impl Iterator<Item = Vec<&'a Arc<TaskRecord>>> {
+    let mut revisions = HashMap::<_, Vec<Vec<&Arc<TaskRecord>>>>::default();
     for task in tasks {
         let groups = revisions.entry(revision_of(task)).or_default();
         match groups.iter_mut().find(|group| have_equal_labels(group[0], task)) {
@@ -219,7 +224,7 @@ fn group_replicas<'a>(
     revisions.into_values().flatten()
 }
 
-/// Quick as a rule: labels that are one allocation are not compared.
+/// This is usually fast, because labels that share an allocation are equal without a comparison.
 fn have_equal_labels(a: &TaskRecord, b: &TaskRecord) -> bool {
     let mut pairs = a.containers.iter().zip(&b.containers);
     a.containers.len() == b.containers.len()

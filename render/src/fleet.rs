@@ -1,17 +1,20 @@
-//! Both answers as types, with all that they leave out. `/status`, the page and the command show it.
+//! Both answers in typed form, with their problems and warnings. `/status`, the status page and the
+//! command show it.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use model::{
-    Health, Home, Owner, Presence, Problem, Records, TaskId, TaskRecord, Traffic, Warning,
+    Health, Home, Owner, Presence, Problem, Reason, Records, TaskId, TaskRecord, Traffic, Warning,
 };
 use serde::Serialize;
 
-use crate::filter::{Filter, Selection};
+use crate::filter::{Filter, Replicas, Selection};
 use crate::left_out::{label_problems, task_problems};
 use crate::notices::Notices;
 use crate::prometheus::{self, Shape, Target};
+use crate::size::Limit;
 use crate::traefik::{self, Configuration, Options, Route};
 use crate::{health, overlap};
 
@@ -26,12 +29,14 @@ pub struct Fleet {
     pub configuration: Configuration,
     /// All problems and warnings.
     pub notices: Notices,
-    /// Those about `/prometheus`.
+    /// The notices about `/prometheus`.
     pub of_prometheus: Notices,
-    /// Those about `/traefik`.
+    /// The notices about `/traefik`.
     pub of_traefik: Notices,
-    /// Where the stack is, which decides what each cluster is called.
+    /// The stack's account and Region, which decide whether a cluster is shown by name or by ARN.
     pub home: Home,
+    /// A record of each owner's newest revision, even if that revision has no task left.
+    newest: Vec<Arc<TaskRecord>>,
 }
 
 /// A task that has a record.
@@ -43,7 +48,7 @@ pub struct Task {
     pub definition: String,
     pub address: Option<IpAddr>,
     pub health: Health,
-    /// Its deployment's percentage of the production traffic, if its service has shares.
+    /// Its deployment's percentage of the production traffic, if its service has weights.
     pub percent: Option<f64>,
     /// Its part of `/prometheus`.
     pub targets: Vec<Target>,
@@ -58,21 +63,23 @@ pub struct Deployment {
     pub service: String,
     /// ECS's stage or status, or `TASK_SETS`.
     pub stage: Option<String>,
-    /// Those that have a record, oldest first.
-    pub revisions: Vec<RevisionShare>,
+    /// The revisions that have a record, oldest first.
+    pub revisions: Vec<RevisionWeight>,
 }
 
 /// One side of a [`Deployment`].
 #[derive(Clone, Debug, Serialize)]
-pub struct RevisionShare {
+pub struct RevisionWeight {
     /// `family:revision`.
     pub definition: String,
     /// The id of its deployment or task set.
     pub deployment: Option<String>,
     /// How many of its tasks have a record.
     pub tasks: usize,
-    /// Its share of the production traffic; `None` if all ready tasks get some.
+    /// Its percentage of the production traffic. `None` if all ready tasks get some.
     pub percent: Option<f64>,
+    /// The services in Traefik's document that have its tasks as their servers.
+    pub traefik_services: Vec<String>,
 }
 
 /// One owner's part of the fleet. It has each problem and warning once, with the first task.
@@ -83,26 +90,40 @@ pub struct Service<'a> {
     pub tasks: Vec<(&'a TaskId, &'a Task)>,
     #[serde(skip)]
     pub deployment: Option<&'a Deployment>,
+    /// A record of its newest revision, for its tags.
+    #[serde(skip)]
+    pub newest: Option<&'a TaskRecord>,
     pub targets: Vec<&'a Target>,
     pub routes: Vec<&'a Route>,
     pub problems: Vec<Problem>,
     pub warnings: Vec<Warning>,
 }
 
+impl Service<'_> {
+    /// Whether one of its routers answers 503, or none of its tasks is ready.
+    pub fn is_down(&self) -> bool {
+        self.routes.iter().any(|route| route.fails_closed)
+            || self.problems.iter().any(|problem| problem.reason == Reason::NoReadyTask)
+    }
+}
+
 impl Fleet {
-    /// The tasks and targets that pass `filter`, and the routes of those that pass `traefik_filter`.
-    /// Of the routes and their problems, it shows only those of the services that `filter` names.
-    /// `limit` is that of [`prometheus::build`].
+    /// The tasks and targets that pass `filter`, and the routes of the tasks that pass
+    /// `traefik_filter`. If `filter` names services, only their routes and route problems are
+    /// shown. `shape` and `limit` are those of [`prometheus::build`].
     pub fn of(
         records: &Records,
         filter: &Filter,
         traefik_filter: &Filter,
+        shape: &Shape,
         options: &Options,
         home: &Home,
-        limit: Option<usize>,
+        limit: Limit,
     ) -> Self {
-        let (selection, mut tasks) = (filter.apply(records), BTreeMap::new());
-        let [mut notices, mut of_prometheus, mut of_traefik] = <[Notices; 3]>::default();
+        let selection = filter.apply(records);
+        let mut tasks = BTreeMap::new();
+        let mut notices = Notices::default();
+        let mut of_traefik = Notices::default();
         notices.warnings.extend(filter.unmatched(records));
         for replicas in selection.revisions.iter().filter(|it| it.presence == Presence::Recorded) {
             for problem in label_problems(replicas.first()) {
@@ -110,29 +131,25 @@ impl Fleet {
             }
             for record in &replicas.tasks {
                 notices.problems.extend(task_problems(record));
-                let (owner, address, health) = (record.owner(), record.address(), record.health);
+                let owner = record.owner();
                 let percent =
-                    selection.shares.get(&owner).and_then(|it| percent(it.traffic, record));
+                    selection.weights.get(&owner).and_then(|it| percent(it.traffic, record));
                 let task = Task {
                     owner,
-                    definition: definition(record),
-                    address,
-                    health,
+                    definition: record.definition(),
+                    address: record.address(),
+                    health: record.health,
                     percent,
                     targets: Vec::new(),
                 };
                 tasks.insert(record.id.clone(), task);
             }
         }
-        let targets = prometheus::by_task(
-            &selection,
-            &Shape::default(),
-            limit,
-            Some(&mut of_prometheus),
-            |it| it.target(),
-        );
-        for (id, target) in targets {
-            tasks.entry(id.clone()).and_modify(|task| task.targets.push(target));
+        let mut report = prometheus::Report::default();
+        prometheus::build_with_report(&selection, shape, limit, Some(&mut report));
+        let mut of_prometheus = report.notices;
+        for (id, target) in report.targets {
+            tasks.entry(id).and_modify(|task| task.targets.push(target));
         }
         let of_routes = (traefik_filter != filter).then(|| traefik_filter.apply(records));
         if of_routes.is_some() {
@@ -146,7 +163,8 @@ impl Fleet {
             of_traefik.retain_services(is_shown);
         }
         health::report(&selection, &configuration.routes, home, &mut notices);
-        [&of_prometheus, &of_traefik].into_iter().for_each(|it| notices.merge(it));
+        notices.merge(&of_prometheus);
+        notices.merge(&of_traefik);
         if home.has_sources() {
             notices.warnings.extend(overlap::warnings(&selection));
             for it in [&mut notices, &mut of_prometheus, &mut of_traefik] {
@@ -155,7 +173,8 @@ impl Fleet {
         }
         Self {
             tasks,
-            deployments: deployments(&selection, home),
+            deployments: deployments(&selection, &configuration, home),
+            newest: selection.by_owner().filter_map(newest).collect(),
             home: home.clone(),
             configuration,
             notices,
@@ -182,6 +201,10 @@ impl Fleet {
                 .routes
                 .push(route);
         }
+        for record in &self.newest {
+            let key = key(self.home.name_of(&record.cluster), Owner::name_in(&record.group));
+            services.entry(key).and_modify(|service| service.newest = Some(record));
+        }
         for it in &self.deployments {
             services.entry(key(&it.cluster, &it.service)).or_default().deployment = Some(it);
         }
@@ -199,22 +222,31 @@ impl Fleet {
     }
 }
 
-fn deployments(selection: &Selection, home: &Home) -> Vec<Deployment> {
+fn newest(revisions: &[Replicas]) -> Option<Arc<TaskRecord>> {
+    let tasks = revisions.iter().flat_map(|replicas| &replicas.tasks);
+    tasks.max_by_key(|task| (task.deployed_at, task.created_at)).map(|&task| task.clone())
+}
+
+fn deployments(
+    selection: &Selection,
+    configuration: &Configuration,
+    home: &Home,
+) -> Vec<Deployment> {
     let open = selection.by_owner().filter_map(|revisions| {
         let owner = revisions[0].first().owner();
-        let traffic = selection.shares.get(&owner).filter(|it| it.traffic.is_open)?.traffic;
+        let traffic = selection.weights.get(&owner).filter(|it| it.traffic.is_open)?.traffic;
         let mut revisions = Vec::from_iter(revisions);
         revisions.sort_by_key(|it| it.tasks[0].deployed_at);
-        let revisions = revisions.into_iter().map(|it| RevisionShare {
-            definition: definition(it.first()),
+        let revisions = revisions.into_iter().map(|it| RevisionWeight {
+            definition: it.first().definition(),
             deployment: it.deployment().map(str::to_owned),
             tasks: if it.presence == Presence::Recorded { it.tasks.len() } else { 0 },
             percent: percent(traffic, it.tasks[0]),
+            traefik_services: configuration.balancers_of(&owner, it.deployment()),
         });
-        let (cluster, service) = (home.name_of(&owner.cluster).to_owned(), owner.name().to_owned());
         Some(Deployment {
-            cluster,
-            service,
+            cluster: home.name_of(&owner.cluster).to_owned(),
+            service: owner.name().to_owned(),
             stage: traffic.stage.clone(),
             revisions: revisions.collect(),
         })
@@ -222,10 +254,6 @@ fn deployments(selection: &Selection, home: &Home) -> Vec<Deployment> {
     open.collect()
 }
 
-fn definition(record: &TaskRecord) -> String {
-    format!("{}:{}", record.family, record.revision)
-}
-
 fn percent(traffic: &Traffic, record: &TaskRecord) -> Option<f64> {
-    traffic.share_of(record.deployment_id()).map(|share| f64::from(share) / 10.0)
+    traffic.weight_of(record.deployment_id()).map(|weight| f64::from(weight) / 10.0)
 }

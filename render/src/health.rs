@@ -1,4 +1,4 @@
-//! The problem of a service that has tasks, and none that works.
+//! Reports services that have tasks, but none that works.
 
 use std::collections::HashMap;
 

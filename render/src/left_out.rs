@@ -1,4 +1,4 @@
-//! What did not fit in a record's instance, as problems.
+//! Problems for the data that did not fit in a record's Cloud Map instance.
 
 use model::codec::label_attributes;
 use model::{Problem, Reason, TaskRecord};
@@ -10,7 +10,7 @@ pub fn record_problems(record: &TaskRecord) -> Vec<Problem> {
 
 const LIMITS: &str = "a Cloud Map instance (30 attributes, 5,000 characters)";
 
-/// The part that is equal for the tasks of a revision.
+/// The problems that are the same for all tasks of a revision.
 pub(crate) fn label_problems(record: &TaskRecord) -> Vec<Problem> {
     let (_, mut problems) = label_attributes(record);
     for container in record.containers.iter().filter(|it| record.has_lost_all_labels(it)) {
@@ -24,7 +24,7 @@ pub(crate) fn label_problems(record: &TaskRecord) -> Vec<Problem> {
     problems
 }
 
-/// The part that depends on the task.
+/// The problems that depend on the task.
 pub(crate) fn task_problems(record: &TaskRecord) -> Vec<Problem> {
     let mut problems = Vec::new();
     if record.left_out.tags {

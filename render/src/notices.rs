@@ -9,7 +9,7 @@ use serde::Serialize;
 /// What a task's id adds to an entry in JSON, at most.
 const ID_BYTES: usize = 66;
 
-/// What the answers leave out, and what they serve against their doubts.
+/// Problems and warnings.
 #[derive(Clone, Debug, Default)]
 pub struct Notices {
     /// What is left out.
@@ -24,13 +24,13 @@ impl Notices {
         self.warnings.merge(&other.warnings);
     }
 
-    /// Keeps the notices of the services that are named so, and those of no service.
+    /// Keeps the notices of services whose names pass `is_kept`, and those that have no service.
     pub(crate) fn retain_services(&mut self, is_kept: impl Fn(&str) -> bool) {
         self.problems.0.retain(|notice, _| notice.service.as_deref().is_none_or(&is_kept));
         self.warnings.0.retain(|notice, _| notice.service.as_deref().is_none_or(&is_kept));
     }
 
-    /// Calls each notice's cluster what `name_of` gives for its task.
+    /// Renames each notice's cluster to what `name_of` returns for its task.
     pub(crate) fn rename_clusters<'a>(&mut self, name_of: impl Fn(&TaskId) -> Option<&'a str>) {
         self.problems.rename_clusters(&name_of);
         self.warnings.rename_clusters(&name_of);
@@ -73,7 +73,7 @@ impl<R: Copy + Ord> Grouped<R> {
         }
     }
 
-    /// Adds what a container's labels give, for each of `tasks`.
+    /// Adds the `notices` about a container's labels, for each of `tasks`.
     pub(crate) fn add_all(
         &mut self,
         notices: &[Notice<R>],
@@ -116,7 +116,7 @@ impl<R: Copy + Ord> Grouped<R> {
         self.0.iter().filter(move |(_, lists)| has_it(lists)).map(|(notice, _)| notice)
     }
 
-    /// How many entries [`Self::expand`] has with a reason that `counts`.
+    /// How many entries [`Self::expand`] would have whose reason passes `counts`.
     pub fn count(&self, counts: impl Fn(R) -> bool) -> usize {
         let counted = self.0.iter().filter(|(notice, _)| counts(notice.reason));
         counted.flat_map(|(_, lists)| lists).map(|tasks| tasks.0.len()).sum()
@@ -130,7 +130,7 @@ impl<R: Copy + Ord + Serialize> Grouped<R> {
     }
 
     /// As much of [`Self::expand`] as fits in `bytes` of JSON. Every notice gets its first entry
-    /// before any gets its second, and the owners take turns, so that none crowds out another.
+    /// before any gets its second, and the owners take turns, so that no owner crowds out another.
     pub fn expand_within(&self, mut bytes: usize) -> Vec<Notice<R>> {
         let mut turns = BTreeMap::new();
         let queue = self.0.iter().map(|(notice, lists)| {
@@ -139,7 +139,8 @@ impl<R: Copy + Ord + Serialize> Grouped<R> {
             let size = serde_json::to_vec(notice).map_or(0, |json| json.len()) + ID_BYTES;
             (*turn, size, notice, ids(lists))
         });
-        let (mut queue, mut entries) = (Vec::from_iter(queue), Vec::new());
+        let mut queue = Vec::from_iter(queue);
+        let mut entries = Vec::new();
         queue.sort_by_key(|(turn, ..)| *turn);
         while !queue.is_empty() {
             queue.retain_mut(|(_, size, notice, ids)| {

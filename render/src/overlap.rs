@@ -1,4 +1,5 @@
-//! Addresses that two sources give. A consumer reaches one task there, whichever it means.
+//! Warns when tasks in different accounts or Regions have the same address. A consumer can reach
+//! only one of them, whichever one it means.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,8 +9,9 @@ use crate::filter::Selection;
 
 /// One warning for each owner and each source that it shares an address with.
 pub(crate) fn warnings(selection: &Selection) -> Vec<Warning> {
-    let (mut first, mut warnings) = (HashMap::<_, &TaskRecord>::new(), BTreeMap::new());
-    for &task in selection.revisions.iter().flat_map(|it| &it.tasks) {
+    let mut first = HashMap::<_, &TaskRecord>::new();
+    let mut warnings = BTreeMap::new();
+    for task in selection.revisions.iter().flat_map(|it| it.records()) {
         let Some(address) = task.address() else { continue };
         let earlier = *first.entry(address).or_insert(task);
         if earlier.cluster.arn_prefix() == task.cluster.arn_prefix() {

@@ -1,6 +1,6 @@
 //! The filters `account` and `region`, which choose among catalogs.
 
-/// Repeats of one are alternatives.
+/// If a filter is repeated, any one of its values will do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Places {
     /// `account`: ids.
@@ -20,7 +20,7 @@ impl Places {
         self.regions.is_empty() || self.regions.iter().any(|it| it == region)
     }
 
-    /// Each `name=value` that matches none of these accounts and Regions.
+    /// The filter values, as `name=value`, that match none of the accounts and Regions in `kept`.
     pub fn unmatched(&self, kept: &[(&str, &str)]) -> Vec<String> {
         let accounts = self.accounts.iter().filter(|it| kept.iter().all(|kept| kept.0 != *it));
         let regions = self.regions.iter().filter(|it| kept.iter().all(|kept| kept.1 != *it));

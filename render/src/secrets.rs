@@ -7,7 +7,7 @@ use crate::{prometheus, traefik};
 
 const MASK: &str = "***";
 
-/// Who has a label's value in its own answer.
+/// A consumer whose answer may contain secret label values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Consumer {
     /// Its labels hold scrape parameters.
@@ -50,7 +50,8 @@ fn tests_values(call: &Call) -> bool {
     name.starts_with("header") || name.starts_with("query")
 }
 
-/// Names and values take turns, but the old syntax of `Query` has `name=value`.
+/// Masks the values in a call. Arguments alternate between names and values, except that the old
+/// syntax of `Query` has `name=value` in one argument.
 fn mask_call(call: &Call) -> String {
     let arguments = call.arguments.iter().enumerate().map(|(index, argument)| {
         if !tests_values(call) {
@@ -69,10 +70,15 @@ fn mask_url(text: &str) -> String {
     let text = text.replacen("%3F", "?", 1);
     let mut masked = text.clone();
     if let Some((start, query)) = text.split_once('?') {
+        if query.contains('@') && !text.starts_with('/') {
+            // The question mark may be part of a password, so no part is safe to show.
+            let scheme = start.split_once("://").map(|(scheme, _)| format!("{scheme}://"));
+            return scheme.unwrap_or_default() + MASK;
+        }
         let pairs = query.split('&').map(|it| mask_pair(it).unwrap_or_else(|| MASK.to_owned()));
         masked = format!("{start}?{}", Vec::from_iter(pairs).join("&"));
     }
-    // A password may hold any character, so all up to the last `@` goes.
+    // A password may contain any character, so mask everything up to the last `@`.
     let Some((credentials, place)) = masked.rsplit_once('@') else { return masked };
     match credentials.split_once("://") {
         Some((scheme, _)) => format!("{scheme}://{MASK}@{place}"),
@@ -106,8 +112,22 @@ mod tests {
             ("https://ann:s/@@127.0.0.1/a?k=s&s", "https://***@127.0.0.1/a?k=***&***"),
             ("http://127.0.0.1/\"a\"?k=s", "http://127.0.0.1/\"a\"?k=***"),
             ("/metrics%3Ftoken=s", "/metrics?token=***"),
+            ("/metrics?user=a@b", "/metrics?user=***"),
         ] {
             assert_eq!(mask(text), masked);
+        }
+    }
+
+    #[test]
+    fn no_character_in_a_password_lets_any_of_it_show() {
+        let characters = (' '..='~').flat_map(|it| [it.to_string(), format!("%{:02X}", it as u8)]);
+        for character in characters {
+            for (scheme, rest) in [("http://", ""), ("", ""), ("http://", "/a?key=secret")] {
+                let masked = mask(&format!("{scheme}ann:one{character}two=three@127.0.0.9{rest}"));
+                for part in ["ann", "one", "two", "three", "secret"] {
+                    assert!(!masked.contains(part), "{character}: {masked}");
+                }
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ pub(crate) fn nearest<T>(
     let measured = candidates
         .filter(|it| name(it).len().abs_diff(typed.len()) <= NEAR)
         .map(|it| (strsim::osa_distance(&typed, &name(&it).to_lowercase()), it));
-    // Two edits turn any short word into any other.
+    // Allow fewer edits for short names, since two edits turn any short word into any other.
     let near = measured.filter(|(distance, it)| *distance <= NEAR.min(name(it).len() / 2));
     near.min_by_key(|(distance, _)| *distance).map(|(_, it)| it)
 }

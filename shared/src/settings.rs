@@ -6,12 +6,13 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use model::{AllowList, ClusterArn};
 
 use crate::aws::cloud_map::MAX_INSTANCES_PER_SERVICE;
 use crate::source::Source;
 
-/// Every variable. `docs/settings.md` says what each one means.
+/// Every variable. `docs/reference/parameters.md` says what each one means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(prefix = "CLOUDMAP_SD_", serialize_all = "SCREAMING_SNAKE_CASE")]
 #[expect(missing_docs, reason = "the manual has the table")]
@@ -24,6 +25,7 @@ pub enum Variable {
     Clusters,
     LabelPrefixes,
     TagPrefixes,
+    StandaloneTasks,
     Sources,
     TraefikParameters,
     QueueUrl,
@@ -134,6 +136,41 @@ pub enum PlacementKind {
     InPlace,
 }
 
+/// Which tasks without an ECS service get a record. Each is a billed instance, however short its
+/// life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StandaloneTasks {
+    /// Every one.
+    All,
+    /// Not one.
+    None,
+    /// Those that have run for this long.
+    After(Duration),
+}
+
+impl StandaloneTasks {
+    fn read(variables: &Variables) -> Result<Self, SettingError> {
+        let text = variables.get(Variable::StandaloneTasks).unwrap_or("all");
+        match (text.to_ascii_lowercase().as_str(), text.parse()) {
+            ("all", _) => Ok(Self::All),
+            ("none", _) => Ok(Self::None),
+            (_, Ok(seconds @ 0..=999_999)) => Ok(Self::After(Duration::from_secs(seconds))),
+            _ => Err(Variable::StandaloneTasks
+                .error(format!("is {text:?}: use all, none, or whole seconds up to 999999"))),
+        }
+    }
+
+    /// The time from which a standalone task that started at `started_at` has a record, or `None`
+    /// if it never has one.
+    pub fn recorded_from(self, started_at: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::All => Some(Timestamp::MIN),
+            Self::None => None,
+            Self::After(age) => started_at.checked_add(age).ok(),
+        }
+    }
+}
+
 /// The settings that both functions read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -151,6 +188,8 @@ pub struct Settings {
     pub clusters: Vec<String>,
     /// What is copied.
     pub allow_list: AllowList,
+    /// Which tasks without a service are recorded.
+    pub standalone_tasks: StandaloneTasks,
     /// The other stacks' catalogs that are served too.
     pub sources: Vec<Source>,
     /// The defaults of `/traefik`, as the part of a URL after `?`.
@@ -194,6 +233,7 @@ impl Settings {
             namespaces,
             clusters: clusters(variables)?,
             allow_list: variables.allow_list(),
+            standalone_tasks: StandaloneTasks::read(variables)?,
             sources: Source::list(variables)?,
             traefik_parameters: traefik_parameters.trim_start_matches('?').to_owned(),
             cache: Duration::from_secs(cache_seconds),
@@ -249,6 +289,7 @@ mod tests {
             (Variable::Placement, "inplace"),
             (Variable::Clusters, "a b"),
             (Variable::CacheSeconds, "-1"),
+            (Variable::StandaloneTasks, "10m"),
         ] {
             let error = read(&[(variable, value)]).unwrap_err().to_string();
             assert!(error.starts_with(&variable.to_string()), "{error}");

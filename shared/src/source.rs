@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::settings::{SettingError, Variable, Variables};
 
-/// Each costs a poll as many calls as it has shards.
+/// Each source adds one call for each of its shards to every poll.
 const MAX_SOURCES: usize = 32;
 
 /// Another stack's catalog.
@@ -25,11 +25,12 @@ pub struct Source {
 }
 
 impl Source {
-    /// Reads and checks the variable. The stack's own catalog is skipped, so that several stacks can
-    /// share one list.
+    /// Reads and checks the variable. The stack's own catalog is skipped, so that several stacks
+    /// can share one list.
     pub(crate) fn list(variables: &Variables) -> Result<Vec<Self>, SettingError> {
         let refuse = |rest: String| Variable::Sources.error(rest);
-        let (entries, mut sources) = (variables.list(Variable::Sources), Vec::<Self>::new());
+        let entries = variables.list(Variable::Sources);
+        let mut sources = Vec::<Self>::new();
         if entries.len() > MAX_SOURCES {
             return Err(refuse(format!(
                 "has {} entries: use at most {MAX_SOURCES}",

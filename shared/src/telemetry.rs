@@ -21,7 +21,8 @@ pub fn init_logs() {
     tracing_subscriber::registry().with(format).with(targets).init();
 }
 
-/// Prints `metrics` as one line that CloudWatch turns into metrics of the stack that owns `catalog`.
+/// Prints `metrics` as one line that CloudWatch turns into metrics of the stack that owns
+/// `catalog`.
 pub fn emit_metrics(catalog: &str, metrics: &[(&str, f64)]) {
     let definitions: Vec<_> = metrics.iter().map(|(name, _)| json!({ "Name": name })).collect();
     let mut line = json!({

@@ -29,7 +29,7 @@ fn services() -> [(&'static str, ServiceRecord); 4] {
     let empty = ServiceRecord { owner: task().owner(), traffic: None, last_task: None };
     let canary = Traffic {
         read_at,
-        shares: [("ecs-svc/1".to_owned(), 900), ("ecs-svc/2".to_owned(), 100)].into(),
+        weights: [("ecs-svc/1".to_owned(), 900), ("ecs-svc/2".to_owned(), 100)].into(),
         is_open: true,
         stage: Some("PRODUCTION_TRAFFIC_SHIFT".to_owned()),
         ..Traffic::default()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cloudmap_sd_shared::{Layout, Marker, ServiceShares, SweepSummary};
+use cloudmap_sd_shared::{Layout, Marker, ServiceWeights, SweepSummary};
 use model::codec::{self, Attributes, DecodeError};
 use model::{Container, Labels, LeftOut, TaskRecord};
 use model::{Problem, Reason};
@@ -126,12 +126,12 @@ fn format_1_opens_whole() {
 }
 
 #[test]
-fn a_reading_of_the_shares_opens_beside_its_record() {
+fn stored_weights_open_beside_its_record() {
     let stored: Attributes =
         serde_json::from_str(include_str!("stored/format-1-traffic.json")).expect("JSON");
     let record = codec::decode("abc", &stored).expect("a record").expect("a sound one");
     let traffic = codec::decode_traffic(&stored).expect("a reading");
-    assert_eq!(traffic.share_of(record.deployment_id()), Some(100));
+    assert_eq!(traffic.weight_of(record.deployment_id()), Some(100));
     assert_eq!(serde_json::to_string(&traffic).expect("JSON"), stored["CLOUDMAP_SD_TRAFFIC"]);
 }
 
@@ -142,11 +142,11 @@ fn the_shares_beside_a_marker_open_and_give_way_to_its_failures() {
     let mut attributes = Marker::unfinished(layout.clone()).encode();
     attributes.insert("CLOUDMAP_SD_COVERAGE".into(), stored.into());
     let mut coverage = Marker::decode(&attributes).expect("a marker").coverage;
-    let one = coverage.shares[0].clone();
-    assert_eq!((&*one.service, one.traffic.share_of(Some("ecs-svc/1"))), ("api", Some(1000)));
+    let one = coverage.weights[0].clone();
+    assert_eq!((&*one.service, one.traffic.weight_of(Some("ecs-svc/1"))), ("api", Some(1000)));
 
     let unlike = |n: u128| format!("{:x}", n.wrapping_mul(0x9e3779b97f4a7c15_f39cc0605cedc835));
-    coverage.shares.extend((1..300).map(|n| ServiceShares { service: unlike(n), ..one.clone() }));
+    coverage.weights.extend((1..300).map(|n| ServiceWeights { service: unlike(n), ..one.clone() }));
     let failures = vec![Problem::new(Reason::RecordFailed, "a message"); 20];
     let sweep = Some(SweepSummary { failures, ..Default::default() });
     let marker = Marker { layout, sweep, coverage: coverage.clone() };
@@ -154,8 +154,8 @@ fn the_shares_beside_a_marker_open_and_give_way_to_its_failures() {
     assert_storable(&attributes);
     let read = Marker::decode(&attributes).expect("a marker");
     assert_eq!((read.layout, read.sweep), (marker.layout, marker.sweep));
-    let kept = read.coverage.shares;
-    assert!((1..300).contains(&kept.len()) && coverage.shares.starts_with(&kept));
+    let kept = read.coverage.weights;
+    assert!((1..300).contains(&kept.len()) && coverage.weights.starts_with(&kept));
 }
 
 #[test]

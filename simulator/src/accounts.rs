@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::Simulator;
-use crate::wire::{Refusal, Reply, refuse, text};
+use crate::protocol::{AwsError, Reply, refuse, text};
 use crate::world::World;
 
 const SESSION: Duration = Duration::from_secs(3600);
@@ -86,7 +86,7 @@ impl World {
     }
 
     /// The other simulator that a call under `key` in `region` is for, and its caller there.
-    pub fn route(&self, key: &str, region: &str) -> Result<Option<(Simulator, String)>, Refusal> {
+    pub fn route(&self, key: &str, region: &str) -> Result<Option<(Simulator, String)>, AwsError> {
         let (account, caller) = match self.others.sessions.get(key) {
             Some(it) if it.until <= self.now => return refuse("ExpiredTokenException", key),
             Some(it) => (it.account, it.role.as_str()),

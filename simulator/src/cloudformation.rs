@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::Simulator;
-use crate::wire::{Reply, refuse, text};
+use crate::protocol::{Reply, refuse, text};
 
 /// By name, as XML.
 #[derive(Default)]

@@ -1,5 +1,5 @@
 //! The AWS services that we call, at wire level, so that the real SDK talks to them, in process or on
-//! loopback. `docs/simulation.md` lists what it enforces and assumes.
+//! loopback. `docs/dev/simulation.md` lists what it enforces and assumes.
 //!
 //! Where AWS's behaviour is unknown it takes the reading that is less convenient for us. It shares
 //! no code with the product. Its clock is tokio's, so a paused runtime makes it virtual, and all
@@ -7,17 +7,19 @@
 
 mod accounts;
 mod bucket;
+mod calls;
 mod cloud_map;
 mod cloudformation;
 mod conditions;
+mod dispatch;
 mod ecs;
 mod history;
 mod monitoring;
 mod outage;
+mod protocol;
 mod secrets;
 mod sqs;
 mod transport;
-mod wire;
 mod world;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -26,6 +28,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+pub use calls::{Call, Calls, Interference};
 pub use cloud_map::{Attributes, Instance, InstanceChange};
 pub use conditions::{Conditions, Fault, Faults, Injected};
 pub use ecs::{ConnectPort, Launch, Quirks, Registry, ServiceSpec, Stage, TaskFacts, TaskSpec};
@@ -33,7 +36,6 @@ pub use monitoring::matches_pattern;
 pub use outage::{Aim, Outage};
 pub use sqs::{Batch, DEAD_LETTER_QUEUE_URL, QUEUE_URL, Queue, STOP_QUEUE_URL};
 pub use transport::Endpoint;
-pub use wire::{Call, Calls, Interference};
 
 use world::World;
 
@@ -49,7 +51,7 @@ pub struct Simulator(Arc<Shared>);
 struct Shared {
     world: Mutex<World>,
     born: Instant,
-    interferer: Mutex<Option<wire::Interferer>>,
+    interferer: Mutex<Option<calls::Interferer>>,
     /// Wakes those who wait for something to happen.
     changed: Notify,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::Simulator;
-use crate::wire::{Reply, refuse, reply, text, unknown};
+use crate::protocol::{Reply, refuse, reply, text, unknown};
 
 #[derive(Default)]
 pub(crate) struct Monitoring {

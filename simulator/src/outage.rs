@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::cloud_map::last_segment;
-use crate::wire::{text, texts};
+use crate::protocol::{last_segment, text, texts};
 use crate::world::World;
 use crate::{Call, Interference, Simulator};
 

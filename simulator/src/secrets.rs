@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::Simulator;
 use crate::accounts::Place;
-use crate::wire::{Reply, refuse, reply, text};
+use crate::protocol::{Reply, refuse, reply, text};
 
 /// Every version of each secret, by ARN.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::wire::{Reply, items, refuse, reply, text, unknown};
+use crate::protocol::{Reply, items, refuse, reply, text, unknown};
 use crate::world::World;
 use crate::{Fault, Simulator};
 

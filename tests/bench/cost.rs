@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use shared::prices::{
+    DISCOVERY_CALL, GB_OUT, HOURS, INSTANCE_MONTH, LAMBDA_GB_SECOND, LAMBDA_REQUEST, Proration,
+    SQS_REQUEST,
+};
 use shared::settings::PlacementKind::{self, Catalog, InPlace};
 use simulator::Conditions;
 
@@ -10,15 +14,6 @@ use crate::function::{PROMETHEUS, request, start_uncached, time};
 use crate::table::Table;
 use crate::writes::an_hour;
 
-// List prices in us-east-1, in dollars, without the free tier.
-const INSTANCE_MONTH: f64 = 0.10;
-const DISCOVERY_CALL: f64 = 1.0 / 1e6;
-const LAMBDA_REQUEST: f64 = 0.20 / 1e6;
-const LAMBDA_GB_SECOND: f64 = 0.000_016_666_7;
-const SQS_REQUEST: f64 = 0.40 / 1e6;
-const GB_OUT: f64 = 0.09;
-
-const HOURS: f64 = 720.0;
 /// Lambda gives a whole core at this much memory, and a share of one below it.
 const GB_PER_CORE: f64 = 1769.0 / 1024.0;
 const ANNOTATOR_GB: f64 = 0.25;
@@ -28,33 +23,31 @@ const REPLACED_AN_HOUR: f64 = 100.0;
 const POLLS: u32 = 5;
 /// Discovery makes this many calls at once: the store's `CONCURRENT_READS`.
 const CALLS_AT_ONCE: u64 = 32;
+/// 10,000 tasks are 2,000 services, which is more than a poll can read with `in-place`.
+const FLEETS: [(usize, PlacementKind); 5] =
+    [(100, Catalog), (100, InPlace), (1000, Catalog), (1000, InPlace), (10_000, Catalog)];
 
 pub fn measure(table: &mut Table) {
     let mut rows = Vec::new();
-    for tasks in [100, 1000, 10_000] {
-        for placement in [Catalog, InPlace] {
-            let instances =
-                if placement == Catalog { tasks + 1 } else { 1 } as f64 * INSTANCE_MONTH;
-            let annotator = annotator(tasks, placement);
-            let [(prometheus, _), (traefik, calls)] = polls(tasks, placement);
-            let (prometheus, traefik) = (prometheus * 120.0 * HOURS, traefik * 720.0 * HOURS);
-            rows.push(format!(
-                "| {tasks} | `{placement}` | ${instances:.2} | ${annotator:.2} | ${prometheus:.2} | ${traefik:.2} | {calls} |"
-            ));
-            if (tasks, placement) == (1000, Catalog) {
-                let sum = annotator + prometheus + 2.0 * traefik;
-                table.target(
-                    "A month at 1,000 tasks: the annotator, one Prometheus and two Traefiks",
-                    &format!("${sum:.2}"),
-                    "$12",
-                    sum <= 12.0,
-                );
-            }
+    for (tasks, placement) in FLEETS {
+        let instances = if placement == Catalog { tasks + 1 } else { 1 } as f64 * INSTANCE_MONTH;
+        let annotator = annotator(tasks, placement);
+        let [(prometheus, _), (traefik, calls)] = polls(tasks, placement);
+        let (prometheus, traefik) = (prometheus * 120.0 * HOURS, traefik * 720.0 * HOURS);
+        rows.push(format!(
+            "| {tasks} | `{placement}` | ${instances:.2} | ${annotator:.2} | ${prometheus:.2} | ${traefik:.2} | {calls} |"
+        ));
+        if (tasks, placement) == (1000, Catalog) {
+            let sum = annotator + prometheus + 2.0 * traefik;
+            table.target(
+                "A month at 1,000 tasks: the annotator, one Prometheus and two Traefiks",
+                &format!("${sum:.2}"),
+                "$12",
+                sum <= 12.0,
+            );
         }
     }
-    // A task and its replacement are both billed for the period in which they meet.
-    let [hour, day, month] =
-        [1.0, 24.0, HOURS].map(|period| REPLACED_AN_HOUR * period * INSTANCE_MONTH);
+    let [hour, day, month] = Proration::ALL.map(|it| it.month_of_churn(REPLACED_AN_HOUR * 24.0));
     table.note(
         "A month of replacing 100 tasks an hour, by how an instance is prorated",
         &format!("${hour:.0} by the hour, ${day:.0} by the day, ${month:.0} if not at all"),
@@ -80,8 +73,8 @@ fn annotator(tasks: usize, placement: PlacementKind) -> f64 {
             + work.total.as_secs_f64() * ANNOTATOR_GB * LAMBDA_GB_SECOND)
 }
 
-/// For each route, the price of one uncached poll, and its billed calls. The waiting is reckoned
-/// and not measured, because 2,000 `in-place` services take about as long as a poll may.
+/// For each route, the price of one uncached poll, and its billed calls. The CPU time is measured,
+/// and the time spent waiting is computed from the number of calls.
 fn polls(tasks: usize, placement: PlacementKind) -> [(f64, u64); 2] {
     let stack = Fleet::on_the_real_clock(tasks, placement).stack;
     let latency_seconds = *Conditions::assumed().latency.end() as f64 / 1000.0;

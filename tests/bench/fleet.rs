@@ -13,6 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 
 pub const TASKS_PER_SERVICE: usize = 5;
 const FUNCTION_TIMEOUT: Duration = Duration::from_secs(60);
+const LONGEST_SWEEP: Duration = Duration::from_secs(2 * 3600);
 
 pub struct Fleet {
     pub stack: Stack,
@@ -123,6 +124,10 @@ impl Fleet {
         aws.send_message(SWEEP);
         let (backfill, backfill_work) = with_workers(&stack, Workers::Warm, async {
             while !stack.has_swept().await {
+                if aws.elapsed() - started > LONGEST_SWEEP {
+                    let marker = stack.annotator.store().marker().await;
+                    panic!("the first sweep of {tasks} tasks did not end: {marker:?}");
+                }
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
             aws.elapsed() - started

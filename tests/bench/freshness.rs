@@ -1,5 +1,5 @@
 //! How soon three Traefiks see the same starts and stops: with the ECS provider, with our defaults,
-//! and with the fast setting of `docs/consumers.md`.
+//! and with the fast setting of `docs/guide/connect.md`.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -24,21 +24,25 @@ const FAST: [&str; 2] =
 pub fn measure(table: &mut Table) {
     let stack = Fleet::on_the_real_clock(TASKS, Catalog).stack;
     let [starts, stops] = real_time().block_on(side_by_side(&stack));
-    for (measure, [peer, default, fast], targets) in [
-        ("A task ready, until Traefik routes to it", starts, [2.0, 5.0]),
-        ("A stop, until Traefik no longer routes to it", stops, [1.0, 3.0]),
+    for (measure, [peer, default, fast], most, least_ratio) in [
+        ("A task ready, until Traefik routes to it", starts, 4.5, 4.0),
+        ("A stop, until Traefik no longer routes to it", stops, 4.6, 1.0),
     ] {
-        for ((setting, ours), times) in
-            [("defaults", default), ("fast", fast)].into_iter().zip(targets)
-        {
-            let ratio = peer.div_duration_f64(ours);
-            table.target(
-                &format!("{measure}: {setting}"),
-                &format!("{ours:.2?} against {peer:.2?}: {ratio:.1} times sooner"),
-                &format!("{times} times sooner"),
-                ratio >= times,
-            );
-        }
+        let ratio = |ours| peer.div_duration_f64(ours);
+        let result =
+            |ours| format!("{ours:.2?} against {peer:.2?}: {:.1} times sooner", ratio(ours));
+        table.target(
+            &format!("{measure}: defaults"),
+            &result(default),
+            &format!("{most} s"),
+            default.as_secs_f64() <= most,
+        );
+        table.target(
+            &format!("{measure}: fast"),
+            &result(fast),
+            &format!("{least_ratio} times sooner"),
+            ratio(fast) >= least_ratio,
+        );
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 use simulator::Endpoint;
 
 use crate::fleet::is_large;
+use crate::table::Usage;
 
 /// One invocation.
 #[derive(Clone, Copy)]
@@ -19,7 +20,7 @@ pub struct Timing {
     pub response_bytes: usize,
 }
 
-/// The URL of the snippet in `docs/consumers.md`.
+/// The URL of the snippet in `docs/guide/connect.md`.
 pub const PROMETHEUS: &str = "/prometheus?labels=cluster,service,container,task&meta=none";
 
 /// The release build of a function. A profiler needs symbols: `FUNCTIONS=target/measure`.
@@ -66,20 +67,24 @@ pub async fn time(lambda: &Lambda, payload: &Value) -> Timing {
 }
 
 pub fn peak_mib(lambda: &Lambda) -> f64 {
-    let status = proc_file(lambda, "status");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a peak");
-    line.trim_end_matches("kB").trim().parse::<f64>().expect("a number") / 1024.0
+    usage(lambda).peak_mib
 }
 
-/// The functions run on one thread.
 fn on_cpu(lambda: &Lambda) -> Duration {
-    let schedstat = proc_file(lambda, "schedstat");
-    Duration::from_nanos(
-        schedstat.split(' ').next().and_then(|it| it.parse().ok()).expect("a time"),
-    )
+    usage(lambda).cpu
 }
 
-fn proc_file(lambda: &Lambda, name: &str) -> String {
-    let process = lambda.process.lock().expect("no panic").id();
-    std::fs::read_to_string(format!("/proc/{process}/{name}")).expect("Linux")
+/// Since the function started.
+pub fn usage(lambda: &Lambda) -> Usage {
+    usage_of(lambda.process.lock().expect("no panic").id())
+}
+
+/// The CPU is that of the main thread, on which the functions and `check` do their work.
+pub fn usage_of(process: u32) -> Usage {
+    let read = |name| std::fs::read_to_string(format!("/proc/{process}/{name}")).expect("Linux");
+    let (schedstat, status) = (read("schedstat"), read("status"));
+    let nanoseconds = schedstat.split(' ').next().and_then(|it| it.parse().ok()).expect("a time");
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a peak");
+    let peak_kib: f64 = peak.trim_end_matches("kB").trim().parse().expect("a number");
+    Usage { cpu: Duration::from_nanos(nanoseconds), peak_mib: peak_kib / 1024.0 }
 }

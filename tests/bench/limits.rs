@@ -13,7 +13,7 @@ use crate::fleet::{Fleet, Workers, virtual_time, with_workers};
 use crate::table::{Table, median};
 
 const POLLED_FOR: Duration = Duration::from_secs(240);
-/// Both workers for stops together, as `docs/convergence.md` has it.
+/// Both workers for stops together, as `docs/dev/reconciler.md` has it.
 const REMOVALS_PER_SECOND: f64 = 20.0;
 
 pub fn measure(table: &mut Table) {

@@ -1,8 +1,8 @@
 //! `make bench`: cloudmap-sd beside Traefik's ECS provider, on one simulated fleet. It prints the
-//! tables of `docs/performance.md`, and fails if a target is missed. Linux only: it reads `/proc`.
+//! tables of `docs/dev/benchmarks.md`, and fails if a target is missed. Linux only: it reads `/proc`.
 //!
 //! Name sections to run only those: `peer`, `calls`, `freshness`, `polls`, `hosts`, `sources`,
-//! `labels`, `writes`, `deploys`, `limits`, `starts`, `cost`.
+//! `labels`, `scale`, `memory`, `writes`, `deploys`, `instances`, `limits`, `starts`, `cost`.
 
 mod calls;
 mod cost;
@@ -11,10 +11,14 @@ mod fleet;
 mod freshness;
 mod function;
 mod hosts;
+mod instances;
 mod labels;
 mod limits;
+mod memory;
 mod peer;
 mod polls;
+mod records;
+mod scale;
 mod sources;
 mod starts;
 mod table;
@@ -28,7 +32,7 @@ use table::Table;
 /// A section's name, and what measures it.
 type Section = (&'static str, fn(&mut Table));
 
-const SECTIONS: [Section; 12] = [
+const SECTIONS: [Section; 15] = [
     ("peer", peer::measure),
     ("calls", calls::measure),
     ("freshness", freshness::measure),
@@ -36,8 +40,11 @@ const SECTIONS: [Section; 12] = [
     ("hosts", hosts::measure),
     ("sources", sources::measure),
     ("labels", labels::measure),
+    ("scale", scale::measure),
+    ("memory", memory::measure),
     ("writes", writes::measure),
     ("deploys", deploys::measure),
+    ("instances", instances::measure),
     ("limits", limits::measure),
     ("starts", starts::measure),
     ("cost", cost::measure),

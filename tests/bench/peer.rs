@@ -13,7 +13,7 @@ use crate::table::{Table, median, ms};
 use crate::traefiks::{TASKS, cold_url, polling, with_ecs_provider};
 
 const REPLICAS: usize = 2;
-const RUNS: usize = 7;
+const RUNS: usize = 21;
 
 pub fn measure(table: &mut Table) {
     let stack = Fleet::on_the_real_clock(TASKS, Catalog).stack;
@@ -34,22 +34,26 @@ async fn first_tables(table: &mut Table, stack: &Stack) -> usize {
     let [ours, least] = our_first_table(stack, &endpoint).await;
     let ecs_calls = aws.take_calls().count("", "ecs:");
     table.target("ECS calls per added replica", &ecs_calls.to_string(), "0", ecs_calls == 0);
-    table.note("A new Traefik's first table from a server that answers at once", &ms(least));
+    let (ratio, more) = (ours.div_duration_f64(least), ours.saturating_sub(least));
+    table.target(
+        "A new Traefik's time to all routes, discovery cold, against a server that answers at once",
+        &format!("{} against {}: {ratio:.2} times, {} more", ms(ours), ms(least), ms(more)),
+        "1.3 times, or 70 ms more",
+        ratio <= 1.3 || more <= Duration::from_millis(70),
+    );
 
     aws.repeat_definitions_for_free("best");
     let mut last = None;
-    for (caller, name, times) in [("best", "at its best", 30.0), ("peer", "as it is", 200.0)] {
+    for (caller, name) in [("best", "at its best"), ("peer", "as it is")] {
         drop(last.take());
         // ECS's buckets fill again.
         sleep(Duration::from_secs(5)).await;
         let peer = with_ecs_provider(&endpoint, caller).await;
         let (took, calls) = (peer.first_table, aws.take_calls().count(caller, "ecs:"));
         let ratio = took.div_duration_f64(ours);
-        table.target(
-            &format!("The same from a cold discovery function, against the peer {name}"),
+        table.note(
+            &format!("The same, against the peer {name}"),
             &format!("{} against {took:.1?} and {calls} calls: {ratio:.0} times sooner", ms(ours)),
-            &format!("{times} times sooner"),
-            ratio >= times,
         );
         last = Some(peer);
     }

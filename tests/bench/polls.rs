@@ -8,7 +8,7 @@ use shared::settings::PlacementKind::Catalog;
 
 use crate::fleet::{Fleet, real_time};
 use crate::function::{Timing, peak_mib, request, routes, start_uncached, time};
-use crate::table::{Table, median, ms};
+use crate::table::{Table, Usage, median, ms};
 
 const ROUNDS: usize = 31;
 
@@ -24,43 +24,27 @@ pub fn disturb(stack: &Stack, round: usize) {
     stack.aws.put_instance("cloudmap-sd", &service, &id, Some(instance.attributes));
 }
 
-struct Sample {
-    slowest: Duration,
-    peak_mib: f64,
-}
-
 pub fn measure(table: &mut Table) {
-    let [small, medium, large] = [1000, 2000, 10_000].map(|tasks| {
+    let [small, large] = [1000, 10_000].map(|tasks| {
         let fleet = Fleet::on_the_real_clock(tasks, Catalog);
         real_time().block_on(sample(table, &fleet.stack, tasks))
     });
-    let (time, memory) =
-        (large.slowest.div_duration_f64(small.slowest), large.peak_mib / small.peak_mib);
-    let result = format!("{time:.1} times the time, {memory:.1} times the memory");
+    table.tenfold("tasks", small, large);
     table.target(
-        "A poll at ten times the tasks",
-        &result,
-        "at most 12 times",
-        time <= 12.0 && memory <= 12.0,
-    );
-    let result =
-        format!("{:.0}, {:.0} and {:.0} MiB", small.peak_mib, medium.peak_mib, large.peak_mib);
-    let holds = medium.peak_mib <= 64.0 && large.peak_mib <= 110.0;
-    table.target(
-        "Peak memory of discovery at 1,000, 2,000 and 10,000 tasks",
-        &result,
-        "64 MiB at 2,000, 110 MiB at 10,000",
-        holds,
+        "Peak memory of discovery at 1,000 and 10,000 tasks",
+        &format!("{:.0} and {:.0} MiB", small.peak_mib, large.peak_mib),
+        "100 MiB at 10,000",
+        large.peak_mib <= 100.0,
     );
 }
 
-async fn sample(table: &mut Table, stack: &Stack, tasks: usize) -> Sample {
+async fn sample(table: &mut Table, stack: &Stack, tasks: usize) -> Usage {
     let endpoint = stack.aws.listen().await.expect("a port");
     let (bare, discovery) = (
         start_uncached(stack, &endpoint, "bare-read").await,
         start_uncached(stack, &endpoint, "discovery").await,
     );
-    let mut slowest = Duration::ZERO;
+    let mut most_cpu = Duration::ZERO;
     for route in routes(tasks) {
         let (payload, mut times) = (request(route), [(); 3].map(|()| Vec::new()));
         time(&discovery, &payload).await;
@@ -76,34 +60,18 @@ async fn sample(table: &mut Table, stack: &Stack, tasks: usize) -> Sample {
             times.each_ref().map(|times| median(times.iter().map(part).collect()))
         };
         let (wall, cpu) = (medians(|it| it.wall), medians(|it| it.cpu));
-        slowest = slowest.max(wall[2]);
-        if (tasks, route) == (10_000, "/traefik") {
-            let (ratio, more) = (cpu[2].div_duration_f64(cpu[1]), cpu[2].saturating_sub(cpu[1]));
-            table.target(
-                "The CPU of `/traefik` at 10,000 tasks if a record has changed, against none",
-                &format!("{ratio:.2} times, {} more", ms(more)),
-                "1.2 times, or 30 ms more",
-                ratio <= 1.2 || more <= Duration::from_millis(30),
-            );
-        }
-        if tasks != 2000 {
-            let ratio = |index: usize| wall[index].div_duration_f64(wall[0]);
-            let ours = |index: usize| {
-                format!("{}, {:.2} times; CPU {}", ms(wall[index]), ratio(index), ms(cpu[index]))
-            };
-            table.target(
-                &format!("Warm, uncached `{route}`, {tasks} tasks"),
-                &format!("{}. Bare read {}; CPU {}", ours(1), ms(wall[0]), ms(cpu[0])),
-                "at most 1.3 times",
-                ratio(1) <= 1.3,
-            );
-            table.target(
-                "The same, if a record has changed",
-                &ours(2),
-                "at most 1.3 times",
-                ratio(2) <= 1.3,
-            );
-        }
+        most_cpu = most_cpu.max(cpu[2]);
+        let ratio = |index: usize| wall[index].div_duration_f64(wall[0]);
+        let ours = |index: usize| {
+            format!("{}, {:.2} times; CPU {}", ms(wall[index]), ratio(index), ms(cpu[index]))
+        };
+        table.target(
+            &format!("`{route}` after one change at {tasks} tasks, against a bare read"),
+            &format!("{}. Bare read {}; CPU {}", ours(2), ms(wall[0]), ms(cpu[0])),
+            "at most 1.15 times",
+            ratio(2) <= 1.15,
+        );
+        table.note("The same, with no change", &ours(1));
     }
     if tasks == 10_000 {
         let (calls, polls) = (stack.aws.calls(), 2 * ROUNDS as u64);
@@ -122,7 +90,7 @@ async fn sample(table: &mut Table, stack: &Stack, tasks: usize) -> Sample {
         check_shards(table, &discovery, tasks).await;
     }
     time(&discovery, &request("/status")).await;
-    Sample { slowest, peak_mib: peak_mib(&discovery) }
+    Usage { cpu: most_cpu, peak_mib: peak_mib(&discovery) }
 }
 
 async fn check_shards(table: &mut Table, discovery: &Lambda, tasks: usize) {

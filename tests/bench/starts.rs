@@ -26,7 +26,7 @@ async fn cold(stack: &Stack, name: &str, payload: &Value) -> Duration {
 pub fn measure(table: &mut Table) {
     for name in ["annotator", "discovery"] {
         let zip = std::fs::metadata(project_root().join(format!("dist/{name}.zip")))
-            .expect("run `make dist` first");
+            .expect("run `make bench`");
         table.target(
             &format!("`{name}.zip`"),
             &format!("{:.1} MB", zip.len() as f64 / 1e6),

@@ -239,3 +239,24 @@ async fn a_task_whose_ports_alone_do_not_fit_has_one_reason_whoever_finds_it() {
         steps.as_array().expect("steps").iter().filter_map(|step| step["reason"].as_str());
     assert_eq!(std::collections::BTreeSet::from_iter(reasons), [reason].into());
 }
+
+#[tokio::test]
+async fn a_task_with_no_record_is_given_the_real_cause() {
+    let aws = Simulator::default();
+    aws.set_conditions(|it| it.namespace_quota = 1);
+    let settings = [(Variable::NamespaceQuota, "1"), (Variable::StandaloneTasks, "none")];
+    let stack = Stack::deploy(aws.clone(), PlacementKind::Catalog, &settings);
+    stack.sweep().await;
+    let [on, off] = [("on", "true"), ("off", "false")]
+        .map(|(name, enable)| definition(name, "awsvpc", &json!({ "traefik.enable": enable })));
+    let job = aws.run_task("shop", &aws.register_definition(on.clone()), TaskSpec::default());
+    stack.run(on, TaskSpec::default()).await;
+    stack.run(off, TaskSpec::default()).await;
+    let shell = Shell::of(&stack).await;
+    for (subject, cause) in
+        [("on", "[catalog_full]"), ("off", "traefik.enable=false"), (&job, "StandaloneTasks")]
+    {
+        let text = shell.run(&format!("explain shop/{subject}")).await.stdout;
+        assert!(text.contains(cause) && !text.contains("cloudmap-sd sweep"), "{text}");
+    }
+}

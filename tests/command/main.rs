@@ -2,13 +2,17 @@
 
 mod account;
 mod check;
+mod dashboard;
 mod demo;
 mod deploys;
 mod diff;
 mod doctor;
 mod explain;
 mod file_forms;
+mod guides;
+mod large_files;
 mod live_check;
+mod outages;
 mod page;
 mod reasons;
 mod secrets;
@@ -18,7 +22,6 @@ mod sidecar;
 mod sources;
 mod status;
 mod sweep;
-mod teams_guide;
 mod templates;
 mod terraform;
 mod unrendered;

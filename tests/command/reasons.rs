@@ -1,9 +1,9 @@
-//! Every reason code is produced here, and has a row in the troubleshooting page.
+//! Every reason code is produced here, and has a row in the reference.
 
 use std::collections::BTreeSet;
 
 use annotator::SweepMode;
-use cloudmap_sd_tests::{NAMESPACE, Stack, definition, project_root};
+use cloudmap_sd_tests::{NAMESPACE, Stack, TOKEN, definition, http_get, project_root};
 use model::{Reason, TaskRecord, WarningReason, codec};
 use serde_json::{Value, json};
 use shared::settings::{PlacementKind, Variable};
@@ -14,8 +14,9 @@ use crate::check::noise;
 use crate::shell::Shell;
 
 #[test]
-fn the_troubleshooting_page_has_a_row_for_each_reason_and_no_other() {
-    let page = std::fs::read_to_string(project_root().join("docs/troubleshooting.md")).unwrap();
+fn the_reference_has_a_row_for_each_reason_and_no_other() {
+    let page =
+        std::fs::read_to_string(project_root().join("docs/reference/reason-codes.md")).unwrap();
     let row = regex::Regex::new(r"(?m)^\| `([a-z0-9_]+)` \| \S.* \| \S.* \|$").unwrap();
     let rows: BTreeSet<_> = row.captures_iter(&page).map(|it| it[1].to_owned()).collect();
     let warnings = WarningReason::iter().map(|reason| reason.to_string());
@@ -38,6 +39,15 @@ async fn each_reason_is_produced() {
                 }
                 offline.run(&arguments).await.json(1)["definitions"][definitions.len() - 1]["problems"].take()
             }
+            Cause::Outage => {
+                let stack = Stack::new(PlacementKind::Catalog).await;
+                let shell = Shell::of(&stack).await;
+                let (_server, address) = shell.serve("").await;
+                let url = format!("http://{address}/status");
+                http_get(&url, &[("authorization", TOKEN)]).await.unwrap();
+                stack.aws.interfere(|_| Some(Interference::Fail("AccessDeniedException")));
+                http_get(&url, &[("authorization", TOKEN)]).await.unwrap().json()["problems"].take()
+            }
             Cause::Account => {
                 let shell = Shell::of(&account_with(reason).await).await;
                 shell.run("status --json").await.json(1)["problems"].take()
@@ -54,6 +64,8 @@ enum Cause {
     Definitions(Vec<Value>),
     /// It takes a running stack: see `account_with`.
     Account,
+    /// It takes `serve`, and an outage of Cloud Map.
+    Outage,
 }
 
 fn cause(reason: Reason) -> Cause {
@@ -116,6 +128,7 @@ fn cause(reason: Reason) -> Cause {
         }
         Reason::LabelsTooLarge => vec![scraped("prometheus.labels.a", &large)],
         Reason::AttributeRefused => vec![scraped("cloudmap.AWS_INSTANCE_PORT", "80")],
+        Reason::StaleRead => return Cause::Outage,
         _ => return Cause::Account,
     })
 }

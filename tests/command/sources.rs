@@ -12,16 +12,32 @@ const LAB: &str = "333333333333";
 
 /// A stack `sd` with no task, and its source, whose one task is routed.
 async fn hub_and_lab() -> (Stack, Stack) {
+    hub_and_lab_with(&[]).await
+}
+
+async fn hub_and_lab_with(more: &[(&str, &str)]) -> (Stack, Stack) {
     let mut hub = Stack::new(PlacementKind::Catalog).await;
     let (lab, entry) = hub.add_source(LAB, "eu-west-1");
-    let labels =
+    let mut labels =
         json!({ "traefik.enable": "true", "traefik.http.routers.api.rule": "Host(`api`)" });
+    for (key, value) in more {
+        labels[key] = json!(value);
+    }
     let task = TaskSpec { ipv4: Some([127, 0, 0, 3].into()), ..TaskSpec::default() };
     lab.run(definition("api", "awsvpc", &labels), task).await;
     lab.sweep().await;
     hub.set_sources(&entry);
     describe_as_deployed(&hub, &[("TraefikSecret", &hub.aws.put_secret("traefik", TOKEN))]);
     (hub, lab)
+}
+
+/// What the source's own Traefik has from its ECS provider.
+fn rawdata() -> String {
+    let router =
+        json!({ "rule": "Host(`api`)", "service": "service-api-app", "status": "enabled" });
+    let service = json!({ "loadBalancer": { "servers": [{ "url": "http://127.0.0.3:8080" }] } });
+    json!({ "routers": { "api@ecs": router }, "services": { "service-api-app@ecs": service } })
+        .to_string()
 }
 
 fn deny(stack: &Stack) {
@@ -58,12 +74,7 @@ async fn status_and_the_page_show_each_source() {
 async fn diff_compares_one_accounts_traefik_with_its_source() {
     let (hub, lab) = hub_and_lab().await;
     let shell = Shell::new(&hub.aws).await;
-    let router =
-        json!({ "rule": "Host(`api`)", "service": "service-api-app", "status": "enabled" });
-    let service = json!({ "loadBalancer": { "servers": [{ "url": "http://127.0.0.3:8080" }] } });
-    let rawdata =
-        json!({ "routers": { "api@ecs": router }, "services": { "service-api-app@ecs": service } });
-    shell.write("rawdata", rawdata.to_string());
+    shell.write("rawdata", rawdata());
 
     let arguments = format!("diff --stack sd --traefik rawdata --source-account {LAB}");
     let agreed = shell.run(&arguments).await;
@@ -71,4 +82,13 @@ async fn diff_compares_one_accounts_traefik_with_its_source() {
     deny(&lab);
     assert!(shell.run(&arguments).await.error().contains(LAB));
     assert!(shell.run(&arguments.replace("--stack sd ", "")).await.error().contains("--stack"));
+}
+
+#[tokio::test]
+async fn diff_names_the_label_that_closes_a_router_of_a_source() {
+    let (hub, _lab) = hub_and_lab_with(&[("traefik.http.routers.api.priority", "high")]).await;
+    let shell = Shell::new(&hub.aws).await;
+    shell.write("rawdata", rawdata());
+    let run = shell.run(&format!("diff --stack sd --traefik rawdata --source-account {LAB}")).await;
+    assert!(run.status == 1 && run.stdout.contains("routers.api.priority"), "{run:?}");
 }

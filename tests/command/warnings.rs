@@ -43,6 +43,20 @@ async fn check_takes_suppliers() {
 }
 
 #[tokio::test]
+async fn a_strict_check_of_one_team_does_not_miss_the_services_of_the_others() {
+    let shell = Shell::offline().await;
+    let parameters = "version=3.7&cluster=prod&supplier=prod/auth&catchAll=prod/errors\
+                      &host=pay.example.com=prod/payments";
+    for (host, status) in [("shop", 0), ("pay", 1)] {
+        let rule = format!("Host(`{host}.example.com`)");
+        let labels = json!({ "traefik.enable": "true", "traefik.http.routers.shop.rule": rule });
+        shell.write("shop", definition("shop", "awsvpc", &labels).to_string());
+        let check = format!("check shop --strict --json --traefik-parameters {parameters}");
+        assert_eq!(shell.run(&check).await.json(status)["warnings"], json!([]));
+    }
+}
+
+#[tokio::test]
 async fn status_explain_and_the_page_show_it() {
     let stack = Stack::new(PlacementKind::Catalog).await;
     stack.run(with_a_leftover(), TaskSpec::default()).await;

@@ -119,7 +119,13 @@ impl Account {
     async fn assert_serves(&self, tasks: &[String]) {
         let groups = self.new.get("/prometheus").await;
         let status = self.old.get("/status").await;
-        assert_eq!(self.old.get("/prometheus").await, groups);
+        // The order of target groups means nothing to Prometheus.
+        let sorted = |groups: &Value| {
+            let mut groups = groups.as_array().expect("a list").clone();
+            groups.sort_by_key(Value::to_string);
+            groups
+        };
+        assert_eq!(sorted(&self.old.get("/prometheus").await), sorted(&groups));
         assert_eq!(self.old.get("/traefik").await, self.new.get("/traefik").await);
         let arns = groups
             .as_array()

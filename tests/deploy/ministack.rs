@@ -14,6 +14,26 @@ use serde_json::{Value, json};
 use simulator::{ACCOUNT, Endpoint, REGION};
 use tempfile::TempDir;
 
+/// Starts ministack with stand-ins for two things that it lacks. A saved query of Logs Insights
+/// stores nothing, and an alarm on metric math becomes an alarm on its first metric.
+const WITH_STAND_INS: &str = "
+from ministack.app import main
+from ministack.services.cloudformation import provisioners
+
+provisioners._RESOURCE_HANDLERS['AWS::Logs::QueryDefinition'] = {
+    'create': lambda id, *_: (id, {}),
+    'delete': lambda *_: None,
+}
+
+plain_alarm = provisioners._cw_metric_alarm_record
+def any_alarm(name, properties):
+    first = properties['Metrics'][0]['MetricStat']['Metric'] if 'Metrics' in properties else {}
+    return plain_alarm(name, {**properties, **first, 'Metrics': None})
+provisioners._cw_metric_alarm_record = any_alarm
+
+main()
+";
+
 /// ministack takes this key for the account's root.
 const KEY: &str = "test";
 const STACK: &str = "cloudmap-sd";
@@ -38,7 +58,9 @@ impl Ministack {
         std::fs::create_dir(work.path().join("build")).unwrap();
 
         let folder = tempfile::tempdir().unwrap();
-        let mut command = Command::new(tool("ministack"));
+        let python = tool("ministack").canonicalize().unwrap().with_file_name("python3");
+        let mut command = Command::new(python);
+        command.args(["-c", WITH_STAND_INS]);
         command.envs(environment(&work, &url)).envs([
             ("AUTH", "true"),
             ("BIND_HOST", "127.0.0.1"),

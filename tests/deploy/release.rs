@@ -41,8 +41,7 @@ async fn a_stack_of_the_last_release_keeps_its_url_tokens_and_records() {
         template = template.replace(&format!("{code}."), &format!("{code}{function}"));
     }
     std::fs::write(folder.join("template.yaml"), template).unwrap();
-    let before = stack.account.deploy(&["--guided"]).await;
-    stack.outputs = before.clone();
+    stack.outputs = stack.account.deploy(&["--guided"]).await;
     stack.await_tasks(&stack.tasks).await;
     let tokens =
         async |it: &Deployed| [it.token("PrometheusSecret").await, it.token("TraefikSecret").await];
@@ -52,8 +51,10 @@ async fn a_stack_of_the_last_release_keeps_its_url_tokens_and_records() {
     stack.ecs.interfere(|_| Some(Interference::Fail("ServerException")));
     unpack("stack-x86_64", &folder).await;
     let parameters = r#"TraefikParameters="version=3.7&cluster=shop""#;
+    let mut expected = stack.outputs.clone();
+    expected.insert("Version".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
     stack.outputs = stack.account.deploy(&["--parameter-overrides", parameters]).await;
-    assert_eq!((&stack.outputs, tokens(&stack).await), (&before, old_tokens.clone()));
+    assert_eq!((&stack.outputs, tokens(&stack).await), (&expected, old_tokens.clone()));
     stack.await_tasks(&stack.tasks).await;
     let status = stack.account.get(&stack.outputs["StatusUrl"], &old_tokens[0]).await.json();
     assert!(status["assumed"].is_array(), "the old function still answers: {status}");

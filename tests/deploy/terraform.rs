@@ -20,14 +20,20 @@ provider "aws" {
 }
 variable "shards" { default = null }
 variable "architecture" { default = null }
+variable "function_url" { default = null }
 module "sd" {
   source       = "./terraform"
   release      = "."
   clusters     = ["shop", "other"]
   shards       = var.shards
   architecture = var.architecture
+  function_url = var.function_url
 }
 output "all" { value = module.sd }
+# Stands for Traefik's task definition, which is replaced whenever an input is unknown.
+resource "terraform_data" "consumer" {
+  triggers_replace = [module.sd.traefik_url, module.sd.traefik_secret, module.sd.serve_policy_arn]
+}
 "#;
 
 async fn tofu(stack: &Deployed, arguments: &str) -> Result<String, String> {
@@ -74,9 +80,21 @@ async fn the_module_applies_has_no_drift_updates_and_is_destroyed() {
     apply(&mut stack, "apply -auto-approve").await;
     tofu(&stack, "plan -detailed-exitcode").await.unwrap_or_else(|printed| panic!("{printed}"));
 
+    println!("an upgrade changes the stack, and nothing that uses its outputs");
+    let template = std::fs::read_to_string(folder.join("template.yaml")).unwrap();
+    let upgraded = template.replace(&format!("Value: {}", model::VERSION), "Value: 99.0.0");
+    std::fs::write(folder.join("template.yaml"), upgraded).unwrap();
+    let plan = tofu(&stack, "plan -var shards=16").await.unwrap();
+    assert!(plan.contains("aws_cloudformation_stack.this will be updated"), "{plan}");
+    assert!(!plan.contains("# terraform_data.consumer"), "{plan}");
+    let plan = tofu(&stack, "plan -var function_url=disabled").await.unwrap();
+    assert!(plan.contains("# terraform_data.consumer must be replaced"), "{plan}");
+
     println!("the module updates, and destroys");
     apply(&mut stack, "apply -auto-approve -var shards=16").await;
     assert_eq!(stack.shards().await, 16);
+    let outputs: Value = tofu(&stack, "output -json").await.unwrap().parse().unwrap();
+    assert_eq!(outputs["all"]["value"]["version"], "99.0.0");
     tofu(&stack, "destroy -auto-approve").await.unwrap_or_else(|printed| panic!("{printed}"));
     assert_eq!((stack.shards().await, stack.status_of("TraefikUrl", "").await), (0, 404));
 }

@@ -113,6 +113,22 @@ async fn an_outage_locks_out_no_warm_function_and_opens_no_cold_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn wrong_tokens_delay_no_poll_while_secrets_manager_hangs() {
+    let stack = with_secrets().await;
+    stack.discovery.start().await.expect("valid settings");
+    secrets_manager_does(&stack, Interference::Hang);
+    let answer = async |token, after_ms| {
+        tokio::time::sleep(Duration::from_millis(after_ms)).await;
+        let started = tokio::time::Instant::now();
+        (status(&stack, "/traefik", token).await, started.elapsed().as_secs())
+    };
+    let wrong = futures::future::join_all((0..50).map(|index| answer("wrong", index * 10)));
+    let (wrong, right) = futures::join!(wrong, answer("t1", 1800));
+    assert_eq!(right, (200, 0));
+    assert!(wrong.iter().all(|(status, seconds)| *status == 401 && *seconds <= 6), "{wrong:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn wrong_tokens_cannot_run_up_the_bill() {
     let stack = with_secrets().await;
     for _ in 0..100 {

@@ -255,13 +255,13 @@ async fn labels_too_large_hold_back_their_container_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn labels_that_compress_well_cannot_swell_everybodys_answer() {
+async fn only_a_container_with_too_many_endpoints_loses_them_in_a_small_answer() {
     let endpoints = |count| -> Value {
         (0..count).map(|n| (format!("prometheus.endpoints.e{n}.port"), "1")).collect()
     };
     let mut one_long_value = endpoints(10);
     one_long_value["prometheus.labels.note"] = json!("a".repeat(50_000));
-    for (labels, targets) in [(endpoints(50), 50), (endpoints(500), 0), (one_long_value, 0)] {
+    for (labels, targets) in [(endpoints(50), 50), (endpoints(500), 0), (one_long_value, 10)] {
         let (found, problems) = outcome_of(definition("api", "awsvpc", &labels)).await;
         assert_eq!(found.as_array().expect("a list").len(), targets);
         let reasons = Vec::from_iter(problems.iter().map(|it| it.reason));

@@ -1,5 +1,5 @@
 //! Deterministic simulation: the real annotator and discovery code, through the real SDK, on a
-//! virtual clock, under seeded faults. `docs/simulation.md` has what it proves.
+//! virtual clock, under seeded faults. `docs/dev/simulation.md` has what it proves.
 //!
 //! `SEEDS=1000..2000` chooses the schedules, and `SEEDS=1234` replays one and prints its history.
 //! `SIMULATION_SECONDS` ends the run early. With `KEEP_GOING=1` it reports every seed that fails.

@@ -32,7 +32,7 @@ pub struct Troubles {
     pub surge: Option<Duration>,
 }
 
-/// An outage, and what `docs/convergence.md` lets it cost.
+/// An outage, and what `docs/dev/failing-calls.md` lets it cost.
 #[derive(Clone, Debug)]
 pub struct Trouble {
     pub outage: Outage,

@@ -20,7 +20,7 @@ fn found(file: &str, pattern: &str) -> BTreeSet<String> {
 fn every_rule_has_a_unit_test_that_passes_and_a_row_in_the_manual() {
     let alerts = found("deploy/prometheus/alerts.yml", r"alert: (\w+)");
     assert_eq!(found("deploy/prometheus/alerts.test.yml", r"alertname: (\w+)"), alerts);
-    assert_eq!(found("docs/alarms.md", r"`(CloudmapSd\w+)`"), alerts);
+    assert_eq!(found("docs/operate/alarms.md", r"`(CloudmapSd\w+)`"), alerts);
     let mut promtool = Command::new(tool("promtool"));
     promtool.args(["test", "rules", "deploy/prometheus/alerts.test.yml"]);
     let output = promtool.current_dir(project_root()).env_clear().output().unwrap();

@@ -5,6 +5,7 @@ mod access;
 mod alerts;
 mod clean_up;
 mod deployment;
+mod links;
 mod manual;
 mod metrics;
 mod private;

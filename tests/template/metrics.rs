@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use cloudmap_sd_tests::{eventually, url_event};
 use serde_json::{Value, json};
+use shared::prices::Proration;
 
 use crate::deployment::Deployment;
 use crate::template::{Template, text};
@@ -50,15 +51,16 @@ async fn the_functions_emit_what_the_alarms_watch_and_the_manual_lists() {
 
     let emitted = metrics_in(&(annotator.logs() + &discovery.logs()));
     for alarm in template.ids("AWS::CloudWatch::Alarm").iter().map(|id| template.properties(id)) {
+        let metric = alarm.pointer("/Metrics/0/MetricStat/Metric").unwrap_or(&alarm);
         let watched =
-            json!([alarm["Namespace"], alarm["MetricName"], alarm["Dimensions"]]).to_string();
-        let from_aws = text(&alarm["Namespace"]).starts_with("AWS/");
+            json!([metric["Namespace"], metric["MetricName"], metric["Dimensions"]]).to_string();
+        let from_aws = text(&metric["Namespace"]).starts_with("AWS/");
         assert!(from_aws || emitted.contains(&watched), "{watched} is not among {emitted:#?}");
     }
-    let manual = crate::read("docs/alarms.md");
+    let manual = crate::read("docs/operate/alarms.md");
     for metric in emitted {
         let name = text(&serde_json::from_str::<Value>(&metric).unwrap()[1]);
-        assert!(manual.contains(&format!("`{name}`")), "docs/alarms.md lacks {name}");
+        assert!(manual.contains(&format!("`{name}`")), "docs/operate/alarms.md lacks {name}");
     }
 }
 
@@ -72,13 +74,26 @@ fn a_sweep_is_overdue_after_two_intervals_and_five_minutes() {
         .map(text)
     {
         let alarm = Template::with(&[("SweepMinutes", &minutes)]).properties("SweepAgeAlarm");
-        assert_eq!(alarm["Period"], (2 * minutes.parse::<u32>().unwrap() + 5) * 60);
+        let [sweeps, filled] = [0, 1].map(|index| &alarm["Metrics"][index]);
+        assert_eq!(filled["Expression"], format!("FILL({}, 0)", text(&sweeps["Id"])));
+        assert_eq!(sweeps["MetricStat"]["Period"], (2 * minutes.parse::<u32>().unwrap() + 5) * 60);
         // So that it fires when nobody polls, and when the annotator never runs.
         assert_eq!(
-            [&alarm["MetricName"], &alarm["TreatMissingData"]],
+            [&sweeps["MetricStat"]["Metric"]["MetricName"], &alarm["TreatMissingData"]],
             ["SweepsFinished", "breaching"]
         );
     }
+}
+
+#[test]
+fn the_default_threshold_for_new_instances_is_300_dollars_without_proration() {
+    let threshold = text(&Template::with(&[]).properties("NewInstancesAlarm")["Threshold"]);
+    assert_eq!(Proration::None.month_of_churn(threshold.parse().unwrap()).round(), 300.0);
+}
+
+#[test]
+fn the_stack_names_its_release() {
+    assert_eq!(Template::with(&[]).output("Version"), model::VERSION);
 }
 
 #[test]

@@ -35,7 +35,8 @@ fn a_region_without_function_urls_is_refused_one_lints_and_is_in_the_manual() {
     assert_eq!(in_condition.matches("AWS::Region").count(), regions.len());
     for region in &regions {
         assert!(
-            in_condition.contains(region) && crate::read("docs/deployment.md").contains(region)
+            in_condition.contains(region)
+                && crate::read("docs/reference/limits-and-cost.md").contains(region)
         );
     }
     // It comes with the SAM CLI, whose own `validate` takes one Region at a time.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use model::AllowList;
-use shared::settings::{PlacementKind, Variable};
+use shared::settings::{PlacementKind, StandaloneTasks, Variable};
 use shared::{Settings, Variables};
 use strum::IntoEnumIterator;
 
@@ -42,6 +42,7 @@ async fn every_parameter_reaches_both_functions() {
         ("NamespaceQuota", "9000"),
         ("LabelPrefixes", "com.example.,team"),
         ("TagPrefixes", "aws:ecs:,cost centre"),
+        ("StandaloneTasks", "90"),
         ("CacheSeconds", "0"),
     ];
     let Deployment { template, stack, .. } = Deployment::new(&parameters);
@@ -57,6 +58,7 @@ async fn every_parameter_reaches_both_functions() {
             label_prefixes: list(["com.example.", "team"]),
             tag_prefixes: list(["aws:ecs:", "cost centre"]),
         },
+        standalone_tasks: StandaloneTasks::After(Duration::from_secs(90)),
         sources: Vec::new(),
         traefik_parameters: String::new(),
         cache: Duration::ZERO,
@@ -121,5 +123,26 @@ async fn what_the_template_accepts_the_functions_accept() {
             // It panics at a setting that either function refuses.
             Deployment::new(&[("Namespaces", "internal"), (parameter, value)]);
         }
+    }
+}
+
+#[test]
+fn the_template_accepts_every_parameter_of_traefik_as_a_default() {
+    let example = |name| match name {
+        "version" => "3.7",
+        "exposedByDefault" => "true",
+        "defaultRule" => "Host(%60{{.Name}}.example.com%60)",
+        "constraints" => "Label(%60team%60,%60shop%60)",
+        "ruleSyntax" => "v2",
+        "supplier" => "prod/auth",
+        "host" => "*.shop.example.com=prod/shop-*",
+        "catchAll" => "prod/errors",
+        "traffic" => "test",
+        _ => panic!("{name} has no example here"),
+    };
+    let pairs = render::traefik::Options::PARAMETERS.map(|it| format!("{it}={}", example(it)));
+    let template = Template::with(&[]);
+    for value in pairs.iter().chain([&pairs.join("&")]) {
+        assert!(template.accepts("TraefikParameters", value), "{value}");
     }
 }

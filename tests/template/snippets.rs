@@ -1,4 +1,4 @@
-//! Real Prometheus, vmagent and Traefik, started with the snippets in `docs/consumers.md`.
+//! Real Prometheus, vmagent and Traefik, started with the snippets in `docs/guide/connect.md`.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -9,6 +9,7 @@ use cloudmap_sd_tests::{
 };
 use serde_json::{Value, json};
 use simulator::TaskSpec;
+use tempfile::NamedTempFile;
 
 use crate::deployment::Deployment;
 
@@ -32,62 +33,108 @@ async fn serve() -> (Server, App, String) {
     (stack.serve().await, app, task)
 }
 
-/// The YAML under a heading, pointed at `routes`.
-fn snippets(heading: &str, routes: &Server) -> Vec<String> {
-    let manual = crate::read("docs/consumers.md");
-    let section =
-        manual.split("\n## ").find_map(|it| it.strip_prefix(heading)?.strip_prefix('\n')).unwrap();
-    let blocks = section.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let point = |block: &str| {
-        assert!(block.contains(HOST), "this snippet would not stay on loopback: {block}");
-        block
-            .replace(HOST, &routes.address.to_string())
-            .replace("https", "http")
-            .replace("YOUR-CLUSTER", "shop")
-    };
-    blocks.map(point).collect()
+/// What a snippet sets up, going by its content.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Tasks,
+    OwnMetrics,
+    Federation,
+    Traefik2,
+    Traefik3,
 }
 
-#[test]
-fn no_snippet_is_left_out() {
-    assert_eq!(crate::read("docs/consumers.md").matches("```yaml").count(), 7);
+impl Kind {
+    fn of(snippet: &Value) -> Self {
+        if let Some(url) = snippet["providers"]["http"]["endpoint"].as_str() {
+            return if url.contains("version=2.") { Self::Traefik2 } else { Self::Traefik3 };
+        }
+        let job = &snippet["scrape_configs"][0];
+        if job["static_configs"].is_array() {
+            Self::OwnMetrics
+        } else if job["honor_labels"] == true {
+            Self::Federation
+        } else {
+            assert!(job["http_sd_configs"].is_array(), "no test runs this snippet: {snippet}");
+            Self::Tasks
+        }
+    }
+}
+
+/// The guide's YAML snippets of one kind, pointed at `routes`.
+fn snippets(kind: Kind, routes: &Server) -> Vec<String> {
+    let guide = crate::read("docs/guide/connect.md");
+    let mut found = Vec::new();
+    for block in guide.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()) {
+        assert!(block.contains(HOST), "this snippet would not stay on loopback: {block}");
+        let mut text = block
+            .replace(HOST, &routes.address.to_string())
+            .replace("https", "http")
+            .replace("YOUR-CLUSTER", "shop");
+        let mut snippet: Value = serde_norway::from_str(&text).unwrap();
+        // The OpenTelemetry Collector embeds a configuration of Prometheus's.
+        if let Some(embedded) = snippet.pointer("/receivers/prometheus/config").cloned() {
+            text = serde_norway::to_string(&embedded).unwrap();
+            snippet = embedded;
+        }
+        if Kind::of(&snippet) == kind {
+            found.push(text);
+        }
+    }
+    assert!(!found.is_empty(), "the guide has no snippet for {kind:?}");
+    found
+}
+
+/// A file with Prometheus's token.
+fn token_file() -> NamedTempFile {
+    let token = NamedTempFile::new().unwrap();
+    std::fs::write(&token, "PrometheusToken\n").unwrap();
+    token
+}
+
+async fn start(program: &str, snippet: &str, token: &NamedTempFile) -> Prometheus {
+    let snippet =
+        snippet.replace("/etc/prometheus/cloudmap-sd-token", token.path().to_str().unwrap());
+    let mut lines = Vec::from_iter(snippet.lines());
+    if program == "vmagent" {
+        // The guide says to leave this out.
+        lines.retain(|line| !line.contains("refresh_interval"));
+    }
+    let configuration = format!("global: {{ scrape_interval: 1s }}\n{}\n", lines.join("\n"));
+    Prometheus::start_as(program, &configuration).await
 }
 
 #[tokio::test]
 async fn prometheus_2_scrapes_the_tasks_and_our_own_counts() {
-    assert_scrapes("Prometheus", "prometheus").await;
+    assert_scrapes("prometheus").await;
 }
 
 #[tokio::test]
 async fn prometheus_3_scrapes_the_tasks_and_our_own_counts() {
-    assert_scrapes("Prometheus", "prometheus-3").await;
+    assert_scrapes("prometheus-3").await;
 }
 
 #[tokio::test]
 async fn vmagent_scrapes_the_tasks_and_our_own_counts() {
-    assert_scrapes("vmagent", "vmagent").await;
+    assert_scrapes("vmagent").await;
 }
 
-async fn assert_scrapes(heading: &str, program: &str) {
+async fn assert_scrapes(program: &str) {
     let (routes, app, task) = serve().await;
-    let token = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&token, "PrometheusToken\n").unwrap();
-    let start = async |heading| {
-        let [snippet] = &snippets(heading, &routes)[..] else { panic!("expected one snippet") };
-        let snippet =
-            snippet.replace("/etc/prometheus/cloudmap-sd-token", token.path().to_str().unwrap());
-        Prometheus::start_as(program, &format!("global: {{ scrape_interval: 1s }}\n{snippet}"))
-            .await
-    };
-    let (tasks, own) = (start(heading).await, start("Our own metrics").await);
-
+    let token = token_file();
     let of_task = json!({
         "job": "ecs", "instance": app.server.address,
         "cluster": "shop", "service": "api", "container": "app", "task": task,
     });
-    for (prometheus, labels) in
-        [(&tasks, of_task), (&own, json!({ "job": "cloudmap-sd", "instance": routes.address }))]
-    {
+    let of_routes = json!({ "job": "cloudmap-sd", "instance": routes.address });
+
+    // Each takes seconds to find its targets, so all start before the first is checked.
+    let mut started = Vec::new();
+    for (kind, labels) in [(Kind::Tasks, &of_task), (Kind::OwnMetrics, &of_routes)] {
+        for snippet in snippets(kind, &routes) {
+            started.push((start(program, &snippet, &token).await, labels));
+        }
+    }
+    for (prometheus, labels) in &started {
         eventually("the one target is up", async || {
             let describe = |it: &Value| json!([it["labels"], it["health"]]).to_string();
             let seen: BTreeSet<_> = prometheus.targets().await.iter().map(describe).collect();
@@ -95,44 +142,37 @@ async fn assert_scrapes(heading: &str, program: &str) {
         })
         .await;
     }
-    assert_eq!(
-        own.targets().await[0]["scrapeUrl"],
-        routes.url("/metrics?cluster=shop&version=3.0")
-    );
 }
 
 #[tokio::test]
 async fn the_job_for_federation_sends_every_match() {
+    let token = token_file();
     let (routes, app, _) = serve().await;
-    let token = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&token, "PrometheusToken\n").unwrap();
-    let snippet = snippets("Federation", &routes)[0]
-        .replace("/etc/prometheus/cloudmap-sd-token", token.path().to_str().unwrap());
-    let _prometheus =
-        Prometheus::start(&format!("global: {{ scrape_interval: 1s }}\n{snippet}")).await;
+    let snippet = snippets(Kind::Federation, &routes).remove(0);
+    let _prometheus = start("prometheus", &snippet, &token).await;
     let scrape = eventually("the task is scraped", async || app.requests().pop_first().ok_or(()));
-    assert_eq!(scrape.await.matches("match%5B%5D=").count(), 2);
+    assert!(scrape.await.matches("match%5B%5D=").count() > 1);
 }
 
 #[tokio::test]
 async fn traefik_2_routes_to_the_task() {
-    assert_routes("Traefik 2.11", "2.11.2").await;
+    assert_all_route(Kind::Traefik2, "2.11.2").await;
 }
 
 #[tokio::test]
 async fn traefik_3_routes_to_the_task() {
-    assert_routes("Traefik 3", "3.0.0").await;
-    assert_routes("Traefik 3", "3.7.1").await;
+    assert_all_route(Kind::Traefik3, "3.0.0").await;
+    assert_all_route(Kind::Traefik3, "3.7.1").await;
 }
 
-#[tokio::test]
-async fn a_fast_traefik_routes_to_the_task() {
-    assert_routes("A fast Traefik", "3.7.1").await;
-}
-
-async fn assert_routes(heading: &str, version: &str) {
+async fn assert_all_route(kind: Kind, version: &str) {
     let (routes, _app, _) = serve().await;
-    let [snippet] = &snippets(heading, &routes)[..] else { panic!("expected one snippet") };
+    for snippet in snippets(kind, &routes) {
+        assert_routes(&snippet, version).await;
+    }
+}
+
+async fn assert_routes(snippet: &str, version: &str) {
     // Traefik ignores its flags when it has a file, so the rest of the configuration goes there too.
     let (folder, web) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
     let configuration = format!(

@@ -23,7 +23,7 @@ fn the_variables_and_outputs_are_the_templates() {
     let parameters = template.section("Parameters");
     let typed = parameters.iter().map(|(name, rules)| {
         let is_number = ["7", "16", "30"].iter().any(|it| template.accepts(name, it))
-            && !template.accepts(name, "a");
+            && !["a", "all"].iter().any(|it| template.accepts(name, it));
         let is_list = text(&rules["Description"]).contains("separated by commas");
         let kind = if is_list {
             "list(string)"
@@ -48,7 +48,7 @@ fn the_variables_and_outputs_are_the_templates() {
 }
 
 #[test]
-fn the_example_and_its_module_are_valid() {
+fn the_examples_and_their_module_are_valid() {
     let work = tempfile::tempdir().unwrap();
     let copy = Command::new("cp")
         .arg("-r")
@@ -57,9 +57,12 @@ fn the_example_and_its_module_are_valid() {
         .status();
     assert!(copy.unwrap().success());
     let plugins = format!("-plugin-dir={}", tool("terraform-provider-aws").display());
-    for arguments in [&["init", &plugins][..], &["validate"]] {
+    let steps = [&["init", &plugins][..], &["validate"]];
+    let runs =
+        ["example", "private-example"].into_iter().flat_map(|it| steps.map(|step| (it, step)));
+    for (example, arguments) in runs {
         let mut tofu = Command::new(tool("tofu"));
-        tofu.args(arguments).current_dir(work.path().join("terraform/example")).env_clear();
+        tofu.args(arguments).current_dir(work.path().join("terraform").join(example)).env_clear();
         let output = tofu.env("HOME", work.path()).env("CHECKPOINT_DISABLE", "1").output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }

@@ -1,4 +1,4 @@
-//! Each row of "Differences from the ECS provider" in `docs/traefik-labels.md`, on real Traefik.
+//! Each row of "Differences from the ECS provider" in `docs/reference/traefik-labels.md`, on real Traefik.
 //! A broad router leads to the app `fallback`, which shows who gets a missing router's requests.
 //! `diff` names each row in which the answers differ, and no other.
 
@@ -116,7 +116,7 @@ async fn a_canary_gets_ecss_share() {
     scene.compare().await.assert_diff(service, "no production traffic").await;
     aws.advance("shop", "api", Stage::shift(10.0));
     scene.fleet.stack.run_for(std::time::Duration::from_secs(10)).await;
-    scene.compare().await.assert_diff(service, "ECS's shares").await;
+    scene.compare().await.assert_diff(service, "ECS's weights").await;
 }
 
 #[tokio::test]

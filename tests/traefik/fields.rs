@@ -172,6 +172,6 @@ fn the_label_reference_lists_every_field() {
         let (cells, since) = (cells.collect::<Vec<_>>().join(", "), holder.map(since));
         table += &format!("| `{}`{} | {cells} |\n", field.parent(), since.unwrap_or_default());
     }
-    let page = include_str!("../../docs/traefik-labels.md");
-    assert!(page.contains(&table), "docs/traefik-labels.md needs this table:\n\n{table}");
+    let page = include_str!("../../docs/reference/traefik-fields.md");
+    assert!(page.contains(&table), "docs/reference/traefik-fields.md needs this table:\n\n{table}");
 }

@@ -1,4 +1,4 @@
-//! The yardstick of `docs/traefik-labels.md`: when one team changes its labels, the other teams fare
+//! The yardstick of `docs/dev/testing.md`: when one team changes its labels, the other teams fare
 //! no worse with us than with Traefik's ECS provider, and lose no guard.
 //!
 //! `TRAEFIK_FLEETS` is the count of fleets, and `TRAEFIK_FLEET_SEED` the first seed.

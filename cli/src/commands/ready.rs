@@ -16,14 +16,14 @@ Exit status: 0 if a poll would get a 200 now, else 1.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Ready {
-    /// Its /readyz, with the parameters of the polls
+    /// The server's /readyz URL, with the same parameters that the polls use
     #[arg(long, default_value = "http://127.0.0.1:8470/readyz")]
     url: Url,
 }
 
 impl Ready {
     pub async fn run(self) -> anyhow::Result<Exit> {
-        // The task's HTTP_PROXY is for the way out, and this stays within the task.
+        // The task's HTTP_PROXY is for outbound traffic, and this request stays within the task.
         let request = web::builder().no_proxy().build()?.get(self.url.clone());
         let cause = match web::send(request).await {
             Ok((status, _)) if status.is_success() => return Ok(Exit::Clean),

@@ -63,7 +63,12 @@ impl Sweep {
         let outcome = if self.dry_run { "to make (this was a dry run)" } else { "made" };
         text.heading(&format!("{} {outcome}", count(changes.len(), "change")));
         let rows = changes.iter().map(|it| {
-            [it.action.to_owned(), it.owner.clone(), it.task.to_string(), it.site.to_string()]
+            [
+                it.action.to_owned(),
+                it.owner.clone(),
+                it.task.to_string(),
+                it.cloud_map_service.to_string(),
+            ]
         });
         text.table(["CHANGE", "SERVICE", "TASK", "CLOUD MAP SERVICE"], rows);
         if !failures.is_empty() {
@@ -73,8 +78,9 @@ impl Sweep {
     }
 }
 
-/// A forgotten variable means its default, and a sweep under another layout moves every record and
-/// makes the stack answer 503.
+/// Refuses to sweep if the variables give another placement or shard count than the records have. A
+/// forgotten variable takes its default, and such a sweep would move every record and make the
+/// stack answer 503.
 async fn refuse_another_layout(store: &Store) -> anyhow::Result<()> {
     let ours = Layout::of(store.settings());
     match store.marker().await? {

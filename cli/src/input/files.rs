@@ -1,16 +1,16 @@
 //! The user's files as the services of one cluster. Services affect each other: one may supply a
 //! middleware, or take a name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use annotator::ecs::Definition;
+use documents::{Document, Unreadable, source};
 use serde::Serialize;
 
-use super::definition::{self, Assumptions, Doubt, Found, Lines};
-use super::document::{Document, Unreadable, source};
+use super::definition::{self, Assumptions, Caveat, Found, Lines};
 use super::{folder, unrendered};
 
 /// The path that stands for standard input.
@@ -22,11 +22,12 @@ pub const CLUSTER: &str = "default";
 pub struct Files {
     pub definitions: Vec<Named>,
     pub unreadable: Vec<Skipped>,
-    /// The plans and templates that are sound, and deploy no task definition.
+    /// The plans and templates that are valid, but deploy no task definition.
     pub empty: Vec<String>,
     /// The parameters that the templates declare.
     pub parameters: BTreeSet<String>,
-    services: BTreeSet<String>,
+    /// The names that are taken, each with the last number that was tried after it.
+    services: BTreeMap<String, usize>,
 }
 
 /// A definition, with a service name of its own.
@@ -38,7 +39,7 @@ pub struct Named {
     pub is_service_named: bool,
     pub definition: Definition,
     pub is_mode_assumed: bool,
-    pub doubts: Vec<Doubt>,
+    pub caveats: Vec<Caveat>,
     pub lines: Lines,
 }
 
@@ -50,7 +51,7 @@ pub struct Skipped {
 }
 
 impl Files {
-    /// One that cannot be read does not stop the rest.
+    /// Reads all `paths`. A file that cannot be read does not stop the rest.
     pub fn read(
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         assumptions: &Assumptions,
@@ -58,18 +59,21 @@ impl Files {
         let mut files = Self::default();
         for path in paths {
             let path = path.as_ref();
-            let read = match path.is_dir() {
-                true => files.add_folder(path, assumptions),
-                false => files.add_file(path, assumptions),
+            let read = if path.is_dir() {
+                files.add_folder(path, assumptions)
+            } else {
+                files.add_file(path, assumptions)
             };
-            files.unreadable.extend(read.err().map(|cause| Skipped { file: name_of(path), cause }));
+            if let Err(cause) = read {
+                files.unreadable.push(Skipped { file: name_of(path), cause });
+            }
         }
         files
     }
 
     fn add_file(&mut self, path: &Path, assumptions: &Assumptions) -> Result<(), Unreadable> {
         let document = text_of(path).and_then(Document::parse);
-        // A rendered template may have kept its name.
+        // Go by the file's name only if parsing fails, since a rendered template may keep its name.
         self.add(
             path,
             &document.map_err(|it| unrendered::by_name(path).unwrap_or(it))?,
@@ -97,7 +101,7 @@ impl Files {
         self.parameters.extend(content.parameters);
         let hidden = content.hidden.into_iter();
         self.unreadable.extend(hidden.map(|cause| Skipped { file: file.clone(), cause }));
-        for Found { definition, is_mode_assumed, doubts, lines, service } in content.definitions {
+        for Found { definition, is_mode_assumed, caveats, lines, service } in content.definitions {
             let is_service_named = service.is_some();
             let service =
                 unique(service.as_ref().unwrap_or(&definition.family), &mut self.services);
@@ -108,7 +112,7 @@ impl Files {
                 is_service_named,
                 definition,
                 is_mode_assumed,
-                doubts,
+                caveats,
                 lines,
             });
         }
@@ -119,15 +123,18 @@ impl Files {
         let count = |it: &Self| it.definitions.len() + it.unreadable.len() + it.empty.len();
         let before = count(self);
         for path in folder::files_in(folder)? {
-            let cause = self.add_from_folder(&path, assumptions).err().filter(|it| !it.is_other);
-            self.unreadable.extend(cause.map(|cause| Skipped { file: name_of(&path), cause }));
-        }
-        match count(self) == before {
-            true => {
-                Err(Unreadable::new("no JSON or YAML file in this folder has a task definition"))
+            if let Err(cause) = self.add_from_folder(&path, assumptions)
+                && !cause.is_other
+            {
+                self.unreadable.push(Skipped { file: name_of(&path), cause });
             }
-            false => Ok(()),
         }
+        if count(self) == before {
+            return Err(Unreadable::new(
+                "no JSON or YAML file in this folder has a task definition",
+            ));
+        }
+        Ok(())
     }
 
     fn add_from_folder(
@@ -141,10 +148,10 @@ impl Files {
         };
         if folder::is_a_document(path) && folder::mentions_containers(&text) {
             let document = Document::parse(text)?;
-            return match folder::is_other_list(document.root()) {
-                true => Ok(()),
-                false => self.add(path, &document, assumptions),
-            };
+            if folder::is_other_list(document.root()) {
+                return Ok(());
+            }
+            return self.add(path, &document, assumptions);
         }
         if !folder::mentions_labels(&text) {
             return Ok(());
@@ -159,14 +166,21 @@ fn name_of(path: &Path) -> String {
 }
 
 fn text_of(path: &Path) -> Result<String, Unreadable> {
-    match path == STANDARD_INPUT {
-        true => source::read(io::stdin().lock()),
-        false => source::read(File::open(path)?),
+    if path == STANDARD_INPUT {
+        source::read(io::stdin().lock())
+    } else {
+        source::read_file(File::open(path)?)
     }
 }
 
-fn unique(family: &str, taken: &mut BTreeSet<String>) -> String {
-    let mut names =
-        std::iter::once(family.to_owned()).chain((2..).map(|n| format!("{family}-{n}")));
-    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+/// `family`, or else the first of `family-2`, `family-3`, ... that is not `taken`.
+fn unique(family: &str, taken: &mut BTreeMap<String, usize>) -> String {
+    let mut name = family.to_owned();
+    while taken.contains_key(&name) {
+        let number = taken.entry(family.to_owned()).or_default();
+        *number += 1;
+        name = format!("{family}-{number}");
+    }
+    taken.insert(name.clone(), 1);
+    name
 }

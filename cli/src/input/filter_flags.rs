@@ -3,7 +3,7 @@
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (as in the URLs; repeat one for alternatives)")]
 pub struct FilterFlags {
-    /// Only the tasks of this cluster, or with * of all
+    /// Only the tasks of this cluster; * means all clusters
     #[arg(long, value_name = "NAME|ARN")]
     cluster: Vec<String>,
     /// Only the tasks of this ECS service

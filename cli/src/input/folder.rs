@@ -1,17 +1,20 @@
-//! Which files of a folder are about task definitions. It holds many others, which are passed over.
+//! Finds the files in a folder that are about task definitions, and skips the many others.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use documents::Node;
 use walkdir::WalkDir;
 
-use super::document::Node;
 use super::unrendered;
 
-/// Folders of copies, by the start of their names. The CDK copies whole source trees into `asset.*`.
+/// Name prefixes of folders that hold copies, and are skipped. The CDK copies whole source trees
+/// into `asset.*`.
 const COPIES: [&str; 8] =
     ["asset.", "node_modules", ".aws-sam", ".cache", ".git", ".serverless", ".terra", ".venv"];
 const EXTENSIONS: [&str; 4] = ["json", "yaml", "yml", "template"];
+const SAMPLE_BYTES: u64 = 8 << 20;
 
 /// The files in or below `folder` whose names say that they may have a task definition.
 pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -31,12 +34,17 @@ pub fn is_a_document(path: &Path) -> bool {
     EXTENSIONS.iter().any(|it| extension == *it)
 }
 
-/// For a file that is not UTF-8.
+/// Whether a file that is too large, or is not UTF-8, is unrelated to task definitions. Only its
+/// start is read.
 pub fn is_other_text(path: &Path) -> bool {
-    std::fs::read(path).is_ok_and(|it| !mentions_containers(&String::from_utf8_lossy(&it)))
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(SAMPLE_BYTES).read_to_end(&mut start));
+    let start = String::from_utf8_lossy(&start);
+    read.is_ok() && !mentions_containers(&start) && !start.contains("\"terraform_version\"")
 }
 
-/// Such as a template's parameters, or a playbook.
+/// Whether `root` is a list of something other than containers, such as a template's parameters or
+/// a playbook.
 pub fn is_other_list(root: Node) -> bool {
     let is_container = |it: &Node| it.object("").is_ok_and(|it| it.get("dockerLabels").is_some());
     root.list("").is_ok_and(|items| !items.iter().any(is_container))

@@ -2,7 +2,6 @@
 
 pub mod account;
 mod definition;
-pub mod document;
 mod files;
 mod filter_flags;
 mod folder;

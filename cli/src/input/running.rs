@@ -1,4 +1,4 @@
-//! The tasks that run, found by their address or by their routers.
+//! The running tasks, indexed by address and by router name.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -65,7 +65,8 @@ impl From<&Surveyed> for RunningTask {
 }
 
 impl RunningTask {
-    /// The container that `port` leads to. Tasks that share their host's address differ only by this.
+    /// The container that `port` leads to. Tasks that share their host's address differ only by
+    /// this.
     fn container_at(&self, port: u16) -> Option<&Container> {
         let is_bridge = self.network_mode == NetworkMode::Bridge;
         let covers = |it: &PortMapping| {
@@ -78,7 +79,8 @@ impl RunningTask {
         };
         let all = || self.containers.iter();
         let mapped = all().find(|it| it.ports.iter().any(covers)).or_else(|| all().find(names_it));
-        // A daemon in host mode often maps no port. The dynamic ones are bridge tasks'.
+        // A daemon in host mode often maps no port, so it may own any port below the dynamic range,
+        // which bridge tasks use.
         let may_have_any = |it: &&Container| match self.network_mode {
             NetworkMode::Host => it.ports.is_empty() && port < FIRST_DYNAMIC_PORT,
             mode => mode == NetworkMode::Awsvpc,

@@ -24,7 +24,7 @@ pub struct TraefikFlags {
     /// Traefik's core.defaultRuleSyntax: v2 or v3 [default: v3]
     #[arg(long, value_name = "SYNTAX")]
     rule_syntax: Option<String>,
-    /// Share only this service's middlewares and services; repeat it for several
+    /// Let other services use the middlewares and services of this one only; repeat it for several
     #[arg(long, value_name = "CLUSTER/SERVICE")]
     supplier: Vec<String>,
     /// Reserve a host, or *.SUFFIX, for a service, whose name may end in *; repeat it for several
@@ -33,7 +33,8 @@ pub struct TraefikFlags {
     /// Let this service have routers that are not confined to exact hosts; repeat it for several
     #[arg(long, value_name = "CLUSTER/SERVICE")]
     catch_all: Vec<String>,
-    /// Whose requests the routes are for: production, test or all [default: production]
+    /// Which tasks get requests: production follows ECS's weights, test uses the newest ready
+    /// deployment, and all uses every ready task [default: production]
     #[arg(long, value_name = "KIND")]
     traffic: Option<String>,
 }

@@ -1,8 +1,8 @@
-//! Files from which another tool makes task definitions, each with the way to get those.
+//! Recognises files that another tool must render first, and names the command that does so.
 
 use std::path::Path;
 
-use super::document::{Node, Unreadable};
+use documents::{Node, Unreadable};
 
 /// Why a file with such a name cannot be checked.
 pub fn by_name(path: &Path) -> Option<Unreadable> {

@@ -4,10 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use documents::source::MAX_BYTES;
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, StatusCode, Url, redirect};
 use shared::aws::causes;
-
-use super::document::source::MAX_BYTES;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -19,7 +18,7 @@ pub fn with_host(text: &str) -> Option<(Url, String)> {
     Some((url, host))
 }
 
-/// It follows no redirect, which would most often lead to a sign-in page.
+/// A client that follows no redirect, since one would most often lead to a sign-in page.
 pub fn builder() -> ClientBuilder {
     // It fails only if this has been done before.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -41,7 +40,8 @@ pub fn client(ca_certificate: Option<&Path>) -> anyhow::Result<Client> {
 /// The status and the body. An error does not quote the URL, which may hold a password.
 pub async fn send(request: RequestBuilder) -> anyhow::Result<(StatusCode, Vec<u8>)> {
     let describe = |error: reqwest::Error| anyhow!(causes(&error.without_url()));
-    let (mut response, mut body) = (request.send().await.map_err(describe)?, Vec::new());
+    let mut response = request.send().await.map_err(describe)?;
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {
         body.extend(chunk);
         ensure!(body.len() as u64 <= MAX_BYTES, "the answer is larger than 128 MiB");

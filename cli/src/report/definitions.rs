@@ -1,6 +1,6 @@
 //! What becomes of each of the user's task definitions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::{AllowList, ClusterArn, NetworkMode, Owner, Reason};
 use render::fleet::{Fleet, Service};
@@ -14,7 +14,7 @@ use crate::input::{Files, Named, Skipped};
 
 /// What one definition gives.
 #[derive(Serialize)]
-pub struct Outcome<'a> {
+pub struct CheckedDefinition<'a> {
     #[serde(skip)]
     pub named: &'a Named,
     file: &'a str,
@@ -24,7 +24,7 @@ pub struct Outcome<'a> {
     pub name: &'a str,
     #[serde(flatten)]
     pub service: Service<'a>,
-    /// Why something is in no answer, where that is no problem.
+    /// Why something is not served, in cases that are not problems.
     pub notes: Vec<String>,
 }
 
@@ -36,37 +36,40 @@ pub fn outcomes<'a>(
     snapshot: &Snapshot,
     options: &Options,
     allow_list: &AllowList,
-) -> Vec<Outcome<'a>> {
-    let (mut services, cluster_name) = (fleet.services(), fleet.home.name_of(cluster));
+) -> Vec<CheckedDefinition<'a>> {
+    let mut services = fleet.services();
+    let cluster_name = fleet.home.name_of(cluster);
+    let in_cluster = snapshot.records.iter().filter(|record| record.cluster == *cluster);
+    let records: BTreeMap<_, _> = in_cluster.map(|record| (&record.group, record)).collect();
     let outcomes = files.definitions.iter().map(|named| {
         let Named { file, service: name, definition, .. } = named;
         let mut service =
             services.remove(&(cluster_name.to_owned(), name.clone())).unwrap_or_default();
-        // The renderer reports some of these too, and cannot say what was meant.
+        // The renderer reports some of these too, but cannot suggest the right key. Replace its
+        // problems.
         for problem in unserved::misspelt_prefixes(definition, allow_list) {
             service
                 .problems
                 .retain(|it| it.label != problem.label || it.container != problem.container);
             service.problems.push(problem);
         }
-        let doubts = named.doubts.iter().filter(|it| it.matters(definition, allow_list));
+        let caveats = named.caveats.iter().filter(|it| it.matters(definition, allow_list));
         let group = Owner::group_of(name);
-        service.warnings.extend(doubts.map(|it| it.warning.clone().of_owner(cluster, &group)));
+        service.warnings.extend(caveats.map(|it| it.warning.clone().of_owner(cluster, &group)));
         for problem in service.problems.iter_mut().filter(|_| named.is_mode_assumed) {
             if problem.reason == Reason::PortNotBound {
                 problem.message += " The file names no network mode: for Fargate, pass \
                                     --network-mode awsvpc.";
             }
         }
-        let notes =
-            match snapshot.records.iter().find(|it| it.group == group && it.cluster == *cluster) {
-                Some(record) => unserved::notes(record, &service, options),
-                None if service.problems.is_empty() && service.warnings.is_empty() => {
-                    vec![format!("{} {}", unserved::NO_LABELS, unserved::IMAGE_LABELS)]
-                }
-                None => Vec::new(),
-            };
-        Outcome {
+        let notes = match records.get(&group) {
+            Some(record) => unserved::notes(record, &service, options),
+            None if service.problems.is_empty() && service.warnings.is_empty() => {
+                vec![format!("{} {}", unserved::NO_LABELS, unserved::IMAGE_LABELS)]
+            }
+            None => Vec::new(),
+        };
+        CheckedDefinition {
             named,
             file,
             network_mode: definition.network_mode,
@@ -80,12 +83,12 @@ pub fn outcomes<'a>(
 }
 
 /// Names each unreadable file on standard error.
-pub fn complain(unreadable: &[Skipped]) {
+pub fn print_unreadable(unreadable: &[Skipped]) {
     unreadable.iter().for_each(|it| terminal::error(&it.cause.in_file(&it.file)));
 }
 
-pub fn write(outcomes: &[Outcome], text: &mut Text) {
-    for Outcome { file, network_mode, name, service, notes, .. } in outcomes {
+pub fn write(outcomes: &[CheckedDefinition], text: &mut Text) {
+    for CheckedDefinition { file, network_mode, name, service, notes, .. } in outcomes {
         text.heading(&format!("{file}: {name} ({network_mode})"));
         services::write(service, text);
         notes.iter().for_each(|note| text.row(Tone::Plain, "note", note));

@@ -15,11 +15,14 @@ pub fn no_sweep(placement: impl Display, shards: u16) -> String {
     )
 }
 
-/// What the routes were computed with, if `assumed` has any `name=value`.
+/// A sentence about the parameters that were assumed for the routes, if there are any.
 pub fn assumptions(assumed: &[String]) -> Option<String> {
     (!assumed.is_empty()).then(|| {
         let assumed = assumed.join(" and ");
-        format!("The routes assume {assumed}. Traefik's URL, or TraefikParameters, must say which.")
+        format!(
+            "The routes assume {assumed}. Set the real values in Traefik's URL or \
+             TraefikParameters."
+        )
     })
 }
 

@@ -46,8 +46,8 @@ pub fn describe_route(route: &Route) -> String {
 /// `BAKE_TIME: api:1 has 0% (2 tasks), api:2 has 100% (2 tasks)`.
 pub fn describe_deployment(deployment: &Deployment) -> String {
     let revisions = deployment.revisions.iter().map(|it| {
-        let share = it.percent.map_or("no set share".to_owned(), |percent| format!("{percent}%"));
-        format!("{} has {share} ({})", it.definition, count(it.tasks, "task"))
+        let weight = it.percent.map_or("no set share".to_owned(), |percent| format!("{percent}%"));
+        format!("{} has {weight} ({})", it.definition, count(it.tasks, "task"))
     });
     let stage = deployment.stage.as_deref().unwrap_or("stage unknown");
     format!("{stage}: {}", Vec::from_iter(revisions).join(", "))
@@ -61,13 +61,14 @@ pub fn describe_source(source: &SourceStatus) -> String {
     format!("{}/{}{optional}: {state}", source.account, source.region)
 }
 
-/// Its rows, under a heading of the caller's.
+/// Writes a service's rows. The caller writes the heading.
 pub fn write(service: &Service, text: &mut Text) {
-    service
-        .deployment
-        .iter()
-        .for_each(|it| text.row(Tone::Plain, "deploy", &describe_deployment(it)));
-    service.targets.iter().for_each(|it| text.row(Tone::Good, "target", &describe_target(it)));
+    if let Some(deployment) = service.deployment {
+        text.row(Tone::Plain, "deploy", &describe_deployment(deployment));
+    }
+    for target in &service.targets {
+        text.row(Tone::Good, "target", &describe_target(target));
+    }
     for route in &service.routes {
         let tone = if route.fails_closed { Tone::Bad } else { Tone::Good };
         text.row(tone, "route", &describe_route(route));

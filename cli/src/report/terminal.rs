@@ -52,7 +52,7 @@ impl Text {
         let _ = writeln!(self.0, "{}", escape(text));
     }
 
-    /// An empty line, unless nothing stands above it.
+    /// An empty line, unless it would be the first.
     pub fn gap(&mut self) {
         if !self.0.is_empty() {
             self.0.push('\n');

@@ -9,10 +9,20 @@ use strsim::osa_distance;
 
 pub const NO_LABELS: &str = "No container has a Prometheus, Traefik or cloudmap.* label.";
 
+/// Why the tasks of `definition` get no record.
+pub fn no_record(definition: &Definition, allow_list: &AllowList) -> &'static str {
+    let mut keys = definition.containers.iter().flat_map(|container| container.labels.keys());
+    if keys.any(|key| allow_list.allows_label(key)) {
+        "It has traefik.enable=false, and no Prometheus or cloudmap.* label."
+    } else {
+        NO_LABELS
+    }
+}
+
 pub const IMAGE_LABELS: &str = "Only dockerLabels in the task definition count: ECS does not show \
                                 the labels of an image (LABEL in a Dockerfile).";
 
-/// The labels that no allow-list matches, but that would match with a slip of the keyboard undone.
+/// A problem for each label that no allow-list matches, but that looks like a misspelt key.
 pub fn misspelt_prefixes(definition: &Definition, allow_list: &AllowList) -> Vec<Problem> {
     let mut problems = Vec::new();
     for container in &definition.containers {
@@ -28,8 +38,8 @@ pub fn misspelt_prefixes(definition: &Definition, allow_list: &AllowList) -> Vec
     problems
 }
 
-/// Each prefix, with the number of edits that still leave no doubt: `traffic.` is two from
-/// `traefik.`, and somebody else's.
+/// Each prefix, with the most edits that still clearly make it a typo. `traefik.` allows only one,
+/// because `traffic.` is two edits away and may be another tool's label.
 const PREFIXES: [(&str, usize); 10] = [
     ("traefik.enable", 2),
     ("traefik.http.", 2),
@@ -51,7 +61,7 @@ fn meant(key: &str, allow_list: &AllowList) -> Option<String> {
     let candidates = PREFIXES.into_iter().flat_map(|(prefix, most)| {
         (prefix.len() - most..=prefix.len() + most).filter_map(move |length| {
             let (start, rest) = trimmed.split_at_checked(length)?;
-            // A word that merely starts alike, such as `cloudmapper`, is no slip.
+            // A word that merely starts the same, such as `cloudmapper`, is not a typo.
             let ends_alike = |c: char| start.ends_with(c) || rest.is_empty();
             let distance = osa_distance(&start.to_lowercase(), &prefix.to_lowercase());
             (distance <= most && prefix.ends_with(ends_alike))
@@ -63,12 +73,13 @@ fn meant(key: &str, allow_list: &AllowList) -> Option<String> {
 
 /// Why a container gives no target or no route, where none of the service's problems says so.
 pub fn notes(record: &TaskRecord, service: &Service, options: &Options) -> Vec<String> {
-    let (Service { targets, problems, .. }, mut notes) = (service, Vec::new());
+    let Service { targets, problems, .. } = service;
+    let mut notes = Vec::new();
     for container in &record.containers {
         if problems.iter().any(|it| it.container.as_ref() == Some(&container.name)) {
             continue;
         }
-        // A container with labels for one consumer has nothing to explain to the other.
+        // If a container has labels for only one consumer, do not explain why the other lacks it.
         let only_for = |one, other| mentions(container, one) && !mentions(container, other);
         let is_scraped = targets.iter().any(|target| target.container == container.name);
         if !is_scraped && !only_for("traefik", "prometheus") {

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-/// Twice the services of the largest fleet that 16 shards hold, at five tasks a service.
+/// Twice the number of services in the largest fleet that 16 shards hold, at five tasks a service.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(5000).expect("not zero");
 
 pub(crate) struct Cache<K, V>(Mutex<LruCache<K, V>>);

@@ -41,7 +41,8 @@ impl Error {
     }
 }
 
-/// Input that is no message. It quotes nothing but ids: events carry environment overrides.
+/// Input that is not a valid message. The error quotes only ids, because events carry environment
+/// overrides, which may be secrets.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{cause}{}; send an ECS Task State Change event or {{\"sweep\": {{}}}}",

@@ -10,7 +10,7 @@ const MAX_ANSWER: usize = 400;
 /// Our own code for a host whose address override cannot be read.
 pub(crate) const INVALID_ADDRESS: &str = "InvalidAddressAttribute";
 
-/// Why something was not done. One failed call can fail many tasks, so it is a value that clones.
+/// Why something was not done. It is `Clone` because one failed call can fail many tasks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
     pub reason: Reason,
@@ -20,12 +20,12 @@ pub(crate) struct Failure {
     pub part: Part,
 }
 
-/// What it takes to cure a failure.
+/// What it takes to fix a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// Trying again.
     Transient,
-    /// A permission. A requeue tries again, in case it is only slow to take effect.
+    /// Granting a permission. A requeue tries again, in case it is granted and not yet in effect.
     Denied,
     /// A change to the task or the stack. Only the next sweep tries again.
     Permanent,
@@ -38,14 +38,18 @@ pub(crate) enum Part {
     Task,
     /// A call about the whole cluster.
     Cluster,
-    /// A read or write of the record, or the queue's part in a write.
+    /// A read or write of the record, or queueing the requeue that a write needs.
     Store,
 }
 
 impl Failure {
     pub fn transient(message: impl Into<String>) -> Self {
-        let (reason, message) = (Reason::RecordFailed, message.into());
-        Self { reason, message, kind: Kind::Transient, part: Part::Task }
+        Self {
+            reason: Reason::RecordFailed,
+            message: message.into(),
+            kind: Kind::Transient,
+            part: Part::Task,
+        }
     }
 
     /// The sweep as a whole did not finish.
@@ -57,15 +61,16 @@ impl Failure {
         Self::transient("The invocation ran out of time. The next sweep tries again.")
     }
 
-    /// A call about a whole cluster failed. Even a refusal may pass, so it is never permanent.
+    /// A call about a whole cluster failed. Even a rejected request may work later, so this is
+    /// never permanent.
     pub fn of_cluster(error: &AwsError) -> Self {
         let failure = Self::from(error);
         Self { kind: failure.kind.min(Kind::Denied), part: Part::Cluster, ..failure }
     }
 
-    /// The same, with a sentence in front that says what it costs.
-    pub fn costing(&self, cost: &str) -> Self {
-        Self { message: format!("{cost}: {}", self.message), ..self.clone() }
+    /// The same failure, with `impact` in front of its message to say what it means for the user.
+    pub fn with_impact(&self, impact: &str) -> Self {
+        Self { message: format!("{impact}: {}", self.message), ..self.clone() }
     }
 
     pub fn problem(&self) -> Problem {
@@ -73,7 +78,7 @@ impl Failure {
     }
 }
 
-/// What cannot be recorded as things are.
+/// A problem is a permanent failure: the task cannot be recorded until something changes.
 impl From<Problem> for Failure {
     fn from(Problem { reason, message, .. }: Problem) -> Self {
         Self { reason, message, kind: Kind::Permanent, part: Part::Task }

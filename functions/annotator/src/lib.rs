@@ -1,7 +1,7 @@
 //! The write path: ECS task events in, Cloud Map records out.
 //!
-//! An event about a task is a hint to reconcile its service. `lambda` turns a payload into requests,
-//! `sweep` makes one for every service, and `reconcile` serves them all.
+//! `lambda` turns SQS messages into requests to reconcile a service, `sweep` makes one for every
+//! service, and `reconcile` carries them out.
 
 mod cache;
 pub mod ecs;
@@ -33,7 +33,7 @@ pub use reconcile::{Wanted, look_up, supersede, wanted_record};
 pub use survey::{Surveyed, survey};
 pub use sweep::{Change, Sweep, SweepMode, SweepProgress, SweepReport};
 
-/// One worker: its clients, and what it remembers while it is warm.
+/// One worker: its clients, and the caches that it keeps between invocations.
 pub struct Annotator {
     reconciler: Reconciler,
     handler: Handler,
@@ -61,7 +61,7 @@ impl Annotator {
         sweep::run_whole(&self.reconciler, mode, on_progress).await
     }
 
-    /// The records.
+    /// The records in Cloud Map.
     pub fn store(&self) -> &Store {
         &self.reconciler.store
     }

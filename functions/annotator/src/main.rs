@@ -13,6 +13,7 @@ async fn main() -> Result<(), lambda_runtime::Error> {
     // A wrong setting fails each invocation, not the start: the stack's clean-up call must
     // still be answered, or CloudFormation waits ten minutes for it.
     let annotator = Annotator::new(&config, &Variables::from_env());
+    tracing::info!(version = model::VERSION, "started");
 
     lambda_runtime::run(service_fn(|event: LambdaEvent<Value>| async {
         let LambdaEvent { payload, context } = event;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-/// Reported by every invocation, also when they are zero.
-const COUNTERS: [&str; 3] = ["Writes", "Removals", "FailedLooks"];
+/// Every invocation reports these, even when they are zero.
+const COUNTERS: [&str; 4] = ["Writes", "NewInstances", "Removals", "FailedLooks"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Metrics(Mutex<BTreeMap<&'static str, f64>>);

@@ -1,4 +1,5 @@
-//! The SQS queue: requeues and the sweep's continuations go in, and failed messages go back.
+//! The SQS client. It sends requeues and the sweep's continuations, and schedules the redelivery of
+//! failed messages.
 
 use std::time::Duration;
 
@@ -46,7 +47,7 @@ impl Queue {
         sent.map(drop).map_err(AwsError::from_sdk("sqs:SendMessage"))
     }
 
-    /// Brings a failed message back after `delay`, instead of the queue's six minutes.
+    /// Has SQS redeliver a failed message after `delay`, instead of the queue's six minutes.
     pub async fn return_after(
         &self,
         queue_arn: Option<&str>,

@@ -21,11 +21,12 @@ pub struct Surveyed {
     pub addresses: Addresses,
     /// `None` if no container has a label to copy.
     pub record: Option<TaskRecord>,
-    /// Its service's shares.
+    /// Its service's weights.
     pub traffic: Option<Traffic>,
 }
 
-/// The running tasks of `clusters`, or with none named of all. Any call that fails, fails it.
+/// The running tasks of `clusters`, or of all clusters if none is named. It fails if any call
+/// fails.
 pub async fn survey(
     ecs: &Ecs,
     allow_list: &AllowList,
@@ -39,7 +40,8 @@ pub async fn survey(
             Error::Unfinished(format!("ECS has no cluster {cluster:?}: check its name and Region."))
         })?);
     }
-    let (listed, mut surveyed) = (Vec::from_iter(listed), Vec::new());
+    let listed = Vec::from_iter(listed);
+    let mut surveyed = Vec::new();
     let mut progress =
         SweepProgress { done: 0, total: listed.len().try_into().unwrap_or(u32::MAX) };
     for page in listed.chunk_by(|a, b| a.0 == b.0).flat_map(|it| it.chunks(TASKS_PER_CALL)) {
@@ -57,17 +59,21 @@ async fn describe(
     cluster: &ClusterArn,
     ids: &[&TaskId],
 ) -> Result<Vec<Surveyed>, Error> {
-    let with_tags = !allow_list.tag_prefixes.is_empty();
-    let mut tasks = ecs.describe_tasks(cluster.as_str(), ids, with_tags).await?;
+    let mut tasks = ecs.describe_tasks(cluster.as_str(), ids).await?;
     tasks.retain(|task| task.lifecycle == Lifecycle::Running);
     let wanted = look_up(ecs, allow_list, cluster, &Vec::from_iter(&tasks)).await;
     let wanted = wanted.into_iter().collect::<Result<Vec<_>, _>>()?;
 
-    // A task with nothing to copy may be a consumer's server all the same.
+    // Also read the hosts of tasks with no labels to copy: Prometheus or Traefik may still have
+    // such a task as a server.
     let is_on_host =
         |it: &Wanted| matches!(it.definition.network_mode, NetworkMode::Bridge | NetworkMode::Host);
-    let hosts = tasks.iter().zip(&wanted).filter(|it| is_on_host(it.1) && ecs.host(it.0).is_none());
-    let hosts = BTreeSet::from_iter(hosts.filter_map(|it| it.0.container_instance_arn.as_deref()));
+    let mut hosts = BTreeSet::new();
+    for (task, wanted) in tasks.iter().zip(&wanted) {
+        if is_on_host(wanted) && ecs.host(task).is_none() {
+            hosts.extend(task.container_instance_arn.as_deref());
+        }
+    }
     if let Some((_, error)) = ecs.load_hosts(cluster, &hosts, &hosts).await.pop_first() {
         return Err(error.into());
     }
@@ -75,12 +81,14 @@ async fn describe(
     let all = tasks.into_iter().zip(wanted).map(|(task, wanted)| {
         let addresses = if is_on_host(&wanted) { ecs.host(&task) } else { Some(task.addresses) };
         let Wanted { definition, record, deployment_error } = wanted;
-        deployment_error.map_or(Ok(()), Err)?;
+        if let Some(error) = deployment_error {
+            return Err(error.into());
+        }
         let owner = Owner::new(cluster, &task.group);
         let service = ecs.last_read(&owner);
         if let Some(service) = service.as_ref().filter(|it| it.lacks_weights()) {
             let doubt = service.traffic.doubt.as_deref().unwrap_or_default();
-            let message = format!("The shares of {owner}'s deployment are unknown: {doubt}.");
+            let message = format!("The weights of {owner}'s deployment are unknown: {doubt}.");
             return Err(Error::Unfinished(message));
         }
         let addresses = addresses.unwrap_or_default();

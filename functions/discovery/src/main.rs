@@ -24,6 +24,7 @@ async fn run() -> Result<(), Error> {
     let config = shared::aws::loader().load().await;
     let discovery = Discovery::new(&config, &Variables::from_env())?;
     discovery.start().await?;
+    tracing::info!(version = model::VERSION, "started");
 
     lambda_runtime::run(service_fn(|event: LambdaEvent<LambdaFunctionUrlRequest>| async {
         let (response, metrics) = function_url::handle(&discovery, event.payload).await;

@@ -15,8 +15,8 @@ use crate::ports::{NetworkMode, PortMapping};
 use crate::record::{LeftOut, Registration, TaskRecord};
 use crate::traffic::Traffic;
 
-/// The release of the code that composes records. Raise it when a record gains a field, or the
-/// allow-list a built-in label: a sweep then composes every older record again.
+/// The version of the code that builds records. Raise it when a record gains a field, or the
+/// allow-list gains a built-in label. A sweep then rebuilds every older record.
 pub(super) const COMPOSER: u32 = 3;
 
 pub(super) const TASK: &str = "CLOUDMAP_SD_TASK";
@@ -52,6 +52,8 @@ pub(super) struct Body {
     containers: Vec<ContainerBody>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     tags: Labels,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    service_tags: Labels,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     registrations: Vec<Registration>,
     allow_list: u32,
@@ -108,7 +110,7 @@ pub fn decode_traffic(attributes: &Attributes) -> Option<Traffic> {
     get_json(attributes, TRAFFIC).ok()
 }
 
-/// Whether this release composed the record in `attributes`, which then lacks no newer field.
+/// Whether this release built the record in `attributes`, so that it has every current field.
 pub fn is_current(attributes: &Attributes) -> bool {
     get_json::<Body>(attributes, TASK).is_ok_and(|body| body.composer == COMPOSER)
 }
@@ -151,6 +153,7 @@ impl Body {
             health: record.health,
             containers: containers.collect(),
             tags: record.tags.clone(),
+            service_tags: record.service_tags.clone(),
             registrations: record.registrations.clone(),
             allow_list: record.allow_list,
             left_out: record.left_out.clone(),
@@ -159,7 +162,7 @@ impl Body {
         }
     }
 
-    /// `labels` has those of each container.
+    /// `labels` has one entry for each container, in order.
     pub fn into_record(self, id: TaskId, labels: Vec<Labels>) -> TaskRecord {
         let containers =
             self.containers.into_iter().zip(labels).map(|(container, labels)| Container {
@@ -190,6 +193,7 @@ impl Body {
             health: self.health,
             containers: containers.collect(),
             tags: self.tags,
+            service_tags: self.service_tags,
             registrations: self.registrations,
             allow_list: self.allow_list,
             left_out: self.left_out,
@@ -199,7 +203,8 @@ impl Body {
 
 impl ContainerBody {
     fn read_labels(&self, index: usize, attributes: &Attributes) -> Result<Labels, DecodeError> {
-        let (packed, prefix) = (packed_key(index), plain_prefix(&self.name));
+        let packed = packed_key(index);
+        let prefix = plain_prefix(&self.name);
         let labels: Labels = if attributes.contains_key(&packed) {
             get_json(attributes, &packed)?
         } else {

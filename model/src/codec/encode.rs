@@ -14,7 +14,7 @@ use crate::problem::Problem;
 use crate::reason::Reason;
 use crate::record::{LeftOut, TaskRecord};
 
-/// Leaving out a value that is no longer than this would gain too little.
+/// Only values longer than this are left out. Dropping a shorter one would gain too little.
 const LONG_VALUE: usize = 500;
 
 /// The plain attribute that holds the cluster's name.
@@ -62,12 +62,19 @@ struct Form<'a> {
 }
 
 impl Encoder {
-    /// Adds `record` to `base`, the attributes that are not ours to change, and `extra` plain
-    /// attributes where `base` lacks them.
+    /// Adds `record` to `base`, the attributes that are not ours to change. Also adds the `extra`
+    /// plain attributes that `base` lacks.
     ///
-    /// What does not fit goes in this order: readability (labels are packed), the composer's
-    /// release, `cloudmap.<key>` attributes, tags, the values of Traefik's long labels, and then
-    /// whole containers' labels, the largest first. The record says which of the last four it lost.
+    /// If the record does not fit, these are given up in order:
+    ///
+    /// 1. readability, by compressing the labels;
+    /// 2. the `composer` version;
+    /// 3. `cloudmap.<key>` attributes;
+    /// 4. tags;
+    /// 5. the values of long Traefik labels;
+    /// 6. all labels of a container, the largest first.
+    ///
+    /// The record's `left_out` says which of the last four it lost.
     pub fn encode(
         &self,
         record: &TaskRecord,
@@ -80,8 +87,10 @@ impl Encoder {
                 if let Some(attributes) = self.first_fit(&record, base, extra) {
                     return Ok(attributes);
                 }
-                if !record.tags.is_empty() {
-                    let mut untagged = TaskRecord { tags: Labels::new(), ..record.clone() };
+                if !record.tags.is_empty() || !record.service_tags.is_empty() {
+                    let mut untagged = record.clone();
+                    untagged.tags.clear();
+                    untagged.service_tags.clear();
                     untagged.left_out.tags = true;
                     if let Some(attributes) = self.first_fit(&untagged, base, extra) {
                         return Ok(attributes);
@@ -145,7 +154,7 @@ impl Encoder {
                 let attributes = &wanted.clone().into_iter().take(count).collect();
                 attempt(Form { attributes, packed: &largest_first, composer: 0 })
             };
-            // Spares a pass for each attribute when none of them is the cause.
+            // If it does not fit even with no attributes, skip trying each number of them.
             keeping(0)?;
             (0..=wanted.len().min(MAX_CUSTOM)).rev().find_map(keeping)
         })
@@ -167,8 +176,8 @@ impl Encoder {
     }
 }
 
-/// `None` if none of Traefik's labels is long. A rule goes last: without it, a router cannot even
-/// answer 503.
+/// Replaces the longest value of a Traefik label with a placeholder; `None` if none is long. Rules
+/// are replaced last, because a router without its rule cannot even answer 503.
 fn without_longest_value(labels: &Labels) -> Option<Labels> {
     let is_long = |(key, value): &(&String, &String)| {
         value.len() > LONG_VALUE && strip_prefix(key, "traefik.").is_some()
@@ -181,7 +190,8 @@ fn without_longest_value(labels: &Labels) -> Option<Labels> {
     Some(labels)
 }
 
-/// Identity under ECS's own names, for anybody's `DiscoverInstances` query.
+/// The task's identity, under the attribute names that ECS uses, so that anyone's
+/// `DiscoverInstances` query can filter by them.
 fn identity(record: &TaskRecord) -> Attributes {
     [
         (CLUSTER_NAME, Some(record.cluster.name())),
@@ -227,7 +237,8 @@ mod tests {
                 let attributes = encoder.encode(&task(id, labels.clone()), &none, &none).unwrap();
                 assert!(decode("a", &attributes).unwrap().unwrap().left_out.labels.len() >= 7);
             }
-            // Once whole, and once more if it has lost its value.
+            // Each container's labels are compressed once in full, and once more if a value was
+            // dropped.
             assert!((10..=20).contains(&encoder.packer.compressions()));
         }
     }

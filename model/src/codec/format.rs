@@ -6,8 +6,9 @@ use super::attributes::Attributes;
 pub const FORMAT: &str = "CLOUDMAP_SD_FORMAT";
 /// The format of the marker, and of a task that needs no weight.
 pub const FIRST_VERSION: u32 = 1;
-/// The format of a service's record, and of a task that needs a weight. It is the highest that this
-/// release reads. A reader of format 1 would give such a task traffic early, so it has to refuse it.
+/// The format of a service record, and of a task that needs a weight. It is the highest that this
+/// release reads. A reader that knows only format 1 would give such a task traffic early, so the
+/// higher version makes it refuse the record.
 pub const MAJOR_VERSION: u32 = 2;
 
 /// Why attributes are not a record that we can read.

@@ -1,4 +1,4 @@
-//! A record as the attributes of one Cloud Map instance. `docs/record-format.md` describes it.
+//! A record as the attributes of one Cloud Map instance. `docs/reference/record-format.md` describes it.
 //!
 //! Every stored record must open in every later release: add fields, and change none.
 

@@ -17,7 +17,7 @@ use super::attributes::{Attributes, MAX_VALUE, is_valid_value};
 use super::format::DecodeError;
 use crate::container::Labels;
 
-/// Starts a compressed value. JSON never starts so.
+/// The prefix of a compressed value. No JSON text starts with it.
 const PACKED: &str = "z:";
 /// A task definition is 64 KiB at most, and JSON escapes can grow it sixfold.
 const MAX_UNPACKED: u64 = 512 * 1024;
@@ -27,7 +27,7 @@ const PACKED_LABELS_KEPT: NonZeroUsize = NonZeroUsize::new(256).expect("not zero
 
 /// Packs a container's labels, and keeps the result: every task of a revision has the same ones.
 pub(super) struct LabelPacker {
-    /// Random, so that nobody can aim for a collision.
+    /// Random, so that nobody can craft a collision.
     key: RandomState,
     packed: Mutex<LruCache<u64, Arc<str>>>,
 }
@@ -89,7 +89,8 @@ fn pack(text: &str) -> String {
 }
 
 fn unpack(text: &str) -> Option<Vec<u8>> {
-    let (bytes, mut unpacked) = (BASE64.decode(text).ok()?, Vec::new());
+    let bytes = BASE64.decode(text).ok()?;
+    let mut unpacked = Vec::new();
     let decoder = flate2::read::ZlibDecoder::new(bytes.as_slice());
     decoder.take(MAX_UNPACKED).read_to_end(&mut unpacked).ok()?;
     Some(unpacked)

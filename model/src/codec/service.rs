@@ -27,7 +27,7 @@ struct ServiceBody {
     service: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     traffic: Option<Traffic>,
-    /// So that the loss of that attribute is noticed.
+    /// Whether there is a `LAST_TASK` attribute, so that its loss is noticed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_last_task: bool,
 }
@@ -39,11 +39,12 @@ struct LastTaskBody {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     scaled_to_zero: bool,
     task: Body,
-    /// Those of each of the task's containers.
+    /// The labels of each of the task's containers.
     labels: Vec<Labels>,
 }
 
-/// The id of the instance that holds the record of `service`. Its names may be too long for one.
+/// The id of the instance that holds the record of `service`. It is a hash, because the cluster's
+/// and service's names may be too long for an id.
 pub fn id_of(service: &Owner) -> String {
     let digest = Sha1::digest(service.cluster.service_arn(service.name()));
     format!("{ID_PREFIX}{digest:x}")
@@ -54,8 +55,9 @@ pub fn is_id(id: &str) -> bool {
     id.starts_with(ID_PREFIX)
 }
 
-/// The weights always fit. If the last task's labels do not, the largest go first, and those of
-/// routers last: a router needs no others to answer 503.
+/// Encodes a service record. The weights always fit. If the last task's labels do not, the largest
+/// are dropped first. Router labels are dropped last, because they are all that a router needs to
+/// answer 503.
 pub fn encode(record: &ServiceRecord) -> Attributes {
     let mut last_task = record.last_task.as_ref().map(LastTaskBody::of);
     loop {
@@ -114,7 +116,7 @@ impl LastTaskBody {
         }
     }
 
-    /// `None` if there is none left.
+    /// Drops the largest label, router labels last. `None` if no label is left.
     fn drop_a_label(&mut self) -> Option<String> {
         let all = self.labels.iter().enumerate().flat_map(|(container, labels)| {
             labels.iter().map(move |(key, value)| (container, key, value))

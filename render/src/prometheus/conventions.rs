@@ -1,4 +1,5 @@
-//! The four ways to label a container, brought to one form.
+//! Reads the four labelling conventions into one form: our own `prometheus.endpoints.*`, and the
+//! three of other tools in [`FLAT`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -54,9 +55,9 @@ struct Conventions<'a> {
     /// `ECS_PROMETHEUS_EXPORTER_PORT_<suffix>`.
     suffixed_ports: Vec<(&'a str, Label<'a>)>,
     common_labels: Vec<(&'a str, Label<'a>)>,
-    /// Keys that are not set, and that a misspelt one was meant to be.
+    /// The keys that misspelt labels were probably meant to have.
     meant: BTreeSet<String>,
-    /// Labels that another of their convention takes precedence over.
+    /// Labels that are overridden by another spelling in the same convention.
     outranked: Vec<(Field, Label<'a>)>,
 }
 
@@ -71,7 +72,7 @@ pub(super) fn declared<'a>(
     for (key, value) in labels.iter().filter(|(key, _)| keys::is_for_prometheus(key)) {
         let label = Label { key, value };
         if !conventions.add(label) {
-            let (rest, meant) = keys::refusal(key, labels);
+            let (rest, meant) = keys::explain_unknown(key, labels);
             problems.push(label.problem(Reason::UnknownLabel, rest));
             conventions.meant.extend(meant);
         }
@@ -81,7 +82,7 @@ pub(super) fn declared<'a>(
     let mut endpoints = in_use.next().unwrap_or_default();
     ignored.extend(in_use.flatten().flat_map(|endpoint| endpoint.fields));
     for (field, label) in ignored.into_iter().filter(|(field, _)| *field != Field::Scrape) {
-        // During a migration, two conventions say the same.
+        // Warn only if the values differ. During a migration, two conventions often say the same.
         let mut set = endpoints.iter().filter_map(|endpoint| endpoint.fields.get(&field));
         if let Some(first) = endpoints.iter().flat_map(|it| it.fields.values()).next()
             && !set.any(|it| it.value.trim() == label.value.trim())
@@ -120,7 +121,7 @@ impl<'a> Conventions<'a> {
             let is_off =
                 matches!(field, Field::Slow | Field::Dynamic) && label.boolean() == Ok(false);
             if !is_off {
-                // Of two spellings, the usual one comes last in byte order.
+                // If a field has two spellings, the usual one sorts last, so it wins.
                 let earlier = self.flat[convention].fields.insert(field, label);
                 self.outranked.extend(earlier.map(|it| (field, it)));
             }
@@ -175,12 +176,13 @@ impl<'a> Conventions<'a> {
 }
 
 impl<'a> Declared<'a> {
-    /// A label that counts as absent when it is empty, as it does in the other tools.
+    /// The label for `field`. An empty one counts as absent, as it does in the other tools.
     pub fn text(&self, field: Field) -> Option<&Label<'a>> {
         self.fields.get(&field).filter(|label| !label.value.trim().is_empty())
     }
 
-    /// Takes a label by the part of its key after the endpoint's name; false if that is unknown.
+    /// Stores a label. `rest` is the part of its key after the endpoint's name. Returns false if
+    /// that is unknown.
     fn set(&mut self, rest: &'a str, label: Label<'a>) -> bool {
         match (rest.split_once('.'), ENDPOINT_FIELDS.iter().find(|(name, _)| *name == rest)) {
             (Some(("params", name)), _) => self.params.push((name, label)),

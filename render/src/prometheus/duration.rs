@@ -14,7 +14,8 @@ const UNITS: [(&str, u64); 7] = [
 
 /// `None` for all that Prometheus refuses as a scrape interval or timeout, zero included.
 pub(super) fn parse(mut text: &str) -> Option<Duration> {
-    let (mut units, mut milliseconds) = (UNITS.iter(), 0_u64);
+    let mut units = UNITS.iter();
+    let mut milliseconds = 0_u64;
     while !text.is_empty() {
         let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
         let (unit, rest) =

@@ -24,7 +24,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_mins(1);
 /// The interval and timeout of the Helm chart's job for `prometheus.io/scrape-slow`.
 const SLOW: [&str; 2] = ["5m", "30s"];
 
-/// What an endpoint is in every task of a revision.
+/// An endpoint's settings, which are the same in every task of a revision.
 #[derive(Default)]
 pub(crate) struct Endpoint<'a> {
     pub name: Option<&'a str>,
@@ -35,16 +35,17 @@ pub(crate) struct Endpoint<'a> {
     parameters: BTreeMap<String, String>,
     interval: Option<String>,
     timeout: Option<String>,
-    /// The user's own, with `job`.
+    /// The user's own target labels, including `job`.
     labels: TargetLabels,
 }
 
-/// What Prometheus scrapes, as people read it.
+/// A scrape target, in the form that reports show.
 #[derive(Clone, Debug, Serialize)]
 pub struct Target {
     /// The container's name.
     pub container: String,
-    /// The URL with its parameters' values masked, and with Prometheus's defaults for what no label sets.
+    /// The URL with its parameters' values masked, and with Prometheus's defaults for what no label
+    /// sets.
     pub url: String,
     /// How often, if a label says so.
     pub interval: Option<String>,
@@ -53,7 +54,8 @@ pub struct Target {
 }
 
 impl<'a> Endpoint<'a> {
-    /// `None` if it opts out. An error holds it back. What goes into `problems` does not.
+    /// Returns `None` if the endpoint opts out, and an error if it cannot be scraped. Lesser
+    /// problems go into `problems`, and the endpoint is still scraped.
     pub fn check(
         declared: Declared<'a>,
         problems: &mut Vec<Problem>,
@@ -67,10 +69,16 @@ impl<'a> Endpoint<'a> {
         switch(Field::Dynamic)?;
         let mut labels = labels::of_user(&declared.common_labels, problems)?;
         labels.extend(labels::of_user(&declared.labels, problems)?);
-        labels.extend(declared.text(Field::Job).map(|it| ("job".into(), it.value.trim().into())));
-        let (name, port_key) = (declared.name, declared.port_key.clone());
-        let port = declared.fields.get(&Field::Port).map(|label| label.value);
-        let mut endpoint = Self { name, port_key, port, labels, ..Self::default() };
+        if let Some(job) = declared.text(Field::Job) {
+            labels.insert("job".into(), job.value.trim().into());
+        }
+        let mut endpoint = Self {
+            name: declared.name,
+            port_key: declared.port_key.clone(),
+            port: declared.fields.get(&Field::Port).map(|label| label.value),
+            labels,
+            ..Self::default()
+        };
         endpoint.set_url(&declared)?;
         endpoint.set_timing(&declared, warnings)?;
         if is_slow {
@@ -95,19 +103,23 @@ impl<'a> Endpoint<'a> {
     }
 
     pub fn target(&self, container: &Container, address: SocketAddr) -> Target {
-        let (scheme, path) =
-            (self.scheme.as_deref().unwrap_or("http"), self.path.as_deref().unwrap_or("/metrics"));
+        let scheme = self.scheme.as_deref().unwrap_or("http");
+        let path = self.path.as_deref().unwrap_or("/metrics");
         let mut url = format!("{scheme}://{address}{path}");
         if !self.parameters.is_empty() {
             url.push('?');
             let start = url.len();
             form_urlencoded::Serializer::for_suffix(&mut url, start).extend_pairs(&self.parameters);
         }
-        let (interval, labels) = (self.interval.clone(), self.labels.clone());
-        Target { container: container.name.clone(), url: mask(&url), interval, labels }
+        Target {
+            container: container.name.clone(),
+            url: mask(&url),
+            interval: self.interval.clone(),
+            labels: self.labels.clone(),
+        }
     }
 
-    /// The problem of a scrape in the clear at a port where Service Connect answers with TLS.
+    /// For a port where Service Connect answers with TLS: a problem, unless the scrape uses HTTPS.
     pub fn behind_tls(&self, port: ResolvedPort) -> Option<Problem> {
         (self.scheme.as_deref() != Some("https")).then(|| {
             let message = format!(
@@ -161,7 +173,7 @@ impl<'a> Endpoint<'a> {
             self.scheme = Some(scheme);
         }
         if let Some(label) = declared.text(Field::Path) {
-            // Prometheus would escape the question mark.
+            // Split off the query, because Prometheus would escape a question mark in the path.
             let (path, query) =
                 label.value.trim().split_once('?').unwrap_or((label.value.trim(), ""));
             if path.contains("://") {
@@ -177,7 +189,8 @@ impl<'a> Endpoint<'a> {
         parameters.try_for_each(|(name, label)| self.set_parameter(*label, name, label.value))
     }
 
-    /// A parameter travels as a label, so it has one value and a label's alphabet.
+    /// http_sd passes a parameter as a label, so it can have only one value, and its name must be a
+    /// valid label name.
     fn set_parameter(&mut self, label: Label, name: &str, value: &str) -> Result<(), Problem> {
         let rest = if name.is_empty() || !name.chars().all(labels::is_name_character) {
             "whose name http_sd cannot carry: use letters, digits and underscores"
@@ -197,19 +210,16 @@ impl<'a> Endpoint<'a> {
         warnings: &mut Vec<Warning>,
     ) -> Result<(), Problem> {
         let read = |field| {
-            let parse = |label: &Label| -> Result<_, Problem> {
-                let rest = || {
-                    format!(
-                        "is {:?}: use whole numbers with units, such as 30s or 1m30s",
-                        label.value
-                    )
-                };
-                let text = label.value.trim().to_owned();
-                let length = duration::parse(&text)
-                    .ok_or_else(|| label.problem(Reason::InvalidLabel, rest()))?;
-                Ok((text, length))
+            let Some(label) = declared.fields.get(&field) else { return Ok(None) };
+            let text = label.value.trim().to_owned();
+            let Some(length) = duration::parse(&text) else {
+                let rest = format!(
+                    "is {:?}: use whole numbers with units, such as 30s or 1m30s",
+                    label.value
+                );
+                return Err(label.problem(Reason::InvalidLabel, rest));
             };
-            declared.fields.get(&field).map(parse).transpose()
+            Ok(Some((text, length)))
         };
         let interval: Option<(String, Duration)> = read(Field::Interval)?;
         (self.interval, self.timeout) = match (interval, read(Field::Timeout)?) {
@@ -220,14 +230,15 @@ impl<'a> Endpoint<'a> {
                 return Err(declared.fields[&Field::Timeout].problem(Reason::InvalidLabel, rest));
             }
             (Some((every, _)), Some((text, _))) => (Some(every), Some(text)),
-            // The job's own timeout may be longer than this interval, or too short for the exporter.
+            // Set the timeout too: the job's own may be longer than this interval, or too short for
+            // the exporter.
             (Some((every, _)), None) => (Some(every.clone()), Some(every)),
-            // The job's own interval may be shorter than this timeout.
+            // Set the interval too: the job's own may be shorter than this timeout.
             (None, Some((text, timeout))) if timeout > DEFAULT_TIMEOUT => {
                 let every = if timeout > DEFAULT_INTERVAL { text.clone() } else { "1m".to_owned() };
                 let rest = format!(
-                    "is {text} with no interval, and may not pass it, so the endpoint is scraped \
-                     every {every}: set its interval too"
+                    "is {text}, and a timeout cannot exceed the interval, so the endpoint is \
+                     scraped every {every}: set its interval too"
                 );
                 let key = declared.fields[&Field::Timeout].key;
                 warnings.push(Warning::about(key, WarningReason::ImpliedInterval, rest));

@@ -9,7 +9,8 @@ pub(super) const COMMON_LABELS: &str = "prometheus.labels.";
 pub(super) const PARAMETER: &str = "prometheus.io/param_";
 pub(super) const SUFFIXED_PORT: &str = "ECS_PROMETHEUS_EXPORTER_PORT_";
 
-/// The search for the nearest key takes the square of a key's length, in every team's polls.
+/// Longer keys get no spelling suggestion. The search is quadratic in a key's length, and would
+/// slow down every team's polls.
 const LONGEST_COMPARED: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +66,7 @@ pub(super) const FLAT: [&[(&str, Field)]; 3] = [
 const PER_PORT: &str = "is not read, since only the agent's own settings say which port it is \
                         for: use prometheus.endpoints.<name>.port with .path and .job";
 
-/// The starts of keys that those tools read and we do not, each with the rest of a sentence.
+/// Prefixes of keys that those tools read and we do not, each with the rest of its error message.
 const REFUSED: [(&str, &str); 4] = [
     (
         "PROMETHEUS_EXPORTER_SERVER_NAME",
@@ -103,8 +104,9 @@ pub(super) fn flat(key: &str) -> Option<(usize, Field)> {
     FLAT.iter().enumerate().find_map(find)
 }
 
-/// The rest of a sentence about a key that we do not read, and the key that it is a typo of.
-pub(super) fn refusal(key: &str, labels: &Labels) -> (String, Option<String>) {
+/// For a key that we do not read: the rest of its error message, and the key that was probably
+/// meant.
+pub(super) fn explain_unknown(key: &str, labels: &Labels) -> (String, Option<String>) {
     if let Some((_, rest)) = REFUSED.iter().find(|(start, _)| key.starts_with(start)) {
         return ((*rest).to_owned(), None);
     }

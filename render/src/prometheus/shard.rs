@@ -18,7 +18,7 @@ impl Default for Shard {
 }
 
 impl Shard {
-    /// Whether the task is in this part. A task never moves while the count stays.
+    /// Whether the task is in this shard. A task never changes shard while the count is the same.
     pub fn holds(self, task: &TaskId) -> bool {
         self.count == 1 || crc32fast::hash(task.as_str().as_bytes()) % self.count == self.index
     }

@@ -19,7 +19,7 @@ pub(crate) struct Hosts {
     catch_alls: Vec<ServiceName>,
 }
 
-/// What the parameters allow one owner, who is no supplier.
+/// What the parameters allow one owner that is not a supplier.
 #[derive(Clone, Copy)]
 pub(crate) struct Permit<'a> {
     hosts: &'a Hosts,
@@ -48,7 +48,7 @@ impl Hosts {
         !self.owners.is_empty()
     }
 
-    /// What `owner` may do; `None` if that is anything.
+    /// The limits on the routers of `owner`. `None` if there are no limits.
     pub fn permit<'a>(&'a self, owner: &'a Owner, home: &'a Home) -> Option<Permit<'a>> {
         self.reserves_any().then_some(Permit { hosts: self, owner, home })
     }
@@ -63,7 +63,8 @@ impl Hosts {
 
     /// The owners of the most specific pattern that matches `host`.
     fn owners_of(&self, host: &str) -> Option<&[ServiceName]> {
-        // A request may have a longer host, so only as much of its end counts as a pattern can hold.
+        // A request's host may be longer than DNS allows, so try only suffixes that fit in a
+        // pattern.
         let dots = host.match_indices('.').filter(|(at, _)| host.len() - at <= MAX_HOST_BYTES + 1);
         let mut wildcards = dots.map(|(at, _)| format!("*{}", &host[at..]));
         let owners =

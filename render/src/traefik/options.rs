@@ -7,6 +7,7 @@ use model::{Home, Owner};
 use super::hosts::{Hosts, Permit};
 use super::service_name::ServiceName;
 use super::syntax::{Constraints, Template, Version, scalar};
+use crate::size::Limit;
 
 /// The longest value of a parameter, in bytes.
 const MAX_LENGTH: usize = 4096;
@@ -26,16 +27,17 @@ pub struct Options {
     pub(crate) hosts: Hosts,
     pub(crate) audience: Audience,
     pub(crate) omits_safeguards: bool,
+    pub(crate) limit: Limit,
 }
 
 /// The parameter `traffic`: whose requests the routers are for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Audience {
-    /// Each deployment gets the share that ECS gives it.
+    /// Each deployment gets the weight that ECS gives it.
     #[default]
     Production,
-    /// Each service's newest ready deployment gets all.
+    /// Each service's newest ready deployment gets all the traffic.
     Test,
     /// Every ready task is a server.
     All,
@@ -102,7 +104,7 @@ impl Options {
             "supplier" => self.suppliers.push(ServiceName::exact(value).map_err(wrong)?),
             "host" => self.hosts.reserve(value).map_err(wrong)?,
             "catchAll" => self.hosts.allow_catch_all(value).map_err(wrong)?,
-            _ => return Err(format!("is no parameter: use {}", Self::PARAMETERS.join(", "))),
+            _ => return Err(format!("is not a parameter: use {}", Self::PARAMETERS.join(", "))),
         }
         Ok(())
     }
@@ -114,13 +116,19 @@ impl Options {
         Self { omits_safeguards: true, ..self }
     }
 
+    /// The same, for a document that has to stay within `limit`.
+    #[must_use]
+    pub fn within(self, limit: Limit) -> Self {
+        Self { limit, ..self }
+    }
+
     /// The clusters of the services that `supplier`, `host` and `catchAll` name.
     pub fn clusters(&self) -> BTreeSet<&str> {
         let names = self.suppliers.iter().chain(self.hosts.entries().map(|(_, name)| name));
         names.map(ServiceName::cluster).collect()
     }
 
-    /// Which routers `owner` may have; `None` if it may have any.
+    /// The limits on the routers of `owner`. `None` if there are no limits.
     pub(crate) fn permit<'a>(&'a self, owner: &'a Owner, home: &'a Home) -> Option<Permit<'a>> {
         self.hosts
             .permit(owner, home)
@@ -133,8 +141,8 @@ impl Options {
         self.version.is_at_least(3, 0) && !is_v2
     }
 
-    /// The label keys that `constraints` and `defaultRule` read. One that is not copied to Cloud Map
-    /// would look absent on every container.
+    /// The label keys that `constraints` and `defaultRule` read. One that is not copied to Cloud
+    /// Map would look absent on every container.
     pub fn label_keys(&self) -> Vec<&str> {
         let constrained = self.constraints.iter().flat_map(|it| &it.keys);
         let mut keys: Vec<_> =

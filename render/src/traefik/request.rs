@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::merge::{Configuration, Route};
 use super::syntax::Protocol;
-use super::syntax::expression::Call;
+use super::syntax::expression::{Call, Expression};
 use super::syntax::rule::{self, canonical_host};
 
 /// What we know of a request.
@@ -23,12 +23,12 @@ pub struct Request<'a> {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "lowercase")]
 pub enum Chance {
-    /// It gets the request on its entry points, unless one before it does.
+    /// It gets the request on its entry points, unless an earlier router does.
     Wins,
-    /// That depends on more than we know, such as a header.
+    /// It may get the request, depending on something that we do not know, such as a header.
     #[strum(to_string = "may win")]
     MayWin,
-    /// One before it gets the request wherever this one could.
+    /// An earlier router gets the request on every entry point where this one could.
     Loses,
 }
 
@@ -54,11 +54,12 @@ impl Request<'_> {
         found
     }
 
-    /// `None` if we cannot tell, as for the variables in braces of Traefik's old syntax.
+    /// Whether the request meets one matcher. `None` if we cannot tell, as with the `{variables}`
+    /// of Traefik's old syntax.
     fn meets(&self, protocol: Protocol, call: &Call) -> Option<bool> {
         let (matcher, host) = (rule::matcher(protocol, &call.name)?, canonical_host(self.host));
         let verdicts = call.arguments.iter().map(|argument| match matcher {
-            // On a port of its own, most likely, which the request may not be for.
+            // A TCP catch-all most likely has its own port, which the request may not be for.
             "HostSNI" if argument == "*" => None,
             "Host" | "HostHeader" | "HostSNI" => {
                 let wildcard = host.split_once('.').map(|(_, rest)| format!("*.{rest}"));
@@ -73,11 +74,7 @@ impl Request<'_> {
             "Path" => Some(self.path? == argument),
             _ => None,
         });
-        let verdicts = Vec::from_iter(verdicts);
-        if verdicts.contains(&Some(true)) {
-            return Some(true);
-        }
-        (!verdicts.contains(&None)).then_some(false)
+        Expression::Any(verdicts.map(Expression::Call).collect()).may_hold(&|verdict| *verdict)
     }
 }
 

@@ -43,7 +43,8 @@ impl ServiceName {
         &self.cluster
     }
 
-    /// A standalone task is never meant: whoever may run one chooses its family.
+    /// Whether this names `owner`. It never names a standalone task, because anyone who may run one
+    /// can choose its family.
     pub fn is(&self, owner: &Owner, home: &Home) -> bool {
         let rest = owner.service().and_then(|name| name.strip_prefix(&self.service));
         rest.is_some_and(|it| self.is_prefix || it.is_empty()) && self.is_in(&owner.cluster, home)

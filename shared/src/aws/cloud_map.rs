@@ -170,7 +170,8 @@ impl CloudMap {
             .namespace_name(http_name)
             .set_owner_account(owner.map(str::to_owned))
             .service_name(service)
-            // The defaults are 100 instances, with no sign of more, and perhaps healthy ones only.
+            // By default Cloud Map returns 100 instances with no sign that there are more, and may
+            // return only healthy ones.
             .max_results(MAX_INSTANCES_PER_SERVICE.cast_signed())
             .health_status(HealthStatusFilter::All);
         for (key, value) in matching {

@@ -44,7 +44,7 @@ impl Discovered {
         self.attributes.get_or_init(|| self.unpack()).iter()
     }
 
-    /// Stands for its attributes, in whichever order they came.
+    /// A value to hash for its attributes, which does not depend on their order in the reply.
     pub(crate) fn content(&self) -> impl Hash {
         (&self.packed, &self.lengths)
     }
@@ -106,12 +106,14 @@ impl<'de> Deserialize<'de> for Listed {
     }
 }
 
-/// Keeps the body of one call's successful reply. The SDK still reads it, retries, and parses errors.
+/// Keeps the body of one call's successful reply. The SDK still reads it, retries, and parses
+/// errors.
 #[derive(Clone, Debug, Default)]
 pub(super) struct KeptReply(Arc<Mutex<Option<SdkBody>>>);
 
 impl KeptReply {
-    /// `None` if the body is cut short, or not Cloud Map's. serde's error would quote a label.
+    /// `None` if the body is truncated, or is not Cloud Map's. serde's error is dropped, because it
+    /// could quote a label.
     pub fn parse(self) -> Option<Discoveries> {
         let body = self.0.lock().take()?;
         // serde would also read a struct from a list.

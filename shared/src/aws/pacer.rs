@@ -1,4 +1,4 @@
-//! Keeps our calls under a rate. The limits are per account, and ECS's deployments draw on them too.
+//! A rate limiter for our calls. AWS's limits are per account, and ECS's deployments use them too.
 
 use std::time::Duration;
 

@@ -43,7 +43,7 @@ struct Service {
 /// An answer whose status is not 2xx.
 #[derive(Debug, thiserror::Error)]
 #[error("HTTP {status}: {} {}", .code.as_deref().unwrap_or_default(), .message.as_deref().unwrap_or_default())]
-struct Refused {
+struct HttpError {
     status: u16,
     code: Option<String>,
     message: Option<String>,
@@ -161,7 +161,8 @@ pub async fn signed(
         .build()?;
     let headers = request.headers().iter();
     let headers = headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let (url, body) = (request.uri().to_string(), SignableBody::Bytes(request.body().as_bytes()));
+    let url = request.uri().to_string();
+    let body = SignableBody::Bytes(request.body().as_bytes());
     let signable = SignableRequest::new(request.method().as_str(), url, headers, body)?;
     let (signature, _) = sign(signable, &signing.into())?.into_parts();
     signature.apply_to_request_http1x(&mut request);
@@ -197,7 +198,7 @@ async fn send(
         .no_auth()
         .standard_retry(config.retry_config().unwrap_or(&RetryConfig::standard()))
         .retry_classifier(HttpStatusCodeClassifier::default())
-        .retry_classifier(TransientErrorClassifier::<Refused>::new())
+        .retry_classifier(TransientErrorClassifier::<HttpError>::new())
         .runtime_plugin(retry_budget())
         .time_source(config.time_source().unwrap_or_default());
     if let Some(timeouts) = config.timeout_config() {
@@ -212,7 +213,7 @@ async fn send(
             if response.status().is_success() {
                 return Ok(text.into_owned());
             }
-            Err(OrchestratorError::operation(Refused::parse(response.status().as_u16(), &text)))
+            Err(OrchestratorError::operation(HttpError::parse(response.status().as_u16(), &text)))
         })
         .build();
     operation.invoke(request).await.map_err(|error| {
@@ -230,7 +231,7 @@ fn retry_budget() -> aws_smithy_runtime_api::client::runtime_plugin::StaticRunti
         .with_config(layer.freeze())
 }
 
-impl Refused {
+impl HttpError {
     fn parse(status: u16, body: &str) -> Self {
         if let Ok(json) = serde_json::from_str::<Value>(body) {
             let code = json["__type"].as_str().and_then(|it| it.rsplit('#').next());

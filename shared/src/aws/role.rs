@@ -1,5 +1,5 @@
-//! A role's credentials, renewed ahead of time. The SDK's own cache drops good ones when a renewal
-//! fails, so a short outage of STS would be one of ours.
+//! A role's credentials, renewed ahead of time. The SDK's own cache drops valid credentials when a
+//! renewal fails, so even a short outage of STS would fail our polls.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,12 +18,12 @@ use super::error::{AwsError, causes};
 
 pub(crate) const ASSUME_ROLE: &str = "sts:AssumeRole";
 
-/// A session lasts an hour.
+/// How long before it expires a session is renewed. A session lasts an hour.
 const RENEW_AHEAD: SignedDuration = SignedDuration::from_mins(20);
-/// The time between attempts, and the least that a session must have left.
+/// The time between attempts to renew. A session with less than this left counts as expired.
 const PAUSE: SignedDuration = SignedDuration::from_mins(1);
 /// How much of a poll's time a renewal may take while the old session still works.
-const PATIENCE: Duration = Duration::from_secs(1);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Role {
@@ -70,7 +70,7 @@ impl Role {
         }
         if now >= renew_at {
             self.session.lock().renew_at = now + PAUSE;
-            let renewed = tokio::time::timeout(PATIENCE, self.assume()).await;
+            let renewed = tokio::time::timeout(RENEWAL_TIMEOUT, self.assume()).await;
             if let Err(error) = renewed.unwrap_or_else(|it| Err(AwsError::other(ASSUME_ROLE, it))) {
                 tracing::warn!(
                     role = self.arn,
@@ -88,8 +88,9 @@ impl Role {
         let lacking = || AwsError::other(ASSUME_ROLE, "the reply has no credentials");
         let given = reply.credentials.ok_or_else(lacking)?;
         let expires_at = Timestamp::from_second(given.expiration.secs()).map_err(|_| lacking())?;
-        let (key, secret, token) =
-            (given.access_key_id, given.secret_access_key, given.session_token);
+        let key = given.access_key_id;
+        let secret = given.secret_access_key;
+        let token = given.session_token;
         *self.session.lock() = Session {
             credentials: Some(Credentials::new(key, secret, Some(token), None, "source")),
             expires_at,

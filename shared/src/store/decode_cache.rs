@@ -9,13 +9,13 @@ use model::{Labels, Problem, ServiceRecord, TaskRecord, Traffic};
 use parking_lot::Mutex;
 
 use super::marker::Marker;
-use super::placement::{Entry, Site};
+use super::placement::{CloudMapService, Entry};
 use crate::aws::cloud_map::Discovered;
 
 /// One instance, without its attributes.
 pub(crate) struct DecodedInstance {
     pub id: String,
-    pub site: Site,
+    pub cloud_map_service: CloudMapService,
     pub content: Content,
 }
 
@@ -37,26 +37,27 @@ impl DecodedInstance {
         } else if let Some(record) = entry.service_record() {
             record.map(|it| Content::Service(it.into()))
         } else {
-            let record = entry.record().transpose();
-            record.map(|it| {
-                it.map_or(Content::Nothing, |it| {
-                    Content::Record(share_labels(it).into(), entry.traffic().map(Box::new))
-                })
+            entry.record().transpose().map(|record| match record {
+                Some(record) => {
+                    Content::Record(share_labels(record).into(), entry.traffic().map(Box::new))
+                }
+                None => Content::Nothing,
             })
         };
         let content = read.unwrap_or_else(|cause| match cause {
             DecodeError::NewerFormat(_) => Content::NewerFormat(cause),
             DecodeError::Corrupt(_) => Content::Corrupt(entry.problem(&cause).into()),
         });
-        Self { id: entry.id.clone(), site: entry.site.clone(), content }
+        Self { id: entry.id.clone(), cloud_map_service: entry.cloud_map_service.clone(), content }
     }
 }
 
-/// Decodes an instance only when its content is new.
+/// Decodes an instance only when its content is new, and keeps one copy of equal labels. The cache
+/// never changes a result. After [`Self::evict_unused`] it holds only what a caller holds too.
 ///
-/// Content is known by a 64-bit hash under a random key. Attributes get a quick hash and the id a
-/// strong one, so nobody can aim for a collision with another's instance.
-/// Cloud Map's `InstancesRevision` will not do: AWS does not say that a rewrite moves it.
+/// Content is identified by a 64-bit hash under a random key. The attributes get a quick hash and
+/// the id a strong one, so nobody can craft a collision with someone else's instance. Cloud Map's
+/// `InstancesRevision` cannot replace the hash: AWS does not say that a rewrite changes it.
 #[derive(Default)]
 pub(crate) struct DecodeCache {
     key: RandomState,
@@ -67,10 +68,21 @@ pub(crate) struct DecodeCache {
 }
 
 impl DecodeCache {
-    pub fn decode(&self, site: &Site, found: Discovered) -> Arc<DecodedInstance> {
-        let hash = self.key.hash_one((site, found.id(), self.quick_key.hash_one(found.content())));
-        let decode =
-            || Arc::new(DecodedInstance::of(&Entry::new(site, found), |it| self.share_labels(it)));
+    pub fn decode(
+        &self,
+        cloud_map_service: &CloudMapService,
+        found: Discovered,
+    ) -> Arc<DecodedInstance> {
+        let hash = self.key.hash_one((
+            cloud_map_service,
+            found.id(),
+            self.quick_key.hash_one(found.content()),
+        ));
+        let decode = || {
+            Arc::new(DecodedInstance::of(&Entry::new(cloud_map_service, found), |it| {
+                self.share_labels(it)
+            }))
+        };
         self.by_content.lock().entry(hash).or_insert_with(decode).clone()
     }
 

@@ -1,4 +1,4 @@
-//! The one instance that says that Cloud Map holds the whole fleet.
+//! The marker: a reserved instance that tells readers that Cloud Map holds the whole fleet.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,8 @@ use crate::settings::Settings;
 const SWEEP: &str = "CLOUDMAP_SD_SWEEP";
 const COVERAGE: &str = "CLOUDMAP_SD_COVERAGE";
 
-/// The settings that decide where a record is. A reader with other ones would see half a fleet.
+/// The settings that decide where a record is stored. A reader with different ones would see only
+/// part of the fleet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     /// `catalog` or `in-place`.
@@ -37,7 +38,7 @@ pub struct Marker {
     /// The last sweep that finished under that layout. None while the first is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<SweepSummary>,
-    /// It is stored in an attribute of its own.
+    /// What the sweeps have yet to cover. It is stored in an attribute of its own.
     #[serde(skip)]
     pub coverage: Coverage,
 }
@@ -72,21 +73,24 @@ pub struct Coverage {
     /// The label prefixes that the stack adds, for those who read it as a source.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub label_prefixes: Vec<String>,
-    /// The names of the clusters that the last sweep listed or was told of. Empty if they are not known.
+    /// The names of the clusters that the last sweep listed or that the settings name. Empty if
+    /// they are not known.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub clusters: BTreeSet<String>,
-    /// Checksums of services that the last sweep found to roll. A new layout that can read neither
-    /// this one's records nor a service takes it that any other service needs weights.
+    /// Checksums of the services that had rolling deployments in the last sweep. After a change of
+    /// layout, the annotator may be able to read neither the old records nor the ECS service. It
+    /// then assumes that a service that is not listed here needs weights.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub rolling: BTreeSet<u32>,
     /// The weights that release 0.1.0 kept here. Nothing depends on them, and a sweep drops them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub shares: Vec<ServiceShares>,
+    #[serde(rename = "shares")]
+    pub weights: Vec<ServiceWeights>,
 }
 
-/// One service's entry in [`Coverage::shares`].
+/// One service's entry in [`Coverage::weights`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ServiceShares {
+pub struct ServiceWeights {
     /// The service's cluster.
     pub cluster: ClusterArn,
     /// Its name.
@@ -96,7 +100,7 @@ pub struct ServiceShares {
 }
 
 impl Coverage {
-    /// What stands for `service` in [`Self::rolling`].
+    /// The checksum of `service` in [`Self::rolling`].
     pub fn checksum(service: &Owner) -> u32 {
         crc32fast::hash(service.to_string().as_bytes())
     }
@@ -108,14 +112,15 @@ impl Coverage {
 pub struct PreviousLayout {
     /// When it was replaced.
     pub until: Timestamp,
-    /// Its unswept clusters, and as `<cluster>/<service>` the owners of tasks that it had failed.
+    /// The clusters that it had not swept, and the owners of the tasks that it had failed to
+    /// record, as `<cluster>/<service>`.
     pub unserved: BTreeSet<String>,
     /// Whether it had no room for some tasks.
     pub was_full: bool,
 }
 
 impl PreviousLayout {
-    /// Stands for whatever wrote records that have lost their marker. Nothing is known of it.
+    /// A placeholder for an unknown layout, when there are records but their marker is gone.
     pub fn lost() -> Self {
         Self { was_full: true, ..Self::default() }
     }
@@ -147,7 +152,7 @@ impl Marker {
                 put_json(&mut attributes, COVERAGE, coverage);
             }
             let mut shorten = || {
-                coverage.shares.pop().is_some()
+                coverage.weights.pop().is_some()
                     || halve(&mut coverage.rolling)
                     || marker.sweep.as_mut().and_then(|it| it.failures.pop()).is_some()
                     || !std::mem::take(&mut coverage.clusters).is_empty()
@@ -170,7 +175,7 @@ impl Marker {
     }
 }
 
-/// Returns whether there was anything to take away.
+/// Drops half of `checksums`. Returns false if it was already empty.
 fn halve(checksums: &mut BTreeSet<u32>) -> bool {
     let before = checksums.len();
     *checksums = checksums.iter().copied().take(before / 2).collect();

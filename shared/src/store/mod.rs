@@ -1,6 +1,7 @@
-//! Cloud Map as the store of records: whole reads, and single reads and writes.
+//! Cloud Map as the store of records: bulk reads, and reads and writes of single instances.
 //!
-//! The calls are boxed, or the SDK's deep futures would count against each caller's recursion limit.
+//! The calls are boxed, or the SDK's deep futures would count against each caller's recursion
+//! limit.
 
 mod decode_cache;
 pub(crate) mod error;
@@ -21,7 +22,8 @@ use self::decode_cache::DecodeCache;
 use self::error::Error;
 use self::marker::{Layout, Marker};
 use self::placement::{
-    Current, Entry, Goal, Instances, Listing, Placement, Scope, ServiceToRead, Site, Step,
+    CloudMapService, Current, Entry, Goal, Instances, Listing, Placement, Scope, ServiceToRead,
+    Step,
 };
 use self::revisions::Revisions;
 use self::snapshot::Snapshot;
@@ -71,24 +73,30 @@ impl Store {
         Ok(self.instances.namespace().await?.account())
     }
 
-    /// Every record that is served, or an error: never a part.
+    /// Reads every record that is served. It fails rather than return a partial result.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        let decode = |site: &Site, reply| self.revisions.latest(site, reply, &self.cache);
+        let decode = |cloud_map_service: &CloudMapService, reply| {
+            self.revisions.latest(cloud_map_service, reply, &self.cache)
+        };
         let instances = self.read_as(Scope::Served, decode).await?;
         self.cache.evict_unused();
         let home = Home::new(self.instances.namespace().await?.ecs_arn_prefix());
-        let (layout, watches) = (Layout::of(self.settings()), |it: &_| self.settings().watches(it));
+        let layout = Layout::of(self.settings());
+        let watches = |cluster: &_| self.settings().watches(cluster);
         Ok(Snapshot { home, ..Snapshot::of(instances, &layout, watches)? })
     }
 
-    /// Every instance in `scope`, by id and site, or an error: never a part.
+    /// Reads every instance in `scope`, sorted by id and Cloud Map service. It fails rather than
+    /// return a partial result.
     pub async fn read(&self, scope: Scope<'_>) -> Result<Vec<Entry>, Error> {
-        let entries = |site: &Site, reply: Discoveries| {
-            reply.instances.into_iter().map(|found| Entry::new(site, found)).collect()
+        let entries = |cloud_map_service: &CloudMapService, reply: Discoveries| {
+            reply.instances.into_iter().map(|found| Entry::new(cloud_map_service, found)).collect()
         };
         let mut entries: Vec<Entry> = self.read_as(scope, entries).await?;
         // Cloud Map's order is random.
-        entries.sort_unstable_by(|a, b| (&a.id, &a.site).cmp(&(&b.id, &b.site)));
+        entries.sort_unstable_by(|a, b| {
+            (&a.id, &a.cloud_map_service).cmp(&(&b.id, &b.cloud_map_service))
+        });
         Ok(entries)
     }
 
@@ -96,7 +104,7 @@ impl Store {
     async fn read_as<T>(
         &self,
         scope: Scope<'_>,
-        convert: impl Fn(&Site, Discoveries) -> Vec<T>,
+        convert: impl Fn(&CloudMapService, Discoveries) -> Vec<T>,
     ) -> Result<Vec<T>, Error> {
         match self.read_listed(scope, Listing::Recent, &convert).await {
             // A service was deleted since it was listed.
@@ -111,18 +119,19 @@ impl Store {
         &self,
         scope: Scope<'_>,
         listing: Listing,
-        convert: &impl Fn(&Site, Discoveries) -> Vec<T>,
+        convert: &impl Fn(&CloudMapService, Discoveries) -> Vec<T>,
     ) -> Result<Vec<T>, Error> {
         let sources = self.placement.sources(scope, listing).await?;
         let reads = futures::stream::iter(sources).map(|source: ServiceToRead| async move {
             let found = self.instances.discover(&source, scope).boxed().await?;
-            Ok(convert(&source.site, found))
+            Ok(convert(&source.cloud_map_service, found))
         });
         reads.buffer_unordered(CONCURRENT_READS).try_concat().await
     }
 
-    /// Where the record of a task belongs, given where ECS publishes it.
-    pub fn homes(&self, task: &TaskId, registrations: &[Registration]) -> Vec<Site> {
+    /// The task's homes: the Cloud Map services in which its record belongs. `registrations` says
+    /// where ECS publishes the task.
+    pub fn homes(&self, task: &TaskId, registrations: &[Registration]) -> Vec<CloudMapService> {
         self.placement.homes(task, registrations)
     }
 
@@ -137,9 +146,9 @@ impl Store {
         self.placement.why_not_covered()
     }
 
-    /// Why `site` takes no further record.
-    pub fn why_full(&self, site: &Site) -> Problem {
-        self.instances.why_full(site)
+    /// The problem to report when `cloud_map_service` has no room for another record.
+    pub fn why_full(&self, cloud_map_service: &CloudMapService) -> Problem {
+        self.instances.why_full(cloud_map_service)
     }
 
     /// How to bring one instance to `goal`. It makes no call.
@@ -148,38 +157,54 @@ impl Store {
     }
 
     /// Reads one instance.
-    pub async fn instance(&self, site: &Site, id: &str) -> Result<Option<Instance>, Error> {
-        if !self.placement.reaches(site) {
-            // A request from before a change of placement, or to fewer shards.
+    pub async fn instance(
+        &self,
+        cloud_map_service: &CloudMapService,
+        id: &str,
+    ) -> Result<Option<Instance>, Error> {
+        if !self.placement.reaches(cloud_map_service) {
+            // The request is from before the placement changed or the shard count was lowered.
             return Ok(None);
         }
-        self.instances.get(site, id).boxed().await
+        self.instances.get(cloud_map_service, id).boxed().await
     }
 
-    /// Reads what one site holds about a task.
-    pub async fn entry(&self, site: &Site, id: &str) -> Result<Option<Entry>, Error> {
-        let instance = self.instance(site, id).await?;
-        Ok(instance.map(|instance| Entry { site: site.clone(), id: id.to_owned(), instance }))
+    /// Reads what one Cloud Map service holds about a task.
+    pub async fn entry(
+        &self,
+        cloud_map_service: &CloudMapService,
+        id: &str,
+    ) -> Result<Option<Entry>, Error> {
+        let instance = self.instance(cloud_map_service, id).await?;
+        Ok(instance.map(|instance| Entry {
+            cloud_map_service: cloud_map_service.clone(),
+            id: id.to_owned(),
+            instance,
+        }))
     }
 
     /// Starts to write one instance. Cloud Map finishes later, and may fail then.
     pub async fn register(
         &self,
-        site: &Site,
+        cloud_map_service: &CloudMapService,
         id: &str,
         attributes: Attributes,
     ) -> Result<(), Error> {
-        self.instances.register(site, id, &attributes).boxed().await
+        self.instances.register(cloud_map_service, id, &attributes).boxed().await
     }
 
     /// Starts to remove one instance.
-    pub async fn deregister(&self, site: &Site, id: &str) -> Result<(), Error> {
-        self.instances.deregister(site, id).boxed().await
+    pub async fn deregister(
+        &self,
+        cloud_map_service: &CloudMapService,
+        id: &str,
+    ) -> Result<(), Error> {
+        self.instances.deregister(cloud_map_service, id).boxed().await
     }
 
     /// The marker, unless there is none that this release can read.
     pub async fn marker(&self) -> Result<Option<Marker>, Error> {
-        Ok(self.entry(&Site::OF_MARKER, Marker::ID).await?.and_then(|it| it.marker()))
+        Ok(self.entry(&CloudMapService::OF_MARKER, Marker::ID).await?.and_then(|it| it.marker()))
     }
 
     /// The attributes of `marker`, with the label prefixes of our settings.

@@ -1,4 +1,4 @@
-//! Whole reads of another stack's catalog. Its marker says how many shards it has.
+//! Complete reads of another stack's catalog. Its marker says how many shards it has.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -12,10 +12,10 @@ use tokio::sync::OnceCell;
 use super::decode_cache::{Content, DecodeCache, DecodedInstance};
 use super::error::Error;
 use super::marker::Layout;
-use super::placement::Site;
+use super::placement::CloudMapService;
 use super::revisions::Revisions;
 use super::snapshot::Snapshot;
-use crate::aws::cloud_map::{CloudMap, Namespace};
+use crate::aws::cloud_map::{CloudMap, Discoveries, Namespace};
 use crate::aws::role::{ASSUME_ROLE, Role};
 use crate::aws::{AwsError, causes};
 use crate::settings::{MAX_SHARDS, PlacementKind};
@@ -46,6 +46,10 @@ pub enum SourceError {
 
 fn fix(error: &AwsError) -> &'static str {
     match (error.is_denied(), error.action) {
+        (_, ASSUME_ROLE) if error.is("RegionDisabledException") => {
+            "Its account has not enabled the Region that this stack runs in: enable it there, or \
+             read it from a stack in another Region."
+        }
         (true, ASSUME_ROLE) => {
             "Add this account to ReaderAccounts of its stack, and check the role's ARN."
         }
@@ -54,13 +58,22 @@ fn fix(error: &AwsError) -> &'static str {
     }
 }
 
-/// A source's catalog.
+/// One whole read of a source, most of it not yet decoded.
+pub struct Replies {
+    home: Home,
+    layout: Layout,
+    first_shard: Vec<Arc<DecodedInstance>>,
+    other_shards: Vec<Discoveries>,
+}
+
+/// A source's catalog. Fetching and decoding are separate steps, so that a caller can hold the
+/// source to a deadline without counting its own work against it.
 pub struct Remote {
     source: Source,
     role: Option<Role>,
     cloud_map: CloudMap,
     namespace: OnceCell<Namespace>,
-    /// As of the last read.
+    /// The source's shard count, as of the last read.
     shards: AtomicU16,
     cache: DecodeCache,
     revisions: Revisions,
@@ -70,14 +83,23 @@ impl Remote {
     /// Makes no call.
     pub fn new(config: &SdkConfig, source: Source) -> Self {
         let role = source.role.as_ref().map(|arn| Role::new(config, arn));
-        let there = config.to_builder().region(Region::new(source.region.clone())).build();
-        let cloud_map = CloudMap::new(&role.iter().fold(there, |it, role| role.apply(&it)));
-        let (namespace, shards, cache) = (OnceCell::new(), 1.into(), DecodeCache::default());
-        Self { source, role, cloud_map, namespace, shards, cache, revisions: Revisions::default() }
+        let mut config = config.to_builder().region(Region::new(source.region.clone())).build();
+        if let Some(role) = &role {
+            config = role.apply(&config);
+        }
+        Self {
+            source,
+            role,
+            cloud_map: CloudMap::new(&config),
+            namespace: OnceCell::new(),
+            shards: 1.into(),
+            cache: DecodeCache::default(),
+            revisions: Revisions::default(),
+        }
     }
 
-    /// Every record of its own account and Region, or an error: never a part.
-    pub async fn snapshot(&self) -> Result<Snapshot, SourceError> {
+    /// Reads every shard. It fails rather than return a partial result.
+    pub async fn fetch(&self) -> Result<Replies, SourceError> {
         if let Some(role) = &self.role {
             role.refresh().await.map_err(SourceError::Call)?;
         }
@@ -85,37 +107,47 @@ impl Remote {
         let others = |shards| try_join_all((1..shards).map(|it| self.shard(namespace, it)));
         let known = self.shards.load(Ordering::Relaxed);
         let (first, mut rest) = join(self.shard(namespace, 0), others(known)).await;
-        let first = first?;
-        let layout = layout(&first)?;
+        let first_shard = self.revisions.latest(&CloudMapService::Shard(0), first?, &self.cache);
+        let layout = layout(&first_shard)?;
         if layout.shards != known {
             self.shards.store(layout.shards, Ordering::Relaxed);
             rest = others(layout.shards).await;
         }
-        let instances = first.into_iter().chain(rest?.into_iter().flatten()).collect::<Vec<_>>();
+        let home = Home::new(namespace.ecs_arn_prefix());
+        Ok(Replies { home, layout, first_shard, other_shards: rest? })
+    }
+
+    /// Every record of the source's own account and Region.
+    pub fn decode(&self, replies: Replies) -> Result<Snapshot, SourceError> {
+        let Replies { home, layout, first_shard: mut instances, other_shards } = replies;
+        for (reply, shard) in other_shards.into_iter().zip(1..) {
+            instances.extend(self.revisions.latest(
+                &CloudMapService::Shard(shard),
+                reply,
+                &self.cache,
+            ));
+        }
         self.cache.evict_unused();
         let mut snapshot =
             Snapshot::of(instances, &layout, |_| true).map_err(SourceError::Unreadable)?;
-        snapshot.home = Home::new(namespace.ecs_arn_prefix());
+        snapshot.home = home;
         Ok(snapshot.confined())
     }
 
-    /// Without a role it may be a namespace that another account shares, which needs its ARN.
+    /// Finds the source's namespace. Without a role, it may be one that another account shares,
+    /// which must be addressed by its ARN.
     async fn look_up(&self) -> Result<Namespace, SourceError> {
         let Source { arn, catalog, .. } = &self.source;
         let found = self.cloud_map.namespace(if self.role.is_some() { catalog } else { arn }).await;
         found.map_err(SourceError::Call)?.filter(|it| it.arn == *arn).ok_or(SourceError::NotFound)
     }
 
-    async fn shard(
-        &self,
-        namespace: &Namespace,
-        shard: u16,
-    ) -> Result<Vec<Arc<DecodedInstance>>, SourceError> {
-        let (site, owner) = (Site::Shard(shard), self.role.is_none().then(|| namespace.account()));
-        let service = site.to_string();
+    async fn shard(&self, namespace: &Namespace, shard: u16) -> Result<Discoveries, SourceError> {
+        let owner = self.role.is_none().then(|| namespace.account());
+        let service = CloudMapService::Shard(shard).to_string();
         let found =
             Box::pin(self.cloud_map.discover(&namespace.http_name, owner, &service, &[])).await;
-        Ok(self.revisions.latest(&site, found.map_err(SourceError::Call)?, &self.cache))
+        found.map_err(SourceError::Call)
     }
 }
 

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::decode_cache::{DecodeCache, DecodedInstance};
-use super::placement::Site;
+use super::placement::CloudMapService;
 use crate::aws::cloud_map::Discoveries;
 
-/// After this a lower revision is believed, since a shard that is made again may count from the start.
+/// After this long a lower revision is accepted, because a recreated shard may restart its count.
 const TTL: Duration = Duration::from_secs(60);
 
 /// For each shard, the last reply that had its highest `InstancesRevision`.
@@ -28,12 +28,16 @@ impl Revisions {
     /// The instances of `reply`, or those of an earlier reply if that had a higher revision.
     pub fn latest(
         &self,
-        site: &Site,
+        cloud_map_service: &CloudMapService,
         reply: Discoveries,
         cache: &DecodeCache,
     ) -> Vec<Arc<DecodedInstance>> {
-        let decode = || reply.instances.into_iter().map(|it| cache.decode(site, it)).collect();
-        let (Site::Shard(shard), Some(revision)) = (site, reply.revision) else { return decode() };
+        let decode =
+            || reply.instances.into_iter().map(|it| cache.decode(cloud_map_service, it)).collect();
+        let (CloudMapService::Shard(shard), Some(revision)) = (cloud_map_service, reply.revision)
+        else {
+            return decode();
+        };
         let mut all = self.0.lock();
         if let Some(kept) = all.get(shard)
             && kept.revision > revision

@@ -9,7 +9,7 @@ use super::decode_cache::{Content, DecodedInstance};
 use super::error::Error;
 use super::marker::{Coverage, Layout, Marker, SweepSummary};
 
-/// One whole read.
+/// One complete read of a catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     /// The records of the watched clusters, by task id.
@@ -41,8 +41,8 @@ impl Snapshot {
         failures.chain(&self.problems)
     }
 
-    /// Turns each record of another account or Region into a problem, which names no owner: that
-    /// owner did nothing.
+    /// Replaces each record of another account or Region with a problem. The problem names no
+    /// owner, because the owner that the record claims did not write it.
     #[must_use]
     pub fn confined(mut self) -> Self {
         self.records.traffic.retain(|service, _| self.home.holds(&service.cluster));
@@ -50,8 +50,9 @@ impl Snapshot {
         for record in self.records.tasks.extract_if(.., |it| !self.home.holds(&it.cluster)) {
             let TaskRecord { id, cluster, .. } = &*record;
             let message = format!(
-                "A record of {cluster} is left out, because a catalog supplies only its own account \
-                 and Region: deregister the instance, and list that account's own stack in Sources."
+                "A record of {cluster} is left out, because a catalog supplies only its own \
+                 account and Region: deregister the instance, and list that account's own stack in \
+                 Sources."
             );
             let problem = Problem::new(Reason::ForeignRecord, message);
             self.problems.push(Problem { task: Some(id.clone()), ..problem });
@@ -65,10 +66,13 @@ impl Snapshot {
         watches: impl Fn(&ClusterArn) -> bool,
     ) -> Result<Self, Error> {
         // Cloud Map's order is random.
-        instances.sort_unstable_by(|a, b| (&a.id, &a.site).cmp(&(&b.id, &b.site)));
+        instances.sort_unstable_by(|a, b| {
+            (&a.id, &a.cloud_map_service).cmp(&(&b.id, &b.cloud_map_service))
+        });
         let mut snapshot = Self::default();
-        for DecodedInstance { id, site, content } in instances.iter().map(Arc::as_ref) {
-            snapshot.catalog_instances += u32::from(site.is_own());
+        for DecodedInstance { id, cloud_map_service, content } in instances.iter().map(Arc::as_ref)
+        {
+            snapshot.catalog_instances += u32::from(cloud_map_service.is_own());
             match content {
                 Content::Marker(marker) if marker.layout == *layout => {
                     snapshot.problems.extend_from_slice(&marker.coverage.obstacles);
@@ -102,8 +106,8 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// A task has an instance in each service that lists it, and they are not written together.
-    /// The most complete of its records counts.
+    /// Adds a task's record. A task can have instances in several Cloud Map services, which are not
+    /// written together. The most complete of its records is kept.
     fn add(&mut self, record: Arc<TaskRecord>) {
         let rank = |it: &TaskRecord| {
             let reported = it.containers.iter().filter(|it| it.health != Health::Unknown).count();

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Attributes, Instance, Namespace, Service, last_segment, limits};
-use crate::wire::{Refusal, Reply, items, page, refuse, reply, text, texts, unknown};
+use super::{Attributes, Instance, Namespace, Service, limits};
+use crate::protocol::{
+    AwsError, Reply, items, last_segment, page, refuse, reply, text, texts, unknown,
+};
 use crate::world::World;
 
 impl World {
@@ -54,7 +56,7 @@ impl World {
                 let statuses = texts(input, "Instances")
                     .into_iter()
                     .map(|id| Ok((id, self.read_instance(input, id)?.health)));
-                reply(json!({ "Status": statuses.collect::<Result<Value, Refusal>>()? }))
+                reply(json!({ "Status": statuses.collect::<Result<Value, AwsError>>()? }))
             }
             "DiscoverInstances" => self.discover(input),
             "RegisterInstance" => self.register(caller, input),
@@ -69,14 +71,14 @@ impl World {
     }
 
     /// What another account shares answers only to its ARN.
-    fn namespace(&self, id: &str) -> Result<&Namespace, Refusal> {
+    fn namespace(&self, id: &str) -> Result<&Namespace, AwsError> {
         let found = self.cloud_map.namespaces.get(last_segment(id));
         found
             .filter(|it| it.owner == self.place.account || it.arn() == id)
             .map_or_else(|| refuse("NamespaceNotFound", id), Ok)
     }
 
-    fn service(&self, id: &str) -> Result<&Service, Refusal> {
+    fn service(&self, id: &str) -> Result<&Service, AwsError> {
         let found = self.cloud_map.services.get(last_segment(id));
         let reachable = |it: &&Service| {
             it.arn == id || self.cloud_map.namespaces[&it.namespace].owner == self.place.account
@@ -84,7 +86,7 @@ impl World {
         found.filter(reachable).map_or_else(|| refuse("ServiceNotFound", id), Ok)
     }
 
-    fn read_instance(&mut self, input: &Value, id: &str) -> Result<&Instance, Refusal> {
+    fn read_instance(&mut self, input: &Value, id: &str) -> Result<&Instance, AwsError> {
         let time = self.read_time();
         let history = self.service(text(input, "ServiceId"))?.instances.get(id);
         history
@@ -119,12 +121,7 @@ impl World {
             return refuse("NamespaceNotFound", name);
         };
         let name = text(input, "ServiceName");
-        let Some(service) = self
-            .cloud_map
-            .services
-            .values()
-            .find(|it| it.name == name && it.namespace == namespace.id)
-        else {
+        let Some(service) = self.cloud_map.find_service(&namespace.id, name) else {
             return refuse("ServiceNotFound", name);
         };
         let most = input["MaxResults"].as_u64().unwrap_or(100);

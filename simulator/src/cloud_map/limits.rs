@@ -1,9 +1,9 @@
 //! Cloud Map's documented limits.
 
 use super::Attributes;
-use crate::wire::{Refusal, refuse};
+use crate::protocol::{AwsError, refuse};
 
-pub(super) fn check_instance(id: &str, attributes: &Attributes) -> Result<(), Refusal> {
+pub(super) fn check_instance(id: &str, attributes: &Attributes) -> Result<(), AwsError> {
     let invalid = |what: String| refuse("InvalidInput", what);
     if !(1..=64).contains(&id.len())
         || !id.chars().all(|c| c.is_ascii_alphanumeric() || "_/:.@-".contains(c))
@@ -32,7 +32,7 @@ pub(super) fn check_room(
     in_service: usize,
     in_namespace: usize,
     namespace_quota: usize,
-) -> Result<(), Refusal> {
+) -> Result<(), AwsError> {
     if in_service >= 1000 || in_namespace >= namespace_quota {
         return refuse("ResourceLimitExceeded", "The limit on the number of instances is reached");
     }

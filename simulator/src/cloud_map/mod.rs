@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::history::History;
-use crate::wire::{Refusal, refuse};
+use crate::protocol::{AwsError, last_segment, refuse};
 use crate::world::World;
 use crate::{Fault, Simulator};
 
@@ -54,6 +54,8 @@ pub struct InstanceChange {
 pub(crate) struct State {
     namespaces: BTreeMap<String, Namespace>,
     services: BTreeMap<String, Service>,
+    /// The latest id of each service, by its namespace's id and its name. It may have been deleted.
+    service_ids: BTreeMap<(String, String), String>,
     /// The caller of the operation under way, by service and instance.
     pending: BTreeMap<(String, String), String>,
     /// `CreatorRequestId`s that were used.
@@ -89,6 +91,12 @@ struct Service {
     /// Its `InstancesRevision`: the account's count of changes, as of its own last change.
     revision: History<u64>,
     size: usize,
+}
+
+impl State {
+    fn find_service(&self, namespace_id: &str, name: &str) -> Option<&Service> {
+        self.services.get(self.service_ids.get(&(namespace_id.to_owned(), name.to_owned()))?)
+    }
 }
 
 impl Namespace {
@@ -223,10 +231,6 @@ impl Simulator {
     }
 }
 
-pub(crate) fn last_segment(arn: &str) -> &str {
-    arn.rsplit('/').next().unwrap_or(arn)
-}
-
 impl World {
     /// The id of the namespace, which is created for `owner` if it is not there.
     fn namespace_named(&mut self, name: &str, owner: &str) -> String {
@@ -266,14 +270,13 @@ impl World {
         custom_health: bool,
     ) -> String {
         let namespace = self.own_namespace(namespace);
-        if let Some(service) =
-            self.cloud_map.services.values().find(|it| it.name == name && it.namespace == namespace)
-        {
+        if let Some(service) = self.cloud_map.find_service(&namespace, name) {
             return service.arn.clone();
         }
         let id = format!("srv-{}", self.random_id(ID_ALPHABET, 16));
         let owner = &self.cloud_map.namespaces[&namespace].owner;
         let arn = format!("arn:aws:servicediscovery:{}:{owner}:service/{id}", self.place.region);
+        self.cloud_map.service_ids.insert((namespace.clone(), name.to_owned()), id.clone());
         let (name, instances) = (name.to_owned(), BTreeMap::new());
         let service = Service {
             id: id.clone(),
@@ -297,7 +300,7 @@ impl World {
         service: &str,
         id: &str,
         attributes: Option<Attributes>,
-    ) -> Result<String, Refusal> {
+    ) -> Result<String, AwsError> {
         let key = (last_segment(service).to_owned(), id.to_owned());
         if self.cloud_map.pending.contains_key(&key) {
             return refuse("DuplicateRequest", "Another operation is in progress");

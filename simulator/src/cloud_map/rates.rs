@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::ECS;
 use crate::Simulator;
 use crate::bucket::Limit;
-use crate::wire::{Refusal, refuse};
+use crate::protocol::{AwsError, refuse};
 use crate::world::World;
 
 const LIMITS: [Limit; 6] = [
@@ -44,7 +44,7 @@ impl Simulator {
 }
 
 impl World {
-    pub fn take_cloud_map_token(&mut self, caller: &str, operation: &str) -> Result<(), Refusal> {
+    pub fn take_cloud_map_token(&mut self, caller: &str, operation: &str) -> Result<(), AwsError> {
         let limit = LIMITS.iter().find(|it| it.name == operation && self.cloud_map.has_rate_limits);
         if limit.is_none_or(|limit| self.buckets.take(*limit, self.now)) {
             return Ok(());

@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use super::Task;
 use super::describe::Form;
 use crate::bucket::Limit;
-use crate::cloud_map::last_segment;
-use crate::wire::{Refusal, Reply, page, refuse, reply, text, texts, unknown};
+use crate::protocol::{AwsError, Reply, last_segment, page, refuse, reply, text, texts, unknown};
 use crate::world::World;
 
 /// ECS describes a stopped task for about this long.
@@ -34,9 +33,10 @@ impl World {
             "DescribeServices" => {
                 let (cluster, names) = (self.cluster(input)?, at_most(10, input, "services")?);
                 let time = self.read_time();
-                let found = names
-                    .iter()
-                    .map(|name| (name, self.service_json(cluster, last_segment(name), time)));
+                let with_tags = texts(input, "include").contains(&"TAGS");
+                let found = names.iter().map(|name| {
+                    (name, self.service_json(cluster, last_segment(name), time, with_tags))
+                });
                 let (services, missing): (Vec<_>, Vec<_>) =
                     found.partition(|(_, service)| service.is_some());
                 let failures =
@@ -67,7 +67,7 @@ impl World {
         }
     }
 
-    fn take_token(&mut self, operation: &str) -> Result<(), Refusal> {
+    fn take_token(&mut self, operation: &str) -> Result<(), AwsError> {
         let (name, burst) = match operation {
             _ if !self.conditions.ecs_buckets => return Ok(()),
             "DescribeTaskDefinition" => ("task definition read", 50.0),
@@ -83,7 +83,7 @@ impl World {
         Ok(())
     }
 
-    fn cluster<'a>(&self, input: &'a Value) -> Result<&'a str, Refusal> {
+    fn cluster<'a>(&self, input: &'a Value) -> Result<&'a str, AwsError> {
         let name = last_segment(input["cluster"].as_str().unwrap_or("default"));
         if self.ecs.clusters.contains(name) {
             Ok(name)
@@ -129,7 +129,7 @@ impl World {
     }
 }
 
-fn at_most<'a>(most: usize, input: &'a Value, field: &str) -> Result<Vec<&'a str>, Refusal> {
+fn at_most<'a>(most: usize, input: &'a Value, field: &str) -> Result<Vec<&'a str>, AwsError> {
     let names = texts(input, field);
     if (1..=most).contains(&names.len()) {
         Ok(names)

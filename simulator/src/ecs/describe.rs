@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::services::Desire;
 use super::{Binding, Deployment, Status, Task, containers, network_mode};
-use crate::wire::{drop_nulls, text};
+use crate::protocol::{drop_nulls, text};
 use crate::world::World;
 
 /// An event has other spellings than the API, and no health or tags.
@@ -60,7 +60,13 @@ impl World {
     }
 
     /// `None` if the service did not exist at `time`.
-    pub(super) fn service_json(&self, cluster: &str, name: &str, time: Duration) -> Option<Value> {
+    pub(super) fn service_json(
+        &self,
+        cluster: &str,
+        name: &str,
+        time: Duration,
+        with_tags: bool,
+    ) -> Option<Value> {
         let key = (cluster.to_owned(), name.to_owned());
         let all = self.ecs.services.get(&key)?;
         let existed = |it: &&std::sync::Arc<Deployment>| it.created_at <= time || time == self.now;
@@ -76,6 +82,10 @@ impl World {
         match self.desire(&key, time) {
             Desire::Tasks(count) => service["desiredCount"] = json!(count),
             Desire::Deleted => service["status"] = json!("INACTIVE"),
+        }
+        if let Some(tags) = self.ecs.service_tags.get(&key).filter(|_| with_tags) {
+            service["tags"] =
+                tags.iter().map(|(key, value)| json!({ "key": key, "value": value })).collect();
         }
         service["createdAt"] = json!(self.epoch_seconds(all[0].created_at));
         if primary.spec.task_set {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Launch;
 use crate::Simulator;
-use crate::wire::{Reply, items, page, refuse, reply, text, texts};
+use crate::protocol::{Reply, items, page, refuse, reply, text, texts};
 use crate::world::World;
 
 const TASKS_PER_HOST: usize = 10;

@@ -11,7 +11,7 @@ use super::{
     Binding, Deployment, Launch, Status, Task, TaskFacts, TaskSpec, containers, network_mode,
 };
 use crate::history::History;
-use crate::wire::{items, text};
+use crate::protocol::{items, text};
 use crate::world::World;
 use crate::{Fault, Queue, Simulator};
 

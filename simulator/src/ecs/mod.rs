@@ -21,7 +21,7 @@ pub use spec::{ConnectPort, Launch, Registry, ServiceSpec, TaskFacts, TaskSpec};
 
 use crate::accounts::Place;
 use crate::history::History;
-use crate::wire::{items, text};
+use crate::protocol::{items, text};
 use crate::{Attributes, Simulator};
 
 #[derive(Default)]
@@ -35,6 +35,7 @@ pub(crate) struct State {
     strategies: BTreeMap<(String, String), &'static str>,
     /// What the services have been told to run, where a test has said so.
     desires: BTreeMap<(String, String), History<services::Desire>>,
+    service_tags: BTreeMap<(String, String), BTreeMap<String, String>>,
     /// When the circuit breaker gave up on a deployment, by its id.
     failed_at: BTreeMap<String, Duration>,
     /// When a caller first got a description of each service, by the service's name.

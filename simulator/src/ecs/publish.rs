@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Task, containers, network_mode};
-use crate::cloud_map::{ECS, last_segment};
-use crate::wire::{items, text};
+use crate::cloud_map::ECS;
+use crate::protocol::{items, last_segment, text};
 use crate::world::World;
 use crate::{Attributes, Simulator};
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::Simulator;
 use crate::history::History;
-use crate::wire::{items, text};
+use crate::protocol::{items, text};
 use crate::world::World;
 
 /// What ECS wants of a service.
@@ -22,6 +22,13 @@ impl Simulator {
     /// follows the tasks, so that each stop scales the service in.
     pub fn set_desired_count(&self, cluster: &str, service: &str, count: usize) {
         self.world().set_desire(cluster, service, Desire::Tasks(count));
+    }
+
+    /// Sets one tag of a service. It sends no event.
+    pub fn tag_service(&self, cluster: &str, service: &str, key: &str, value: &str) {
+        let mut world = self.world();
+        let tags = world.ecs.service_tags.entry((cluster.to_owned(), service.to_owned()));
+        tags.or_default().insert(key.to_owned(), value.to_owned());
     }
 
     /// Makes a service INACTIVE. It stops no task: the caller plays the scheduler.

@@ -6,9 +6,8 @@ use serde_json::{Value, json};
 
 use crate::Simulator;
 use crate::accounts::Place;
-use crate::cloud_map::last_segment;
 use crate::history::History;
-use crate::wire::{Reply, reply};
+use crate::protocol::{Reply, last_segment, reply};
 use crate::world::World;
 
 /// Where a service deployment stands.

@@ -102,3 +102,46 @@ async fn a_jobs_own_settings_stay_but_a_daemon_and_a_label_from_a_regex_would_be
         ["would not scrape", "the label name would be lost"]
     );
 }
+
+#[tokio::test]
+async fn a_job_that_uses_labels_or_whose_settings_are_unknown_has_no_false_difference() {
+    let stack = settled().await;
+    for (name, last) in [("api", 2), ("web", 3)] {
+        stack
+            .run(definition(name, "awsvpc", &json!({ "prometheus.io/port": "8080" })), at(last))
+            .await;
+    }
+    let server = stack.serve().await;
+    let url = server.url("/prometheus?labels=service,family,task&meta=none");
+    let authorization = json!({ "type": "Bearer", "credentials": TOKEN });
+    let job = json!({
+        "job_name": "ecs",
+        "metrics_path": "/actuator/prometheus",
+        "http_sd_configs": [{ "url": url, "authorization": authorization }],
+    });
+    let shell = Shell::new(&stack.aws).await;
+    shell.write("jobs.yml", json!({ "scrape_configs": [job] }).to_string());
+    let files = [shell.folder().join("jobs.yml")];
+    let configuration =
+        json!({ "global": { "scrape_interval": "1h" }, "scrape_config_files": files });
+    let prometheus = Prometheus::start_as("prometheus-3", &configuration.to_string()).await;
+    let has_all = async || Some(prometheus.targets().await.len()).filter(|it| *it == 2).ok_or(());
+    eventually("Prometheus has its targets", has_all).await;
+
+    let diff = format!("diff --prometheus {} --json", prometheus.url);
+    let report = shell.run(&diff).await.json(0);
+    assert_eq!(report["comparison"]["differences"], json!([]));
+    assert_eq!(report["comparison"]["jobs_with_unknown_settings"], json!(["ecs"]));
+    assert_eq!(
+        report["next_steps"]["prometheus"]["url"],
+        "https://URL-OF-THE-STACK/prometheus?labels=family,service,task&meta=none"
+    );
+
+    // This stack has no Function URL.
+    crate::account::describe_as_deployed(&stack, &[]);
+    let steps = shell.run(&format!("{diff} --stack sd")).await.json(0)["next_steps"].take();
+    assert!(
+        steps["prometheus"]["url"].as_str().unwrap().starts_with("http://ADDRESS-OF-SERVE:8470/")
+    );
+    assert_eq!(steps["catalog"]["bill"]["churn"][2]["each_replaced_task"], 0.1);
+}

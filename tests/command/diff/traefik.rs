@@ -250,7 +250,12 @@ async fn with_no_stack_a_thousand_tasks_take_only_reads_and_none_is_throttled() 
     shell.write("saved", rawdata(&[2]));
     stack.aws.take_calls();
     let report = shell.run("diff --traefik saved --json").await.json(0);
-    assert_eq!(report["next_steps"]["catalog"], json!({ "instances": 1001, "shards": 4 }));
+    let catalog = &report["next_steps"]["catalog"];
+    assert_eq!([&catalog["instances"], &catalog["shards"]], [1001, 4]);
+    // All 1,000 tasks are new today.
+    let months =
+        [0, 1, 2].map(|it| catalog["bill"]["churn"][it]["month"].as_f64().unwrap().round());
+    assert_eq!(months, [104.0, 200.0, 3100.0]);
     assert_eq!(report["next_steps"]["in_place"]["cloud_map_services"], 112);
 
     let calls = stack.aws.calls();

@@ -1,4 +1,4 @@
-//! Fails each AWS call in turn, and holds the product to its row in `docs/convergence.md`.
+//! Fails each AWS call in turn, and holds the product to its row in `docs/dev/failing-calls.md`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -14,8 +14,8 @@ use crate::{web, with_mode};
 
 /// Each row's call, and what it stops under each placement.
 fn rows() -> Vec<(&'static str, [String; 2])> {
-    let page =
-        std::fs::read_to_string(project_root().join("docs/convergence.md")).expect("the page");
+    let page = std::fs::read_to_string(project_root().join("docs/dev/failing-calls.md"))
+        .expect("the page");
     let row = Regex::new(r"(?m)^\| `([a-z0-9]+:\w+)` \| ([^|]+) \| ([^|]+) \|").expect("a pattern");
     let rows = row.captures_iter(&page);
     rows.map(|it| (&*it[1].to_owned().leak(), [it[2].to_owned(), it[3].to_owned()])).collect()

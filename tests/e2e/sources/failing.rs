@@ -82,6 +82,11 @@ async fn each_unusable_source_is_named_with_its_fix() {
     }
 
     company.hub.set_sources(&entry);
+    let disabled = Interference::Fail("RegionDisabledException");
+    company.hub.aws.add_outage(Outage::new("sts:AssumeRole", Aim::Operation, disabled));
+    assert!(company.refusal("").await.contains("has not enabled the Region"));
+    company.hub.aws.end_outages();
+
     company.payments.aws.put_instance(CATALOG, "tasks-0", "cloudmap-sd.sweep", None);
     assert!(company.refusal("").await.contains("no marker"));
     Stack::deploy(company.payments.aws.clone(), InPlace, &[]).sweep().await;

@@ -26,7 +26,7 @@ pub enum Arrival {
     Outage,
 }
 
-/// The changes that give valid labels with another meaning. `docs/traefik-labels.md` lists them.
+/// The changes that give valid labels with another meaning. `docs/reference/traefik-conflicts.md` lists them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Excuse {
     /// The guarded router has no middleware, rule or priority of its own any more, or its chain is

@@ -1,5 +1,5 @@
-//! `--format github`. GitHub's runner obeys commands in any line of a log, so users' text stands only
-//! in the escaped parts of our own.
+//! `--format github`. GitHub's runner obeys commands in any line of a log, so text from users
+//! appears only inside our own commands, and is escaped.
 
 use std::fmt::{Display, Write};
 
@@ -21,15 +21,22 @@ pub fn of(report: &Report) -> Text {
     for file in report.empty {
         all.add("notice", "cloudmap-sd", None, None, &Report::nothing_in(file));
     }
-    // Of several files, any may be what harms another service.
+    // Another service's notices are tied to a file only if there is one definition. With several,
+    // we cannot tell which caused them.
     let only = report.definitions.first().filter(|_| report.definitions.len() == 1);
     let own = report.definitions.iter().map(|it| (&it.service, Some(it.named), true));
     let others = report.others.iter().map(|it| (&it.notices, only.map(|it| it.named), false));
     for (service, named, is_own) in own.chain(others) {
-        service.problems.iter().for_each(|it| all.add_notice("error", it, named, is_own));
-        service.warnings.iter().for_each(|it| all.add_notice("warning", it, named, is_own));
+        for problem in &service.problems {
+            all.add_notice("error", problem, named, is_own);
+        }
+        for warning in &service.warnings {
+            all.add_notice("warning", warning, named, is_own);
+        }
     }
-    report.warnings.iter().for_each(|it| all.add_notice("warning", it, None, false));
+    for warning in &report.warnings {
+        all.add_notice("warning", warning, None, false);
+    }
     all.0.line(&definitions::totals(report.services(), report.unreadable));
     all.0
 }
@@ -63,7 +70,9 @@ impl Annotations {
             let file =
                 encode(file.trim_start_matches("./")).replace(':', "%3A").replace(',', "%2C");
             let _ = write!(command, ",file={file}");
-            command.extend(line.map(|line| format!(",line={line}")));
+            if let Some(line) = line {
+                let _ = write!(command, ",line={line}");
+            }
         }
         self.0.line(&format!("{command}::{}", encode(message)));
     }

@@ -1,4 +1,5 @@
-//! What the user says that Traefik has. We cannot see it, and Traefik drops a router that names more.
+//! The entry points and file objects that the user says Traefik has. We cannot see them ourselves,
+//! and Traefik drops a router that names one that it lacks.
 
 use annotator::ecs::Definition;
 use model::{Problem, Reason};
@@ -9,16 +10,17 @@ const NAMING: [&str; 4] = ["middlewares", "service", "serverstransport", "option
 #[derive(clap::Args)]
 #[command(next_help_heading = "What Traefik has (repeat a flag, or use commas, for several)")]
 pub struct Inventory {
-    /// An entry point. With any, a router that names another is a problem
+    /// An entry point that Traefik has. If any are given, a router that names another is a problem
     #[arg(long = "entry-point", value_name = "NAME", value_delimiter = ',')]
     entry_points: Vec<String>,
-    /// An object of its file provider. With any, a label that names another @file is a problem
+    /// An object in Traefik's file provider. If any are given, a label that names another @file
+    /// object is a problem
     #[arg(long = "file-object", value_name = "NAME", value_delimiter = ',')]
     file_objects: Vec<String>,
 }
 
 impl Inventory {
-    /// One for each name in the definition's labels that Traefik lacks.
+    /// One problem for each name in the definition's labels that Traefik lacks.
     pub fn problems(&self, definition: &Definition) -> Vec<Problem> {
         let mut problems = Vec::new();
         for container in &definition.containers {

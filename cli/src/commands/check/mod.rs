@@ -1,10 +1,10 @@
 //! `check`: what a task definition would give, alone or in the live fleet.
 
 mod annotations;
+mod destination;
 mod inventory;
 mod preview;
 mod report;
-mod site;
 mod stand_ins;
 
 use std::io::{self, IsTerminal};
@@ -12,15 +12,16 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use aws_types::SdkConfig;
+use discovery::Route;
 use model::NetworkMode;
-use render::Filter;
+use render::{Filter, Limit};
 use shared::settings::Variable;
 use shared::{Settings, Variables};
 
+use self::destination::DestinationFlags;
 use self::inventory::Inventory;
 use self::report::{Format, Report};
-use self::site::SiteFlags;
-use crate::input::{AccountFlags, Assumptions, Files, STANDARD_INPUT, TraefikFlags};
+use crate::input::{self, AccountFlags, Assumptions, Files, STANDARD_INPUT, TraefikFlags};
 use crate::report::{Exit, definitions};
 
 const EXAMPLES: &str = "\
@@ -47,7 +48,8 @@ pub struct Check {
     /// The value of a template's parameter; repeat it for several
     #[arg(long = "parameter", value_name = "NAME=VALUE", value_parser = parameter)]
     parameters: Vec<(String, String)>,
-    /// The network mode of a definition that names none: awsvpc, bridge, host or none [default: bridge]
+    /// The network mode of a definition that names none: awsvpc, bridge, host or none [default:
+    /// bridge]
     #[arg(long, value_name = "MODE", value_parser = network_mode)]
     network_mode: Option<NetworkMode>,
     /// The stack's LabelPrefixes, separated by commas [env: CLOUDMAP_SD_LABEL_PREFIXES]
@@ -68,7 +70,7 @@ pub struct Check {
     #[command(flatten)]
     account: AccountFlags,
     #[command(flatten)]
-    site: SiteFlags,
+    destination: DestinationFlags,
     #[command(flatten)]
     inventory: Inventory,
     #[command(flatten)]
@@ -81,36 +83,49 @@ impl Check {
         let (config, variables) = self.variables().await?;
         let settings = Settings::read(&variables)?;
         let mut query = self.traefik.query(&settings)?;
-        let site = match &config {
-            Some(config) => self.site.live(&query, config, &variables).await?,
-            None => self.site.offline(&query),
+        let destination = match &config {
+            Some(config) => self.destination.live(&query, config, &variables).await?,
+            None => self.destination.offline(&query),
         };
-        self.site.name_services(&mut files, &site)?;
+        self.destination.name_services(&mut files, &destination)?;
         let filter = &mut query.traefik_filter;
         if config.is_none() {
             *filter = Filter { labels: std::mem::take(&mut filter.labels), ..Filter::default() };
-        } else if !filter.keeps_any_cluster && !filter.clusters.iter().any(|it| site.cluster.is(it))
+        } else if !filter.keeps_any_cluster
+            && !filter.clusters.iter().any(|it| destination.cluster.is(it))
         {
-            // That cluster's own Traefik names it in its URL.
-            filter.clusters = vec![site.cluster.to_string()];
+            // The files' cluster is not in the filter. Assume that it has its own Traefik, whose
+            // URL names it.
+            filter.clusters = vec![destination.cluster.to_string()];
         }
 
         let render = |files: &Files| {
-            let snapshot = preview::snapshot(files, &site, &settings.allow_list)?;
-            let fleet = query.fleet(&snapshot, None);
+            let snapshot = preview::snapshot(files, &destination, &settings.allow_list)?;
+            let fleet = query.fleet(&snapshot, Limit::Uncompressed);
             anyhow::Ok((snapshot, fleet))
         };
         stand_ins::choose(&mut files, |files| Ok(render(files)?.1))?;
         let (snapshot, fleet) = render(&files)?;
-        let (options, allow_list) = (&query.traefik, &settings.allow_list);
-        let mut outcomes =
-            definitions::outcomes(&files, &site.cluster, &fleet, &snapshot, options, allow_list);
+        let mut outcomes = definitions::outcomes(
+            &files,
+            &destination.cluster,
+            &fleet,
+            &snapshot,
+            &query.traefik,
+            &settings.allow_list,
+        );
         for outcome in &mut outcomes {
             outcome.service.problems.extend(self.inventory.problems(&outcome.named.definition));
         }
-        let live = config.map(|_| query.fleet(&site.live, None).notices).unwrap_or_default();
+        // Offline, the stack's parameters name services that are not among the files. Only a flag
+        // that matches nothing is then the user's mistake.
+        let before = match config {
+            Some(_) => query.clone(),
+            None => input::query(Route::Status, "", &settings)?,
+        };
+        let live = before.fleet(&destination.live, Limit::Uncompressed).notices;
         let mut report = Report::of_change(&files, outcomes, &fleet, &live);
-        // The files are in one cluster, so only the version is open.
+        // The files are all in one cluster, so only the assumed version is worth reporting.
         report.assumed = query.assumed();
         report.assumed.retain(|it| it.starts_with("version="));
         report.print(if self.json { Format::Json } else { self.format })?;
@@ -135,7 +150,8 @@ impl Check {
         Ok(files)
     }
 
-    /// The stack's variables with the SDK's configuration, or else the two that matter offline.
+    /// With `--stack`, the SDK's configuration and the stack's variables. Otherwise only the two
+    /// variables that matter offline. Flags override both.
     async fn variables(&self) -> anyhow::Result<(Option<SdkConfig>, Variables)> {
         let flags = [
             (Variable::LabelPrefixes, &self.label_prefixes),
@@ -144,7 +160,8 @@ impl Check {
         let (config, mut variables) = if self.account.stack.is_some() {
             self.account.load().await.map(|(config, variables)| (Some(config), variables))?
         } else {
-            let (shell, mut variables) = (Variables::from_env(), Variables::default());
+            let shell = Variables::from_env();
+            let mut variables = Variables::default();
             variables.set(Variable::Catalog, "ns-unused");
             for (variable, _) in flags {
                 variables.set(variable, shell.get(variable).unwrap_or_default());
@@ -152,7 +169,9 @@ impl Check {
             (None, variables)
         };
         for (variable, value) in flags {
-            value.iter().for_each(|value| variables.set(variable, value));
+            if let Some(value) = value {
+                variables.set(variable, value);
+            }
         }
         Ok((config, variables))
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::annotations;
 use crate::input::{Files, Skipped};
-use crate::report::definitions::{self, Outcome};
+use crate::report::definitions::{self, CheckedDefinition};
 use crate::report::{Exit, Text, Tone, count, services, terminal};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -22,15 +22,15 @@ pub enum Format {
 
 #[derive(Serialize)]
 pub struct Report<'a> {
-    pub definitions: Vec<Outcome<'a>>,
+    pub definitions: Vec<CheckedDefinition<'a>>,
     /// The live services that the files would harm.
     pub others: Vec<Other<'a>>,
-    /// Those about no service.
+    /// The warnings that belong to no service.
     pub warnings: Vec<Warning>,
     pub unreadable: &'a [Skipped],
     /// The files that deploy no task definition.
     pub empty: &'a [String],
-    /// The parameters that nothing gives, each with the value that is used.
+    /// The parameters that were not given, each with the value that was assumed.
     pub assumed: Vec<String>,
 }
 
@@ -43,14 +43,16 @@ pub struct Other<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// The notices of `fleet`, which has the files, without those that the `live` fleet has too.
+    /// Reports what the files change: the notices of `fleet`, which includes the files, minus those
+    /// that the `live` fleet already has.
     pub fn of_change(
         files: &'a Files,
-        mut definitions: Vec<Outcome<'a>>,
+        mut definitions: Vec<CheckedDefinition<'a>>,
         fleet: &'a Fleet,
         live: &Notices,
     ) -> Self {
-        let (problems, warnings) = (Old::of(&live.problems), Old::of(&live.warnings));
+        let (problems, warnings) =
+            (LiveNotices::of(&live.problems), LiveNotices::of(&live.warnings));
         let remove_old = |it: &mut Service| {
             problems.remove_from(&mut it.problems) + warnings.remove_from(&mut it.warnings)
         };
@@ -58,9 +60,11 @@ impl<'a> Report<'a> {
         for outcome in &mut definitions {
             services.remove(&(outcome.cluster.to_owned(), outcome.name.to_owned()));
             let old = remove_old(&mut outcome.service);
-            let note =
-                format!("Not shown: {} that the live service has too.", count(old, "finding"));
-            outcome.notes.extend((old > 0).then_some(note));
+            if old > 0 {
+                let note =
+                    format!("Not shown: {} that the live service has too.", count(old, "finding"));
+                outcome.notes.push(note);
+            }
         }
         let others = services.into_iter().filter_map(|((cluster, name), service)| {
             let Service { problems, warnings, .. } = service;
@@ -72,13 +76,12 @@ impl<'a> Report<'a> {
         let general = fleet.notices.warnings.distinct().filter(|it| it.service.is_none());
         let mut general = Vec::from_iter(general.cloned());
         warnings.remove_from(&mut general);
-        let (unreadable, empty) = (&files.unreadable, &files.empty);
         Self {
             definitions,
             others: others.collect(),
             warnings: general,
-            unreadable,
-            empty,
+            unreadable: &files.unreadable,
+            empty: &files.empty,
             assumed: Vec::new(),
         }
     }
@@ -103,7 +106,7 @@ impl<'a> Report<'a> {
 
     pub fn print(&self, format: Format) -> std::io::Result<()> {
         if format != Format::Github {
-            definitions::complain(self.unreadable);
+            definitions::print_unreadable(self.unreadable);
         }
         match format {
             Format::Text => self.text().print(),
@@ -142,14 +145,14 @@ impl<'a> Report<'a> {
 }
 
 /// The notices of the live fleet.
-struct Old<'a, R>(BTreeSet<&'a Notice<R>>);
+struct LiveNotices<'a, R>(BTreeSet<&'a Notice<R>>);
 
-impl<'a, R: Copy + Ord> Old<'a, R> {
+impl<'a, R: Copy + Ord> LiveNotices<'a, R> {
     fn of(notices: &'a Grouped<R>) -> Self {
         Self(notices.distinct().collect())
     }
 
-    /// Returns how many there were.
+    /// Removes the live fleet's notices from `notices`, and returns how many it removed.
     fn remove_from(&self, notices: &mut Vec<Notice<R>>) -> usize {
         notices.extract_if(.., |it| self.0.contains(&Notice { task: None, ..it.clone() })).count()
     }

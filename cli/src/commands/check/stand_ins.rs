@@ -1,5 +1,8 @@
-//! Values for the labels that only a deploy knows. Leaving such a label out, or giving it a value of
-//! the wrong form, would show problems that the deploy will not have.
+//! Chooses stand-ins: made-up values for the parts of labels that are known only at deploy time.
+//! Leaving such a label out, or giving it a value of the wrong form, would show problems that the
+//! deploy will not have.
+
+use std::collections::BTreeSet;
 
 use model::{Notice, Reason};
 use regex::{NoExpand, Regex};
@@ -25,18 +28,25 @@ const FORMS: [&str; 11] = [
 /// A label with a stand-in: the indexes of its definition and container, and its key.
 type Place = (usize, usize, String);
 
-/// Gives the unknown parts of each such label the first value that it accepts. If none will do, the problem is real.
+/// Fills the unknown parts of each label with the first of [`FORMS`] that causes no problem. If
+/// none works, the problem is real, and the label gets its original text back.
 pub fn choose(
     files: &mut Files,
     render: impl Fn(&Files) -> anyhow::Result<Fleet>,
 ) -> anyhow::Result<()> {
     let unknown_part = Regex::new(r"\$\{[^}]*\}|\{\{.*?\}\}")?;
-    // One label's value decides whether another is read at all, so each has its own turns.
-    let mut open = Vec::from_iter(open_labels(files).into_iter().map(|it| (it, FORMS.iter())));
-    while !open.is_empty() {
-        let (fleet, mut has_changed) = (render(files)?, false);
-        open.retain_mut(|((place, original), forms)| {
-            if !is_refused(files, place, &fleet) {
+    // One label's value can decide whether another is read at all, so each label goes through the
+    // forms at its own pace.
+    let mut unresolved =
+        Vec::from_iter(unresolved_labels(files).into_iter().map(|it| (it, FORMS.iter())));
+    while !unresolved.is_empty() {
+        let fleet = render(files)?;
+        let mut has_changed = false;
+        let problems = fleet.notices.problems.distinct();
+        let refused =
+            problems.filter(|it| it.reason != Reason::UnknownLabel).map(place_of).collect();
+        unresolved.retain_mut(|((place, original), forms)| {
+            if !is_refused(files, place, &refused) {
                 return true;
             }
             let Named { service, definition, .. } = &mut files.definitions[place.0];
@@ -55,11 +65,12 @@ pub fn choose(
     Ok(())
 }
 
-/// Each with its text as far as that is known.
-fn open_labels(files: &Files) -> Vec<(Place, String)> {
+/// The labels that need a stand-in, each with as much of its text as is known.
+fn unresolved_labels(files: &Files) -> Vec<(Place, String)> {
     let all = files.definitions.iter().enumerate().flat_map(|(index, named)| {
-        named.doubts.iter().filter(|it| it.is_stand_in).filter_map(move |doubt| {
-            let (name, key) = doubt.warning.container.as_ref().zip(doubt.warning.label.clone())?;
+        named.caveats.iter().filter(|it| it.is_stand_in).filter_map(move |caveat| {
+            let (name, key) =
+                caveat.warning.container.as_ref().zip(caveat.warning.label.clone())?;
             let mut containers = named.definition.containers.iter().enumerate();
             let (at, container) = containers.find(|(_, it)| it.name == *name)?;
             let text = container.labels.get(&key)?.clone();
@@ -69,12 +80,14 @@ fn open_labels(files: &Files) -> Vec<(Place, String)> {
     all.collect()
 }
 
-fn is_refused(files: &Files, (definition, container, key): &Place, fleet: &Fleet) -> bool {
+fn is_refused(
+    files: &Files,
+    (definition, container, key): &Place,
+    refused: &BTreeSet<[Option<&String>; 3]>,
+) -> bool {
     let Named { service, definition, .. } = &files.definitions[*definition];
     let container = &definition.containers[*container].name;
-    let place = [service, container, key].map(Some);
-    let mut problems = fleet.notices.problems.distinct();
-    problems.any(|it| place_of(it) == place && it.reason != Reason::UnknownLabel)
+    refused.contains(&[service, container, key].map(Some))
 }
 
 fn place_of<R>(notice: &Notice<R>) -> [Option<&String>; 3] {

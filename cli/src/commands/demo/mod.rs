@@ -15,6 +15,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use discovery::Query;
 use indicatif::ProgressBar;
 use model::ClusterArn;
+use render::Limit;
 use shared::settings::PlacementKind;
 use tokio::net::TcpListener;
 
@@ -63,7 +64,8 @@ impl Demo {
             Some(folder) => Some(own_definitions::start(&stack.aws, folder)?),
             None => shop::start(&stack.aws).await.map(|()| None)?,
         };
-        // The annotator keeps to its pace for ECS, so hundreds of definitions take half a minute.
+        // The annotator limits its rate of ECS calls, so hundreds of definitions take half a
+        // minute.
         let spinner = ProgressBar::new_spinner().with_message("Recording the tasks");
         spinner.enable_steady_tick(Duration::from_millis(100));
         let converged = stack.converge().await;
@@ -71,7 +73,7 @@ impl Demo {
         converged?;
 
         let snapshot = stack.annotator.store().snapshot().await?;
-        let fleet = query.fleet(&snapshot, None);
+        let fleet = query.fleet(&snapshot, Limit::Uncompressed);
         let mut text = Text::default();
         text.line(&format!(
             "In a simulated AWS account, the annotator recorded {} in Cloud Map (placement {}).",
@@ -79,7 +81,7 @@ impl Demo {
             self.placement
         ));
         if let Some(files) = &files {
-            definitions::complain(&files.unreadable);
+            definitions::print_unreadable(&files.unreadable);
             text.line(
                 "Each definition runs as one task on a made-up address, with no app behind it.",
             );
@@ -106,11 +108,13 @@ impl Demo {
             return Ok(Exit::Clean);
         }
 
-        let (listener, stop) = (self.listen().await?, server::stop_signal()?);
+        let listener = self.listen().await?;
+        let stop = server::stop_signal()?;
         self.write_settings(listener.local_addr()?, &query, &mut text).await?;
         text.print()?;
+        let (_, current) = tokio::sync::watch::channel(stack.discovery.clone());
         tokio::select! {
-            () = connections::serve(listener, server::router(stack.discovery.clone()), stop) => {}
+            () = connections::serve(listener, server::router(current), stop) => {}
             () = shop::keep_deploying(&stack.aws), if files.is_none() => {}
             never = stack.keep_running() => match never {},
         }

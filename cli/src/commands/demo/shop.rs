@@ -25,6 +25,10 @@ pub async fn start(aws: &Simulator) -> io::Result<()> {
     // The worker ran before the stack did, so only the sweep can find it.
     aws.purge_queue();
 
+    for (service, team) in [(CANARY, "web"), ("api", "checkout"), ("billing", "payments")] {
+        aws.tag_service(CLUSTER, service, "team", team);
+    }
+
     let storefront = json!({
         "prometheus.io/scrape": "true",
         "traefik.enable": "true",
@@ -67,7 +71,7 @@ pub async fn keep_deploying(aws: &Simulator) {
     }
 }
 
-/// What became of the shop.
+/// Writes the shop's targets, routes and problems.
 pub fn write(fleet: &Fleet, text: &mut Text) {
     let all = fleet.services();
     for ((cluster, name), service) in &all {

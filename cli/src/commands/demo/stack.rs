@@ -25,7 +25,7 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// Traefik is to serve `cluster`.
+    /// `cluster` is the cluster that Traefik serves.
     pub fn deploy(placement: PlacementKind, cluster: &str) -> anyhow::Result<Self> {
         let aws = Simulator::default();
         aws.create_namespace(NAMESPACE);
@@ -37,6 +37,7 @@ impl Stack {
         variables.set(Variable::QueueUrl, QUEUE_URL);
         let for_traefik = format!("version={}&cluster={cluster}", Version::NEWEST);
         variables.set(Variable::TraefikParameters, for_traefik);
+        variables.set(Variable::TagPrefixes, "team");
         variables.set(Variable::Auth, "none");
         Ok(Self {
             annotator: Annotator::new(&aws.sdk_config("annotator"), &variables)?,
@@ -65,7 +66,7 @@ impl Stack {
         }
     }
 
-    /// Runs until no message is due and Cloud Map has done as it was asked.
+    /// Runs until no message is due and Cloud Map has no pending operations.
     async fn settle(&self) {
         loop {
             while self.aws.has_pending_operations() {

@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
+use documents::{Document, source};
 use jiff::Timestamp;
 use reqwest::{Client, Url};
 use serde_json::Value;
 
-use crate::input::document::source;
 use crate::input::web;
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
@@ -18,12 +18,12 @@ pub enum Consumer {
 }
 
 /// One answer of a consumer's API.
-pub struct Reading {
+pub struct ApiAnswer {
     /// The file or the URL, without a password.
     pub origin: String,
     pub document: Value,
     pub read_at: Timestamp,
-    /// What a running consumer says of its own release or configuration; else null.
+    /// A running Traefik's version, or a running Prometheus's configuration. Null if not known.
     pub about: Value,
 }
 
@@ -47,7 +47,8 @@ impl Consumer {
         }
     }
 
-    /// People paste the address of the page that they are looking at.
+    /// The URL of `endpoint`. People paste the address of the page that they are looking at, so the
+    /// paths of known pages are stripped.
     fn api(self, mut url: Url, endpoint: &str) -> Url {
         let path = url.path().trim_end_matches('/');
         let pages = [self.path(), "/api", "/dashboard", "/targets", "/graph", "/query"];
@@ -58,7 +59,7 @@ impl Consumer {
     }
 }
 
-impl Reading {
+impl ApiAnswer {
     pub fn is_not_of(&self, consumer: Consumer) -> anyhow::Error {
         let (origin, path) = (&self.origin, consumer.path());
         anyhow!(
@@ -78,7 +79,7 @@ impl<'a> Access<'a> {
         &self,
         consumer: Consumer,
         location: Option<&str>,
-    ) -> anyhow::Result<Option<Reading>> {
+    ) -> anyhow::Result<Option<ApiAnswer>> {
         let Some(location) = location.map(str::trim) else { return Ok(None) };
         let mut about = Value::Null;
         let (origin, bytes, read_at) = if location.contains("://") {
@@ -87,29 +88,28 @@ impl<'a> Access<'a> {
             let [url, other] = [consumer.path(), consumer.path_about_itself()]
                 .map(|it| consumer.api(url.clone(), it));
             let read = (web::public(&url), self.get(consumer, url).await?, Timestamp::now());
-            // A proxy in front of the API may let only the first through.
+            // This may fail, since a proxy in front of the API may allow only the first path.
             let answer = self.get(consumer, other).await.unwrap_or_default();
-            about = serde_json::from_slice(&answer).unwrap_or_default();
+            about = Document::to_value(&answer).ok().flatten().unwrap_or_default();
             read
         } else {
             let file = File::open(location).with_context(|| {
                 let name = location.rsplit('@').next().unwrap_or_default();
-                format!("{name} is no URL, which starts with http:// or https://, and no file")
+                format!("{name} is neither a file nor a URL that starts with http:// or https://")
             })?;
             let saved_at = file.metadata()?.modified()?.try_into()?;
-            let text = source::read(file).map_err(|it| anyhow!(it.in_file(location)))?;
+            let text = source::read_file(file).map_err(|it| anyhow!(it.in_file(location)))?;
             (location.to_owned(), text.into_bytes(), saved_at)
         };
-        let parsed = serde_json::from_slice(&bytes);
-        ensure!(
-            !parsed.as_ref().is_err_and(serde_json::Error::is_eof),
-            "{origin} is empty or cut short: read it again."
-        );
-        Ok(Some(Reading { origin, document: parsed.unwrap_or_default(), read_at, about }))
+        let document = Document::to_value(&bytes).map_err(|cause| {
+            anyhow!("{origin} {}: read it again.", cause.message.trim_start_matches("it "))
+        })?;
+        Ok(Some(ApiAnswer { origin, document: document.unwrap_or_default(), read_at, about }))
     }
 
     async fn get(&self, consumer: Consumer, url: Url) -> anyhow::Result<Vec<u8>> {
-        let (name, mut request) = (web::public(&url), self.client.get(url));
+        let name = web::public(&url);
+        let mut request = self.client.get(url);
         if let Some((user, password)) = self.user {
             request = request.basic_auth(user, Some(password));
         }

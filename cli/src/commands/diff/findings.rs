@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 
+use super::url_labels::UrlLabels;
 use crate::report::{Text, Tone, count};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -43,10 +44,15 @@ struct Finding {
 pub struct Findings {
     /// How many of the consumer's routers and targets there were to compare.
     pub compared: usize,
-    /// What belongs to tasks that started or stopped meanwhile.
+    /// The objects that were not compared, because their tasks have just started or stopped.
     pub left_aside: BTreeSet<String>,
     /// Prometheus's jobs that scrape no task.
     pub ignored_jobs: BTreeSet<String>,
+    /// Prometheus's jobs whose configuration could not be read.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub jobs_with_unknown_settings: BTreeSet<String>,
+    #[serde(skip)]
+    pub url_labels: UrlLabels,
     /// Each with the addresses that it concerns.
     #[serde(serialize_with = "as_list")]
     differences: BTreeMap<Finding, BTreeSet<String>>,
@@ -63,7 +69,7 @@ impl Cause {
 }
 
 impl Findings {
-    /// Returns the difference's addresses, to add to.
+    /// Adds a difference, and returns its set of addresses for the caller to add to.
     pub fn add(
         &mut self,
         kind: Kind,
@@ -75,7 +81,7 @@ impl Findings {
         self.differences.entry(Finding { kind, object, difference, cause }).or_default()
     }
 
-    /// Whether it would be the same if more of ECS's tasks were known.
+    /// Whether the findings would stay the same if more of ECS's tasks were known.
     pub fn is_about_known_tasks(&self) -> bool {
         let has_added = self.differences.keys().any(|it| it.kind == Kind::Added);
         self.left_aside.is_empty() && self.ignored_jobs.is_empty() && !has_added
@@ -111,6 +117,13 @@ impl Findings {
                 "{} left aside, of no running task or of one that has just started, such as {}",
                 self.left_aside.len(),
                 self.left_aside.first().map_or("", String::as_str)
+            ));
+        }
+        if !self.jobs_with_unknown_settings.is_empty() {
+            text.line(&format!(
+                "The settings of the jobs {:?} are not known. Each is taken to set the scheme, path \
+                 and parameters that most of its targets have.",
+                Vec::from_iter(&self.jobs_with_unknown_settings)
             ));
         }
         if !self.ignored_jobs.is_empty() {

@@ -1,10 +1,10 @@
-//! What a Prometheus job sets for the targets that do not set it themselves. It outlasts the switch.
+//! A Prometheus job's defaults for targets that do not set their own. They will still apply after
+//! the switch to cloudmap-sd.
 
 use std::collections::BTreeMap;
 
+use documents::{Document, Node};
 use serde_json::Value;
-
-use crate::input::document::{Document, Node};
 
 pub struct JobSettings {
     pub scheme: String,

@@ -1,26 +1,29 @@
-//! `diff`: what a consumer has now, against what we would give it.
+//! `diff`: compares what a consumer has now with what cloudmap-sd would give it. Here *ours* is
+//! cloudmap-sd's side, and *theirs* is what Traefik or Prometheus has now.
 
 mod consumer;
 mod findings;
 mod job;
 mod next_steps;
+mod our_side;
 mod ours;
 mod prometheus;
-mod source;
 mod traefik;
+mod url_labels;
 
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use render::Limit;
 use render::fleet::Fleet;
 use render::traefik::Version;
 use serde_json::json;
 
-use self::consumer::{Access, Consumer, Reading};
+use self::consumer::{Access, Consumer};
 use self::findings::Findings;
 use self::next_steps::NextSteps;
+use self::our_side::{OurSide, Tasks};
 use self::ours::Ours;
-use self::source::{Source, Tasks};
 use crate::input::{AccountFlags, FilterFlags, TraefikFlags};
 use crate::report::{Exit, Text, assumptions, terminal};
 
@@ -80,18 +83,16 @@ impl Diff {
             self.account.names_a_stack() || !self.filters.chooses_catalogs(),
             "--source-account and --source-region choose among a stack's catalogs: pass --stack."
         );
-        let source = Source::open(&self.account, self.label_prefixes.as_deref()).await?;
-        let mut asked = source.query(&self.filters.parameters(self.options.parameters()))?;
+        let our_side = OurSide::open(&self.account, self.label_prefixes.as_deref()).await?;
+        let mut asked = our_side.query(&self.filters.parameters(self.options.parameters()))?;
 
         let access = Access::new(self.user.as_deref(), self.ca_cert.as_deref())?;
-        let (traefik, prometheus) = (
-            access.read(Consumer::Traefik, self.traefik.as_deref()).await?,
-            access.read(Consumer::Prometheus, self.prometheus.as_deref()).await?,
-        );
+        let traefik = access.read(Consumer::Traefik, self.traefik.as_deref()).await?;
+        let prometheus = access.read(Consumer::Prometheus, self.prometheus.as_deref()).await?;
         if let Some(release) = traefik.as_ref().and_then(|it| it.about["Version"].as_str()) {
             if asked.missing().contains(&"version") && Version::parse(release).is_some() {
                 self.options.traefik_version = Some(release.to_owned());
-                asked = source.query(&self.filters.parameters(self.options.parameters()))?;
+                asked = our_side.query(&self.filters.parameters(self.options.parameters()))?;
             }
             ensure!(
                 !is_later(asked.traefik.version, release),
@@ -101,29 +102,34 @@ impl Diff {
         }
         asked.traefik = asked.traefik.without_safeguards();
         let compare = |tasks: &Tasks| {
-            let (ours, mut findings) =
-                (Ours::new(tasks, source.settings(), &asked), Findings::default());
-            traefik.iter().try_for_each(|it| traefik::compare(it, &ours, &mut findings))?;
-            let targets = |it: &Reading| prometheus::compare(it, &self.job, &ours, &mut findings);
-            prometheus.iter().try_for_each(targets).map(|()| findings)
+            let ours = Ours::new(tasks, our_side.settings(), &asked);
+            let mut findings = Findings::default();
+            if let Some(answer) = &traefik {
+                traefik::compare(answer, &ours, &mut findings)?;
+            }
+            if let Some(answer) = &prometheus {
+                prometheus::compare(answer, &self.job, &ours, &mut findings)?;
+            }
+            anyhow::Ok(findings)
         };
-        let mut tasks = source.read(&asked).await?;
+        let mut tasks = our_side.read(&asked).await?;
         let mut findings = compare(&tasks);
-        // Only all of ECS's tasks can tell one that has stopped from one that we would not serve.
+        // To tell a task that has stopped from one that we would not serve, we need all of ECS's
+        // tasks.
         if !tasks.are_all && !findings.as_ref().is_ok_and(Findings::is_about_known_tasks) {
-            tasks = source.complete(tasks).await?;
+            tasks = our_side.complete(tasks).await?;
             findings = compare(&tasks);
         }
         let findings = findings?;
 
         let for_traefik = asked.traefik_parameters(|name| match name {
-            "cluster" => only_routed_cluster(&asked.fleet(&tasks.snapshot, None)),
+            "cluster" => only_routed_cluster(&asked.fleet(&tasks.snapshot, Limit::Uncompressed)),
             _ => None,
         });
-        let for_prometheus = self.filters.parameters(String::new());
+        let for_prometheus = self.filters.parameters(findings.url_labels.parameters());
         let urls = [
-            traefik.is_some().then(|| source.url("TraefikUrl", &for_traefik)),
-            prometheus.is_some().then(|| source.url("PrometheusUrl", &for_prometheus)),
+            traefik.is_some().then(|| our_side.url("TraefikUrl", &for_traefik)),
+            prometheus.is_some().then(|| our_side.url("PrometheusUrl", &for_prometheus)),
         ];
         let is_traefik_2 = !asked.traefik.version.is_at_least(3, 0);
         let next_steps = NextSteps::new(urls, is_traefik_2, &tasks.snapshot);
@@ -143,7 +149,8 @@ impl Diff {
     }
 }
 
-/// A `release` that is no number, such as a nightly build's, is taken to be the latest.
+/// Whether `asked` is later than `release`. A release that is not a number, such as a nightly
+/// build's, counts as the latest.
 fn is_later(asked: Version, release: &str) -> bool {
     let numbers = |text: &str| -> Vec<u32> {
         text.trim().trim_start_matches('v').split('.').map_while(|it| it.parse().ok()).collect()

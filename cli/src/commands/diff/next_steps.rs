@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use shared::Snapshot;
 
-use crate::report::{Text, Tone, count};
+use crate::report::{Bill, Text, Tone, count};
 
 /// The most tasks that 4 shards are safe for.
 const FOR_FOUR_SHARDS: usize = 3400;
@@ -28,19 +29,22 @@ struct Snippet {
 
 #[derive(Serialize)]
 struct Catalog {
-    /// With the marker.
+    /// One for each task, and one for the marker.
     instances: usize,
     /// A poll makes a call for each.
     shards: usize,
+    bill: Bill,
 }
 
 #[derive(Serialize)]
 struct InPlace {
     covered_tasks: usize,
     uncovered_tasks: usize,
-    /// Those of the tasks with labels. A poll reads the namespaces' others too.
+    /// The Cloud Map services of the tasks with labels. A poll also reads the other services in
+    /// their namespaces.
     cloud_map_services: usize,
     namespaces: BTreeSet<String>,
+    bill: Bill,
 }
 
 impl NextSteps {
@@ -50,9 +54,10 @@ impl NextSteps {
         snapshot: &Snapshot,
     ) -> Self {
         let traefik = traefik.map(|url| {
-            let access = match is_traefik_2 {
-                true => url.replacen("://", "://traefik:TOKEN@", 1),
-                false => format!("{url}\n    headers:\n      Authorization: Bearer TOKEN"),
+            let access = if is_traefik_2 {
+                url.replacen("://", "://traefik:TOKEN@", 1)
+            } else {
+                format!("{url}\n    headers:\n      Authorization: Bearer TOKEN")
             };
             Snippet { url, settings: format!("providers:\n  http:\n    endpoint: {access}") }
         });
@@ -69,18 +74,21 @@ impl NextSteps {
         let tasks = own().count();
         let registrations = || own().flat_map(|it| &it.registrations);
         let covered_tasks = own().filter(|it| !it.registrations.is_empty()).count();
+        let shards = if tasks > FOR_FOUR_SHARDS { 16 } else { 4 };
+        let cloud_map_services = BTreeSet::from_iter(registrations().map(|it| &it.arn)).len();
         Self {
             traefik,
             prometheus,
             catalog: Catalog {
                 instances: tasks + 1,
-                shards: if tasks > FOR_FOUR_SHARDS { 16 } else { 4 },
+                shards,
+                bill: Bill::of_instances(tasks + 1, shards).with_churn(own(), Timestamp::now()),
             },
             in_place: InPlace {
                 covered_tasks,
                 uncovered_tasks: tasks - covered_tasks,
-                cloud_map_services: BTreeSet::from_iter(registrations().map(|it| it.arn.as_str()))
-                    .len(),
+                cloud_map_services,
+                bill: Bill::of_instances(1, cloud_map_services + 1),
                 namespaces: registrations().map(|it| it.namespace.clone()).collect(),
             },
         }
@@ -95,13 +103,15 @@ impl NextSteps {
             text.heading(&format!("For {place}"));
             snippet.settings.lines().for_each(|line| text.line(line));
         }
-        let (Catalog { instances, shards }, in_place) = (&self.catalog, &self.in_place);
-        text.heading("For the bill and the quota (docs/performance.md has the prices)");
+        let Catalog { instances, shards, bill } = &self.catalog;
+        let in_place = &self.in_place;
+        text.heading("The quota, and the bill at list prices");
         let row = format!(
             "{}, of {DEFAULT_QUOTA} unless the quota is raised; Shards={shards}, and as many calls a poll",
             count(*instances, "instance")
         );
         text.row(Tone::Plain, "catalog", &row);
+        bill.write(text);
         let row = format!(
             "covers {} and misses {}; at least {} a poll, in the namespaces {:?}",
             count(in_place.covered_tasks, "task"),
@@ -110,5 +120,6 @@ impl NextSteps {
             Vec::from_iter(&in_place.namespaces)
         );
         text.row(Tone::Plain, "in-place", &row);
+        in_place.bill.write(text);
     }
 }

@@ -7,13 +7,14 @@ use anyhow::ensure;
 use discovery::Query;
 use jiff::SignedDuration;
 use model::{Container, Problem, Reason, TaskId, TaskRecord, WarningReason};
+use render::Limit;
 use render::fleet::Fleet;
 use render::traefik::{self, Exposure};
 use shared::{Settings, Snapshot};
 
-use super::consumer::{Consumer, Reading};
+use super::consumer::{ApiAnswer, Consumer};
 use super::findings::{Cause, Kind};
-use super::source::Tasks;
+use super::our_side::Tasks;
 use crate::input::running::{Running, RunningTask};
 use crate::input::web;
 use crate::report::{unserved, within_service};
@@ -35,10 +36,10 @@ pub struct Ours<'a> {
 
 /// Why we would not serve a container as the consumer does.
 enum Explanation {
-    /// Whenever its task started.
-    Lasting(Cause),
-    /// It is no difference if its task has only just started.
-    Passing(Cause),
+    /// A cause that applies however recently its task started.
+    Permanent(Cause),
+    /// A cause that is normal if its task has only just started.
+    Transient(Cause),
     Unknown,
 }
 
@@ -46,7 +47,7 @@ impl<'a> Ours<'a> {
     pub fn new(tasks: &'a Tasks, settings: &'a Settings, query: &'a Query) -> Self {
         let Tasks { snapshot, running, .. } = tasks;
         let records = snapshot.records.iter().map(|it| (&it.id, it)).collect();
-        let fleet = query.fleet(snapshot, None);
+        let fleet = query.fleet(snapshot, Limit::Uncompressed);
         Self { snapshot, running, query, fleet, settings, records }
     }
 
@@ -55,8 +56,13 @@ impl<'a> Ours<'a> {
         socket(server).map(|it| self.running.listening(it.ip(), it.port()))
     }
 
-    /// What it means that only we have `server`. `None` if its task has only just started.
-    pub fn only_ours(&self, reading: &Reading, server: &str, cause: &str) -> Option<(Kind, Cause)> {
+    /// Classifies a `server` that only our side has. `None` if its task has only just started.
+    pub fn only_ours(
+        &self,
+        answer: &ApiAnswer,
+        server: &str,
+        cause: &str,
+    ) -> Option<(Kind, Cause)> {
         match self.behind(server).as_deref() {
             None => Some((Kind::Added, Cause::new(cause))),
             Some([]) => {
@@ -65,22 +71,23 @@ impl<'a> Ours<'a> {
                 Some((Kind::Changed, Cause::new(cause)))
             }
             Some([(task, _), ..]) => {
-                is_settled(reading, task).then(|| (Kind::Added, Cause::new(cause).of(&task.owner)))
+                is_settled(answer, task).then(|| (Kind::Added, Cause::new(cause).of(&task.owner)))
             }
         }
     }
 
-    /// Tasks that all seem to have stopped are more likely another account's.
+    /// Fails if no server belongs to a running task. It is more likely that we are reading the
+    /// wrong account than that all the tasks have stopped.
     pub fn ensure_same_fleet<'s>(
         &self,
-        reading: &Reading,
+        answer: &ApiAnswer,
         servers: impl Iterator<Item = &'s str>,
     ) -> anyhow::Result<()> {
         let addresses = Vec::from_iter(servers.filter_map(socket));
         ensure!(
             addresses.is_empty() || addresses.iter().any(|it| self.running.at(it.ip()).count() > 0),
             "No address in {} is a running task's: check --region and --profile, or read it again.",
-            reading.origin
+            answer.origin
         );
         Ok(())
     }
@@ -89,22 +96,25 @@ impl<'a> Ours<'a> {
     /// all stopped, or only just started.
     pub fn cause(
         &self,
-        (consumer, reading): (Consumer, &Reading),
+        (consumer, answer): (Consumer, &ApiAnswer),
         containers: &[Behind],
         otherwise: &str,
     ) -> Option<Cause> {
-        let (mut passing, mut unknown) = (None, None);
+        let mut transient = None;
+        let mut unknown = None;
         for (task, container) in containers {
             match self.explain(consumer, task, container) {
-                Explanation::Lasting(cause) => return Some(cause.of(&task.owner)),
-                _ if !is_settled(reading, task) => {}
-                Explanation::Passing(cause) => passing = passing.or(Some(cause.of(&task.owner))),
+                Explanation::Permanent(cause) => return Some(cause.of(&task.owner)),
+                _ if !is_settled(answer, task) => {}
+                Explanation::Transient(cause) => {
+                    transient = transient.or(Some(cause.of(&task.owner)))
+                }
                 Explanation::Unknown => {
                     unknown = unknown.or(Some(Cause::new(otherwise).of(&task.owner)))
                 }
             }
         }
-        passing.or(unknown)
+        transient.or(unknown)
     }
 
     fn explain(
@@ -113,7 +123,7 @@ impl<'a> Ours<'a> {
         task: &RunningTask,
         container: &Container,
     ) -> Explanation {
-        let lasting = |message: &str| Explanation::Lasting(Cause::new(message));
+        let permanent = |message: &str| Explanation::Permanent(Cause::new(message));
         let record = self.records.get(&task.id);
         let filter = match consumer {
             Consumer::Traefik => &self.query.traefik_filter,
@@ -123,36 +133,36 @@ impl<'a> Ours<'a> {
             record.and_then(|it| it.containers.iter().find(|it| it.name == container.name));
         let is_own = self.snapshot.home.source_of(&task.owner.cluster).is_none();
         if is_own && !self.settings.watches(&task.owner.cluster) {
-            return lasting("The stack ignores its cluster: add it to Clusters.");
+            return permanent("The stack ignores its cluster: add it to Clusters.");
         } else if !filter.keeps_cluster(&task.owner.cluster) {
-            return lasting("Its cluster is not among those named: add a --cluster.");
+            return permanent("Its cluster is not among those named: add a --cluster.");
         } else if let Some(problem) = self.problem(consumer, task, container) {
             let reason = Some(problem.reason.to_string());
-            return Explanation::Lasting(Cause { reason, ..Cause::new(within_service(problem)) });
+            return Explanation::Permanent(Cause { reason, ..Cause::new(within_service(problem)) });
         } else if self.settings.allow_list.labels(&container.labels).is_empty() && copied.is_none()
         {
             let label = match consumer {
                 Consumer::Traefik => "traefik.enable=true",
                 Consumer::Prometheus => "prometheus.io/port",
             };
-            return lasting(&format!(
+            return permanent(&format!(
                 "container {:?} has no label that we copy: add {label}.",
                 container.name
             ));
         }
         let Some((record, copied)) = record.zip(copied) else {
             let message = "Its task has no record in Cloud Map: see `cloudmap-sd explain`.";
-            return Explanation::Passing(Cause::new(message));
+            return Explanation::Transient(Cause::new(message));
         };
         if filter.select([*record]).all(|(_, it)| it.name != copied.name) {
-            return lasting("The filters leave it out: widen --service, --namespace or --label.");
+            return permanent("The filters leave it out: widen --service, --namespace or --label.");
         }
         let served = self.fleet.tasks.get(&task.id);
         match consumer {
-            Consumer::Traefik if served.is_some_and(|it| it.percent == Some(0.0)) => lasting(
+            Consumer::Traefik if served.is_some_and(|it| it.percent == Some(0.0)) => permanent(
                 "ECS gives its deployment no production traffic: to ignore that, pass --traffic all.",
             ),
-            Consumer::Traefik if self.is_a_job(task) => lasting(
+            Consumer::Traefik if self.is_a_job(task) => permanent(
                 "It is a standalone task of an ECS service's family, and so no server: to route it, \
                  give it a family or router names of its own.",
             ),
@@ -163,9 +173,9 @@ impl<'a> Ours<'a> {
                 Explanation::Unknown
             }
             _ if !record.is_live(copied) => {
-                Explanation::Passing(Cause::new(unserved::no_target(record, copied)))
+                Explanation::Transient(Cause::new(unserved::no_target(record, copied)))
             }
-            _ => lasting(&unserved::no_target(record, copied)),
+            _ => permanent(&unserved::no_target(record, copied)),
         }
     }
 
@@ -178,7 +188,8 @@ impl<'a> Ours<'a> {
         let Fleet { notices, of_traefik, of_prometheus, .. } = &self.fleet;
         let others = if consumer == Consumer::Traefik { of_prometheus } else { of_traefik };
         let own = if consumer == Consumer::Traefik { of_traefik } else { of_prometheus };
-        // Those about the record belong to neither answer. A task that is not ready may be starting.
+        // Also count problems that belong to neither answer, such as those about the record. Skip
+        // `NoReadyTask`, since the task may just be starting.
         let general = notices.problems.of_task(&task.id);
         let general = general.filter(|it| it.reason != Reason::NoReadyTask);
         let general =
@@ -198,20 +209,21 @@ impl<'a> Ours<'a> {
         match exposure {
             Exposure::Routed | Exposure::HeldBack => Explanation::Unknown,
             Exposure::NotReady => {
-                Explanation::Passing(cause("See its task's health checks in ECS."))
+                Explanation::Transient(cause("See its task's health checks in ECS."))
             }
             Exposure::NotEnabled => {
-                Explanation::Lasting(cause("Add it, or pass --exposed-by-default."))
+                Explanation::Permanent(cause("Add it, or pass --exposed-by-default."))
             }
             Exposure::OptedOut | Exposure::FailsConstraints => {
-                Explanation::Lasting(cause("Compare its labels with the provider's options."))
+                Explanation::Permanent(cause("Compare its labels with the provider's options."))
             }
         }
     }
 }
 
-pub fn is_settled(reading: &Reading, task: &RunningTask) -> bool {
-    reading.read_at.duration_since(task.since) > LAG
+/// Whether the task had run long enough for both sides to know it when `answer` was read.
+pub fn is_settled(answer: &ApiAnswer, task: &RunningTask) -> bool {
+    answer.read_at.duration_since(task.since) > LAG
 }
 
 fn socket(server: &str) -> Option<SocketAddr> {

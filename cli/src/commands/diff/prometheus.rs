@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 use jiff::SignedDuration;
-use render::prometheus::{self, TargetGroup};
+use render::Limit;
+use render::prometheus::{self, Shape};
 use render::secrets::mask;
 use reqwest::Url;
 use serde::Deserialize;
 
-use super::consumer::{Consumer, Reading};
+use super::consumer::{ApiAnswer, Consumer};
 use super::findings::{Cause, Findings, Kind};
 use super::job::JobSettings;
 use super::ours::Ours;
+use super::url_labels::{self, UrlLabels};
 
 type Labels = BTreeMap<String, String>;
 
@@ -27,6 +29,37 @@ struct Target {
     discovered_labels: Labels,
 }
 
+/// One of our targets.
+#[derive(Deserialize)]
+struct TargetGroup {
+    targets: [String; 1],
+    labels: Labels,
+    /// The labels that `labels=` could add to it.
+    #[serde(skip)]
+    possible_labels: Labels,
+}
+
+fn our_targets(ours: &Ours, widest: &Shape) -> serde_json::Result<Vec<TargetGroup>> {
+    let selection = ours.query.filter.apply(&ours.snapshot.records);
+    let build = |shape| {
+        let json = prometheus::build(&selection, shape, Limit::Uncompressed);
+        serde_json::from_slice::<Vec<TargetGroup>>(&json)
+    };
+    let identity = |group: &TargetGroup| {
+        let label = |name| group.labels.get(name).cloned();
+        ["__meta_ecs_task_arn", "__meta_ecs_container_name"].map(label)
+    };
+    let possible = build(widest)?.into_iter().map(|group| (identity(&group), group.labels));
+    let possible: BTreeMap<_, _> = possible.collect();
+    let mut groups = build(&Shape::default())?;
+    for group in &mut groups {
+        let Some(labels) = possible.get(&identity(group)) else { continue };
+        let added = widest.names().filter_map(|(name, _)| labels.get_key_value(name));
+        group.possible_labels = added.map(|(name, value)| (name.clone(), value.clone())).collect();
+    }
+    Ok(groups)
+}
+
 /// What a scrape asks for.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Request {
@@ -37,45 +70,57 @@ struct Request {
 }
 
 pub fn compare(
-    reading: &Reading,
+    answer: &ApiAnswer,
     jobs: &[String],
     ours: &Ours,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
-    let targets = Vec::<Target>::deserialize(&reading.document["data"]["activeTargets"]);
+    let targets = Vec::<Target>::deserialize(&answer.document["data"]["activeTargets"]);
     let targets = choose(
-        targets.map_err(|_| reading.is_not_of(Consumer::Prometheus))?,
+        targets.map_err(|_| answer.is_not_of(Consumer::Prometheus))?,
         jobs,
-        reading,
+        answer,
         ours,
         findings,
     )?;
-    ours.ensure_same_fleet(reading, targets.iter().map(|it| it.scrape_url.as_str()))?;
+    ours.ensure_same_fleet(answer, targets.iter().map(|it| it.scrape_url.as_str()))?;
     findings.compared += targets.len();
 
-    let selection = ours.query.filter.apply(&ours.snapshot.records);
-    let groups = prometheus::build(&selection, &prometheus::Shape::default(), None, None);
+    let widest = url_labels::widest_shape(&ours.snapshot.records);
+    let groups = our_targets(ours, &widest)?;
     let mut by_address = BTreeMap::<_, Vec<_>>::new();
-    groups.iter().for_each(|it| by_address.entry(it.targets[0].as_str()).or_default().push(it));
+    for group in &groups {
+        by_address.entry(group.targets[0].as_str()).or_default().push(group);
+    }
     let cause = |server: &str, otherwise| {
         let Some(containers) = ours.behind(server) else { return Some(Cause::new(BY_NAME)) };
-        ours.cause((Consumer::Prometheus, reading), &containers, otherwise)
+        ours.cause((Consumer::Prometheus, answer), &containers, otherwise)
     };
-    let (mut paired, requests) =
-        (Vec::new(), targets.iter().filter_map(|it| Some((it, it.request()?))));
-    let requests = Vec::from_iter(requests);
-    let (settings, defaults) = (JobSettings::by_job(&reading.about), JobSettings::default());
+    let mut paired = Vec::new();
+    let requests = Vec::from_iter(targets.iter().filter_map(|it| Some((it, it.request()?))));
+    let mut settings = JobSettings::by_job(&answer.about);
+    let defaults = JobSettings::default();
+    for job in BTreeSet::from_iter(targets.iter().map(|target| &target.scrape_pool)) {
+        if !settings.contains_key(job) {
+            let of_job = requests.iter().filter(|(target, _)| target.scrape_pool == *job);
+            let of_job = Vec::from_iter(of_job.map(|(_, request)| request));
+            settings.insert(job.clone(), guess_settings(&of_job, &by_address));
+            findings.jobs_with_unknown_settings.insert(job.clone());
+        }
+    }
     let asked = BTreeSet::from_iter(requests.iter().map(|(_, request)| request));
     for (target, request) in &requests {
-        let (job, address) = (format!("job {}", target.scrape_pool), &request.address);
+        let job = format!("job {}", target.scrape_pool);
+        let address = &request.address;
         let candidates = by_address.get(address.as_str()).map_or(&[][..], Vec::as_slice);
-        // An endpoint that another target has exactly does not stand in for this one.
+        // Do not pair this target with an endpoint that matches another target exactly.
         let of_job = settings.get(&target.scrape_pool).unwrap_or(&defaults);
         let is_free = |it: &&&TargetGroup| !asked.contains(&request_of(it, of_job));
         let exact = candidates.iter().find(|it| request_of(it, of_job) == *request);
         match exact.or_else(|| candidates.iter().find(is_free)) {
             Some(group) => {
                 paired.push(std::ptr::from_ref(*group));
+                target.note_needs(group, &widest, &mut findings.url_labels);
                 for (difference, fix) in differences(target, request, group, of_job) {
                     let cause = Cause::new(fix).of(owner_of(group));
                     findings.add(Kind::Changed, &job, difference, cause).insert(address.clone());
@@ -95,7 +140,7 @@ pub fn compare(
     let paired = BTreeSet::from_iter(paired);
     for group in groups.iter().filter(|it| !paired.contains(&std::ptr::from_ref(*it))) {
         let Request { address, path, .. } = request_of(group, &defaults);
-        if let Some((kind, cause)) = ours.only_ours(reading, &address, UNSCRAPED) {
+        if let Some((kind, cause)) = ours.only_ours(answer, &address, UNSCRAPED) {
             let object = format!("endpoint {path}");
             findings.add(kind, object, "would be scraped", cause).insert(address);
         } else {
@@ -103,6 +148,34 @@ pub fn compare(
         }
     }
     Ok(())
+}
+
+/// Guesses the settings of a job whose configuration is not known. Each is the most common value
+/// among the targets for which our labels do not set it.
+fn guess_settings(requests: &[&Request], ours: &BTreeMap<&str, Vec<&TargetGroup>>) -> JobSettings {
+    let without = |prefix: &'static str| {
+        let lacks_it =
+            move |group: &&TargetGroup| !group.labels.keys().any(|it| it.starts_with(prefix));
+        requests.iter().filter(move |request| {
+            ours.get(request.address.as_str()).is_some_and(|groups| groups.iter().any(lacks_it))
+        })
+    };
+    let defaults = JobSettings::default();
+    JobSettings {
+        scheme: most_common(without("__scheme__").map(|it| &it.scheme), defaults.scheme),
+        path: most_common(without("__metrics_path__").map(|it| &it.path), defaults.path),
+        parameters: most_common(without("__param_").map(|it| &it.parameters), defaults.parameters),
+    }
+}
+
+/// `default` wins a tie.
+fn most_common<'a, T: Clone + Ord + 'a>(values: impl Iterator<Item = &'a T>, default: T) -> T {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for value in values {
+        *counts.entry(value).or_default() += 1;
+    }
+    let winner = counts.into_iter().max_by_key(|(value, count)| (*count, **value == default));
+    winner.map_or(default, |(value, _)| value.clone())
 }
 
 const BY_NAME: &str = "It is scraped by a name, and we give addresses: look for it among the added \
@@ -116,12 +189,12 @@ const UNSCRAPED: &str = "Its labels declare an endpoint that the compared jobs l
 fn choose(
     mut targets: Vec<Target>,
     jobs: &[String],
-    reading: &Reading,
+    answer: &ApiAnswer,
     ours: &Ours,
     findings: &mut Findings,
 ) -> anyhow::Result<Vec<Target>> {
-    let (origin, all) =
-        (&reading.origin, BTreeSet::from_iter(targets.iter().map(|it| it.scrape_pool.clone())));
+    let origin = &answer.origin;
+    let all = BTreeSet::from_iter(targets.iter().map(|it| it.scrape_pool.clone()));
     ensure!(!all.is_empty(), "{origin} has no active target, so there is nothing to compare.");
     let is_of =
         |it: &Target, job: &String| it.scrape_pool == *job || it.labels.get("job") == Some(job);
@@ -152,7 +225,7 @@ fn choose(
     Ok(targets)
 }
 
-fn request_of(TargetGroup { targets, labels }: &TargetGroup, job: &JobSettings) -> Request {
+fn request_of(TargetGroup { targets, labels, .. }: &TargetGroup, job: &JobSettings) -> Request {
     let label = |name, default: &str| labels.get(name).map_or(default, String::as_str).to_owned();
     let parameters = labels.iter().filter_map(|(name, value)| {
         Some((name.strip_prefix("__param_")?.to_owned(), value.clone()))
@@ -177,14 +250,15 @@ fn owner_of(group: &TargetGroup) -> String {
     )
 }
 
-/// Each with its fix.
+/// How `target` would change, each difference with its fix.
 fn differences(
     target: &Target,
     theirs: &Request,
     group: &TargetGroup,
     job: &JobSettings,
 ) -> Vec<(String, String)> {
-    let (ours, mut found) = (request_of(group, job), Vec::new());
+    let ours = request_of(group, job);
+    let mut found = Vec::new();
     let set = |label: &str| format!("Set {label} on its container, or else in the job.");
     for (field, theirs, ours) in
         [("scheme", &theirs.scheme, &ours.scheme), ("path", &theirs.path, &ours.path)]
@@ -214,7 +288,7 @@ fn differences(
     for (name, value) in &target.labels {
         match group.labels.get(name.as_str()) {
             Some(ours) if ours == value => {}
-            // Their relabelling has the last word, as it will after the switch.
+            // Their relabelling changes the value, and will go on doing so after the switch.
             Some(ours) if target.discovered_labels.get(name) == Some(ours) => {}
             // Prometheus 2.42 shows the relabelled value among the discovered ones too.
             Some(_) if target.sources(value).any(|it| it != name && has(group, it, value)) => {}
@@ -222,7 +296,9 @@ fn differences(
                 format!("the label {name} would be {ours:?}"),
                 set(&format!("prometheus.labels.{name}")),
             )),
-            None if target.owes_to_discovery(name, value, group) => found.push((
+            // The URL that we suggest asks for it with labels=.
+            None if group.possible_labels.get(name) == Some(value) => {}
+            None if target.comes_from_discovery(name, value, group) => found.push((
                 format!("the label {name} would be lost"),
                 format!(
                     "Relabel it from one of our __meta_* labels, or set prometheus.labels.{name}."
@@ -231,11 +307,9 @@ fn differences(
             None => {}
         }
     }
-    let new = group
-        .labels
-        .keys()
-        .filter(|it| !it.starts_with("__") && !target.labels.contains_key(&***it));
-    for name in new.filter(|it| !target.discovered_labels.contains_key(&***it)) {
+    let new =
+        group.labels.keys().filter(|it| !it.starts_with("__") && !target.labels.contains_key(*it));
+    for name in new.filter(|it| !target.discovered_labels.contains_key(*it)) {
         let fix = "A label of its container sets it, and its series would start anew: drop it by relabelling.";
         found.push((format!("the label {name} would be new"), fix.to_owned()));
     }
@@ -257,13 +331,28 @@ impl Target {
         })
     }
 
+    /// Adds what our URL must have to give this target its labels.
+    fn note_needs(&self, ours: &TargetGroup, widest: &Shape, needs: &mut UrlLabels) {
+        for (name, tag) in widest.names().filter(|(name, _)| !ours.labels.contains_key(*name)) {
+            if self.labels.get(name).is_some_and(|it| ours.possible_labels.get(name) == Some(it)) {
+                needs
+                    .entries
+                    .insert(tag.map_or_else(|| name.to_owned(), |key| format!("tag.{key}")));
+            }
+        }
+        let mut discovered = self.discovered_labels.keys();
+        needs.needs_meta |=
+            discovered.any(|it| it.starts_with("__meta_") && ours.labels.contains_key(it));
+    }
+
     /// The discovered labels that have `value`.
     fn sources(&self, value: &str) -> impl Iterator<Item = &str> {
         self.discovered_labels.iter().filter(move |(_, it)| *it == value).map(|(name, _)| &**name)
     }
 
-    /// Whether the label comes from today's discovery, directly or by a meta label that we lack.
-    fn owes_to_discovery(&self, name: &str, value: &str, ours: &TargetGroup) -> bool {
+    /// Whether the label would be lost with the current discovery: it comes from there directly, or
+    /// from a meta label that we lack.
+    fn comes_from_discovery(&self, name: &str, value: &str, ours: &TargetGroup) -> bool {
         let is_default = name == "job" && value == self.scrape_pool;
         // A regex may have taken a part of a meta label.
         let sources = self.discovered_labels.iter().filter(|(_, it)| it.contains(value));

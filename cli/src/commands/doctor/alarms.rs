@@ -18,17 +18,21 @@ pub async fn states(stack: &Deployed) -> anyhow::Result<Verdict> {
         QueryApi::CLOUD_WATCH.call(&stack.config, "cloudwatch:DescribeAlarms", &names).await?;
     let reply = Document::parse(&reply)?;
 
-    let (mut firing, mut is_heard) = (Vec::new(), true);
+    let mut firing = Vec::new();
+    let mut all_have_actions = true;
     for (id, name) in &alarms {
         let Some(alarm) = reply.descendants().find(|it| text(*it, "AlarmName") == Some(name))
         else {
             return Ok(Verdict::failed(format!("{id} is gone."), RESTORE));
         };
-        firing.extend((text(alarm, "StateValue") == Some("ALARM")).then_some(*id));
-        is_heard &= child(alarm, "AlarmActions").is_some_and(|it| child(it, "member").is_some());
+        if text(alarm, "StateValue") == Some("ALARM") {
+            firing.push(*id);
+        }
+        all_have_actions &=
+            child(alarm, "AlarmActions").is_some_and(|it| child(it, "member").is_some());
     }
     let all = count(alarms.len(), "alarm");
-    Ok(match (&firing[..], is_heard) {
+    Ok(match (&firing[..], all_have_actions) {
         ([], true) => Verdict::ok(format!("None of {all} is firing.")),
         ([], false) => Verdict::note(
             format!("None of {all} is firing, and nobody would be told."),
@@ -36,7 +40,7 @@ pub async fn states(stack: &Deployed) -> anyhow::Result<Verdict> {
         ),
         _ => Verdict::failed(
             format!("Firing: {}.", firing.join(", ")),
-            "docs/alarms.md has a section for each.",
+            "docs/operate/alarms.md has a section for each.",
         ),
     })
 }

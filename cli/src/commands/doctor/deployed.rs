@@ -20,7 +20,7 @@ pub struct Deployed {
     pub variables: Variables,
     pub annotator: Annotator,
     pub outputs: Outputs,
-    /// In place of the Function URL.
+    /// The URL to poll instead of the Function URL.
     pub url: Option<Url>,
     resources: Vec<StackResource>,
 }
@@ -32,7 +32,7 @@ impl Deployed {
         let client = aws_sdk_cloudformation::Client::new(&bounded(&config));
         let reply = client.describe_stack_resources().stack_name(&name).send().await;
         let reply = reply.map_err(AwsError::from_sdk("cloudformation:DescribeStackResources"))?;
-        let (annotator, resources) = (Annotator::new(&config, &variables)?, reply.stack_resources);
+        let annotator = Annotator::new(&config, &variables)?;
         Ok(Self {
             name,
             config,
@@ -40,7 +40,7 @@ impl Deployed {
             annotator,
             outputs,
             url,
-            resources: resources.unwrap_or_default(),
+            resources: reply.stack_resources.unwrap_or_default(),
         })
     }
 

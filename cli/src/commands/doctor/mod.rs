@@ -16,7 +16,7 @@ use reqwest::Url;
 use serde_json::json;
 
 use self::deployed::Deployed;
-use self::verdict::{Check, Outcome, Verdict};
+use self::verdict::{Check, CheckStatus, Verdict};
 use crate::input::{AccountFlags, FilterFlags, TraefikFlags};
 use crate::report::{Exit, terminal};
 
@@ -65,7 +65,7 @@ impl Doctor {
             printed
         };
         note("sweep", queues::sweep(&stack, Duration::from_secs(self.wait.into())).await)?;
-        note("no token", url::refuses_strangers(&stack).await)?;
+        note("no token", url::refuses_anonymous(&stack).await)?;
         note("prometheus", url::answers(&stack, "Prometheus", "").await)?;
         let parameters = self.filters.parameters(self.traefik.parameters());
         note("traefik", traefik::answers(&stack, &parameters).await)?;
@@ -87,6 +87,10 @@ impl Doctor {
             }))?;
         }
         let has = |outcome| checks.iter().any(|it| it.verdict.outcome == outcome);
-        Ok(if has(Outcome::Unknown) { Exit::Failed } else { Exit::clean_if(!has(Outcome::Failed)) })
+        Ok(if has(CheckStatus::Unknown) {
+            Exit::Failed
+        } else {
+            Exit::clean_if(!has(CheckStatus::Failed))
+        })
     }
 }

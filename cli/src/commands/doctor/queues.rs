@@ -1,4 +1,4 @@
-//! The way from the queue to Cloud Map, and the messages that never made it.
+//! Checks that a queued sweep finishes, and that there are no dead letters.
 
 use std::time::Duration;
 
@@ -14,11 +14,13 @@ use crate::report::count;
 
 const POLL: Duration = Duration::from_millis(500);
 
-/// The annotator starts none while one is under way, so any sweep that finishes from now on counts.
+/// Queues a sweep and waits for one to finish. Any sweep counts, because the annotator does not
+/// start a new one while another is running.
 pub async fn sweep(stack: &Deployed, wait: Duration) -> anyhow::Result<Verdict> {
     let store = stack.annotator.store();
     let finished_at = |it: &Option<Marker>| Some(it.as_ref()?.sweep.as_ref()?.finished_at);
-    let (before, started) = (finished_at(&store.marker().await?), Instant::now());
+    let before = finished_at(&store.marker().await?);
+    let started = Instant::now();
     let request = Client::new(&bounded(&stack.config)).send_message();
     let request = request.queue_url(stack.output("QueueUrl")?).message_body(r#"{"sweep":{}}"#);
     request.send().await.map_err(AwsError::from_sdk("sqs:SendMessage"))?;
@@ -28,7 +30,7 @@ pub async fn sweep(stack: &Deployed, wait: Duration) -> anyhow::Result<Verdict> 
         if finished_at(&marker) > before {
             let seconds = started.elapsed().as_secs();
             return Ok(Verdict::ok(format!(
-                "One that was sent to the queue finished in {seconds} s."
+                "A sweep was sent to the queue, and finished in {seconds} s."
             )));
         } else if started.elapsed() > wait {
             let obstacle = marker.and_then(|it| it.coverage.obstacles.into_iter().next());
@@ -50,7 +52,7 @@ pub async fn dead_letters(stack: &Deployed) -> anyhow::Result<Verdict> {
         0 => Verdict::ok("There are none."),
         number => Verdict::failed(
             format!("The annotator gave up on {}.", count(number, "message")),
-            "See DeadLettersAlarm in docs/alarms.md.",
+            "See DeadLettersAlarm in docs/operate/alarms.md.",
         ),
     })
 }

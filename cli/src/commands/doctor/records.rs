@@ -1,4 +1,4 @@
-//! What Cloud Map holds, against ECS and against its quota.
+//! Checks Cloud Map's records against ECS, and their number against the quota.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::deployed::Deployed;
 use super::verdict::Verdict;
 use crate::report::{count, progress};
 
-/// For a start or a stop to get from ECS to Cloud Map.
+/// How long a task's start or stop takes to get from ECS to Cloud Map.
 const IN_FLIGHT: Duration = Duration::from_secs(5);
 /// The threshold of CatalogUseAlarm.
 const FULL_PERCENT: u32 = 70;
@@ -24,7 +24,8 @@ pub async fn agree_with_ecs(stack: &Deployed) -> anyhow::Result<Verdict> {
         changes.retain(|it| again.contains(it));
     }
     let stored = stack.annotator.store().marker().await?.and_then(|it| it.sweep);
-    // The function's own sweep meets what only its role is denied.
+    // Include the failures of the function's own last sweep, since its role may be denied something
+    // that the caller is not.
     let mut failures = summary.failures.iter().chain(stored.iter().flat_map(|it| &it.failures));
     Ok(match (failures.next(), changes.first()) {
         (Some(problem), _) => {
@@ -48,13 +49,12 @@ pub async fn agree_with_ecs(stack: &Deployed) -> anyhow::Result<Verdict> {
 
 pub async fn quota(stack: &Deployed) -> anyhow::Result<Verdict> {
     let store = stack.annotator.store();
-    let (used, capacity) = (store.snapshot().await?.catalog_instances, store.settings().capacity());
+    let used = store.snapshot().await?.catalog_instances;
+    let capacity = store.settings().capacity();
     let message = format!("The catalog holds {used} of {capacity} instances.");
-    Ok(match used * 100 > capacity * FULL_PERCENT {
-        true => Verdict::failed(
-            message,
-            "Have Cloud Map's quota raised, and then set NamespaceQuota and Shards.",
-        ),
-        false => Verdict::ok(message),
-    })
+    if used * 100 > capacity * FULL_PERCENT {
+        let fix = "Have Cloud Map's quota raised, and then set NamespaceQuota and Shards.";
+        return Ok(Verdict::failed(message, fix));
+    }
+    Ok(Verdict::ok(message))
 }

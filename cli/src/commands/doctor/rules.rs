@@ -8,7 +8,8 @@ use shared::aws::{JsonApi, optional};
 use super::deployed::{Deployed, RESTORE};
 use super::verdict::Verdict;
 
-/// EventBridge itself says whether the rule matches: nobody but ECS may send such an event.
+/// Asks EventBridge whether the rules match sample events. We cannot send real ones, because only
+/// ECS may.
 pub async fn task_events(stack: &Deployed) -> anyhow::Result<Verdict> {
     let starts = match working_rule(stack, "TaskEvents", stack.output("QueueUrl")?).await? {
         Ok(rule) => rule,
@@ -50,15 +51,13 @@ pub async fn task_events(stack: &Deployed) -> anyhow::Result<Verdict> {
 
 pub async fn schedule(stack: &Deployed) -> anyhow::Result<Verdict> {
     let rule = working_rule(stack, "SweepSchedule", stack.output("QueueUrl")?).await?;
-    Ok(rule.map_or_else(
-        |verdict| verdict,
-        |it| {
-            Verdict::ok(format!(
-                "Sweeps are queued at {}.",
-                it["ScheduleExpression"].as_str().unwrap_or_default()
-            ))
-        },
-    ))
+    match rule {
+        Ok(rule) => {
+            let schedule = rule["ScheduleExpression"].as_str().unwrap_or_default();
+            Ok(Verdict::ok(format!("Sweeps are queued at {schedule}.")))
+        }
+        Err(verdict) => Ok(verdict),
+    }
 }
 
 /// The rule, if it is on and sends to the queue.
@@ -93,12 +92,13 @@ async fn working_rule(
 }
 
 async fn any_task(stack: &Deployed) -> anyhow::Result<Option<Task>> {
-    let (ecs, named) = (stack.annotator.ecs(), &stack.annotator.store().settings().clusters);
+    let ecs = stack.annotator.ecs();
+    let named = &stack.annotator.store().settings().clusters;
     for cluster in if named.is_empty() { ecs.clusters().await? } else { named.clone() } {
         let page = ecs.list_tasks(&cluster, None, None).await?.unwrap_or_default();
         let ids = Vec::from_iter(page.tasks.iter().map(|(_, id)| id));
         if !ids.is_empty() {
-            let tasks = ecs.describe_tasks(&cluster, &ids, false).await?;
+            let tasks = ecs.describe_tasks(&cluster, &ids).await?;
             if let Some(task) = tasks.into_iter().max_by_key(|it| it.service().is_some()) {
                 return Ok(Some(task));
             }
@@ -109,8 +109,10 @@ async fn any_task(stack: &Deployed) -> anyhow::Result<Option<Task>> {
 
 fn event(task: &Task, mut detail: Value) -> Value {
     let arn = task.cluster.task_arn(&task.id);
-    (detail["taskArn"], detail["clusterArn"]) = (json!(arn), json!(task.cluster));
-    (detail["group"], detail["createdAt"]) = (json!(task.group), json!(task.created_at));
+    detail["taskArn"] = json!(arn);
+    detail["clusterArn"] = json!(task.cluster);
+    detail["group"] = json!(task.group);
+    detail["createdAt"] = json!(task.created_at);
     json!({
         "version": "0",
         "id": "00000000-0000-4000-8000-000000000000",

@@ -1,6 +1,7 @@
 //! Traefik's URL, which is refused unless it or the stack names a version and a cluster.
 
-use discovery::{Catalogs, Reading, Route};
+use discovery::{Catalogs, Route, View};
+use render::Limit;
 
 use super::deployed::Deployed;
 use super::url;
@@ -18,7 +19,7 @@ pub async fn answers(stack: &Deployed, parameters: &str) -> anyhow::Result<Verdi
     }
     let fix = "Set the stack's TraefikParameters, as in version=3.7&cluster=prod. If Traefik's URL \
                has them, pass --traefik-version and --cluster.";
-    Ok(match Reading::of(&catalogs, query).await?.status(None).counts.routers {
+    Ok(match View::of(&catalogs, query).await?.status(Limit::Uncompressed).counts.routers {
         0 => Verdict::note(format!("There is no route yet, and no {missing} for Traefik."), fix),
         routes => {
             let routes = count(routes, "route");

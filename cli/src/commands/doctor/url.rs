@@ -1,4 +1,4 @@
-//! The URL, polled as a stranger and as each consumer.
+//! Polls the stack's URL without credentials, and then as each consumer.
 
 use anyhow::{Context, anyhow};
 use reqwest::StatusCode;
@@ -10,7 +10,7 @@ use super::deployed::{Deployed, RESTORE};
 use super::verdict::Verdict;
 use crate::input::web;
 
-pub async fn refuses_strangers(stack: &Deployed) -> anyhow::Result<Verdict> {
+pub async fn refuses_anonymous(stack: &Deployed) -> anyhow::Result<Verdict> {
     let Some(url) = url(stack, "Prometheus") else { return Ok(no_url()) };
     let request = http::Request::get(url).body(String::new())?;
     let has_tokens = stack.outputs.contains_key("PrometheusSecret");
@@ -27,7 +27,7 @@ pub async fn refuses_strangers(stack: &Deployed) -> anyhow::Result<Verdict> {
     })
 }
 
-/// `consumer` is how the names of its outputs begin.
+/// `consumer` is the prefix of its stack outputs: `Prometheus` or `Traefik`.
 pub async fn answers(
     stack: &Deployed,
     consumer: &str,
@@ -93,8 +93,8 @@ fn failure(stack: &Deployed, answer: anyhow::Result<(StatusCode, Vec<u8>)>) -> V
     }
     let fix = match status {
         StatusCode::FORBIDDEN => {
-            "That is Lambda's: allow lambda:InvokeFunctionUrl and lambda:InvokeFunction \
-                                  in the function's policy, and in your organisation's."
+            "This 403 comes from Lambda: allow lambda:InvokeFunctionUrl and lambda:InvokeFunction \
+             in the function's policy, and in your organisation's."
         }
         StatusCode::BAD_REQUEST => "Correct the parameter, or give this command Traefik's own.",
         StatusCode::TOO_MANY_REQUESTS => "Lambda is out of concurrency: set ReservedConcurrency.",

@@ -10,9 +10,9 @@ use crate::report::{Text, Tone};
 #[derive(Clone, Copy, PartialEq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Outcome {
+pub enum CheckStatus {
     Ok,
-    /// It works, or there is nothing to try it on, and the user should know more.
+    /// Nothing failed, but the user should know something, such as that there was nothing to test.
     Note,
     Failed,
     /// The check could not be made.
@@ -21,7 +21,7 @@ pub enum Outcome {
 
 #[derive(Serialize)]
 pub struct Verdict {
-    pub outcome: Outcome,
+    pub outcome: CheckStatus,
     message: String,
     fix: Option<String>,
 }
@@ -35,33 +35,36 @@ pub struct Check {
 
 impl Verdict {
     pub fn ok(message: impl Into<String>) -> Self {
-        Self { outcome: Outcome::Ok, message: message.into(), fix: None }
+        Self { outcome: CheckStatus::Ok, message: message.into(), fix: None }
     }
 
     pub fn note(message: impl Into<String>, fix: &str) -> Self {
-        Self { outcome: Outcome::Note, ..Self::failed(message, fix) }
+        Self { outcome: CheckStatus::Note, ..Self::failed(message, fix) }
     }
 
     pub fn failed(message: impl Into<String>, fix: &str) -> Self {
-        Self { outcome: Outcome::Failed, message: message.into(), fix: Some(fix.to_owned()) }
+        Self { outcome: CheckStatus::Failed, message: message.into(), fix: Some(fix.to_owned()) }
     }
 }
 
 impl Check {
     pub fn new(check: &'static str, verdict: anyhow::Result<Verdict>) -> Self {
-        let unknown =
-            |error| Verdict { outcome: Outcome::Unknown, ..Verdict::ok(account::describe(&error)) };
+        let unknown = |error| Verdict {
+            outcome: CheckStatus::Unknown,
+            ..Verdict::ok(account::describe(&error))
+        };
         Self { check, verdict: verdict.unwrap_or_else(unknown) }
     }
 
     pub fn print(&self) -> io::Result<()> {
         let Verdict { outcome, message, fix } = &self.verdict;
         let tone = match outcome {
-            Outcome::Ok => Tone::Good,
-            Outcome::Note => Tone::Doubtful,
-            Outcome::Failed | Outcome::Unknown => Tone::Bad,
+            CheckStatus::Ok => Tone::Good,
+            CheckStatus::Note => Tone::Doubtful,
+            CheckStatus::Failed | CheckStatus::Unknown => Tone::Bad,
         };
-        let (mut text, fix) = (Text::default(), fix.as_deref().unwrap_or_default());
+        let mut text = Text::default();
+        let fix = fix.as_deref().unwrap_or_default();
         text.row(tone, outcome.into(), format!("{:13} {message} {fix}", self.check).trim_end());
         text.print()
     }

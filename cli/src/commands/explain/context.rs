@@ -7,11 +7,11 @@ use model::{Owner, PortMapping, Reason, TaskId, TaskRecord};
 use render::fleet::{Deployment, Fleet};
 use render::record_problems;
 use render::traefik::{self, Exposure};
-use shared::placement::{Current, Goal, Site, Step};
+use shared::placement::{CloudMapService, Current, Goal, Step};
 use shared::{Entry, Snapshot, Store};
 
 use super::subject::Found;
-use super::trace::{Outcome, Stage, Trace};
+use super::trace::{Stage, StageStatus, Trace};
 use crate::report::{
     assumptions, count, describe_deployment, describe_route, describe_target, unserved,
 };
@@ -36,7 +36,7 @@ impl Context<'_> {
         match found {
             Found::Gone(it) => {
                 (trace, wanted) = (Trace::new(&it.owner(), &it.id, &it.definition_arn()), None);
-                trace.add(Stage::Ecs, Outcome::Note, "ECS does not know the task.");
+                trace.add(Stage::Ecs, StageStatus::Note, "ECS does not know the task.");
             }
             Found::PassedOver(task) => {
                 (trace, wanted) = (of(task), None);
@@ -49,7 +49,7 @@ impl Context<'_> {
                 let health = has_check.then(|| format!(", and its health is {}", task.health));
                 let message =
                     format!("It runs {}{}.", trace.definition, health.unwrap_or_default());
-                trace.add(Stage::Ecs, Outcome::Ok, message);
+                trace.add(Stage::Ecs, StageStatus::Ok, message);
                 self.labels(definition, &mut trace);
             }
         }
@@ -61,13 +61,15 @@ impl Context<'_> {
             }
             (None, Some(_)) => {
                 let message = format!("It still has a record, so it is still served. {REPAIR}");
-                trace.add(Stage::Record, Outcome::Problem, message);
+                trace.add(Stage::Record, StageStatus::Problem, message);
             }
-            (None, None) if matches!(found, Found::Running(_)) => {
-                let message = format!("It needs none. {}", unserved::NO_LABELS);
-                trace.add(Stage::Record, Outcome::Note, message);
+            (None, None) => {
+                if let Found::Running(running) = found {
+                    let allow_list = &self.store.settings().allow_list;
+                    let cause = unserved::no_record(&running.1.definition, allow_list);
+                    trace.add(Stage::Record, StageStatus::Note, format!("It needs none. {cause}"));
+                }
             }
-            (None, None) => {}
         }
         // The answers come from what is stored, whatever ECS says now.
         if let Some(stored) = stored {
@@ -89,36 +91,46 @@ impl Context<'_> {
     fn passed_over(&self, task: &Task, trace: &mut Trace) {
         let (outcome, message) = match task.lifecycle {
             _ if !self.store.settings().watches(&task.cluster) => (
-                Outcome::Problem,
+                StageStatus::Problem,
                 "The stack ignores its cluster: add it to Clusters (CLOUDMAP_SD_CLUSTERS).",
             ),
-            Lifecycle::Starting => (Outcome::Note, "It is starting, and is recorded once it runs."),
-            _ => (Outcome::Note, "It is stopping or has stopped, so it belongs in neither answer."),
+            Lifecycle::Running => (
+                StageStatus::Note,
+                "It has no service, and the stack's StandaloneTasks does not record it, or not yet.",
+            ),
+            Lifecycle::Starting => {
+                (StageStatus::Note, "It is starting, and is recorded once it runs.")
+            }
+            _ => (
+                StageStatus::Note,
+                "It is stopping or has stopped, so it belongs in neither answer.",
+            ),
         };
         trace.add(Stage::Ecs, outcome, message);
     }
 
-    /// It names keys and no value: the labels that are not copied hold passwords in practice.
+    /// Reports which labels are copied. It shows keys only, because the labels that are not copied
+    /// often hold passwords.
     fn labels(&self, definition: &Definition, trace: &mut Trace) {
         let allow_list = &self.store.settings().allow_list;
         for container in &definition.containers {
             let (copied, others): (Vec<_>, Vec<_>) =
                 container.labels.keys().partition(|key| allow_list.allows_label(key));
             let (name, number) = (&container.name, count(copied.len(), "label"));
-            let outcome = if copied.is_empty() { Outcome::Note } else { Outcome::Ok };
+            let outcome = if copied.is_empty() { StageStatus::Note } else { StageStatus::Ok };
             trace.add(Stage::Labels, outcome, format!("container {name:?}: {number} to copy."));
             if !others.is_empty() {
                 let message = format!(
                     "container {name:?}: no allow-list matches {others:?}. To copy one, add its \
                      prefix to LabelPrefixes (CLOUDMAP_SD_LABEL_PREFIXES)."
                 );
-                trace.add(Stage::Labels, Outcome::Note, message);
+                trace.add(Stage::Labels, StageStatus::Note, message);
             }
         }
         for problem in unserved::misspelt_prefixes(definition, allow_list) {
             trace.report(Stage::Labels, &problem);
         }
-        trace.add(Stage::Labels, Outcome::Note, unserved::IMAGE_LABELS);
+        trace.add(Stage::Labels, StageStatus::Note, unserved::IMAGE_LABELS);
     }
 
     fn record(&self, wanted: &TaskRecord, trace: &mut Trace) {
@@ -127,34 +139,41 @@ impl Context<'_> {
         if let Some(problem) = self.store.why_not_covered().filter(|_| homes.is_empty()) {
             return trace.report(Stage::Record, &problem);
         }
-        for site in &homes {
-            self.standing(wanted, site, trace);
+        for cloud_map_service in &homes {
+            self.check_instance(wanted, cloud_map_service, trace);
         }
         let failures = self.snapshot.sweep().into_iter().flat_map(|sweep| &sweep.failures);
         let failures = failures.filter(|_| self.stored(&wanted.id).is_none());
         for problem in failures.chain(&self.snapshot.problems) {
-            if problem.task.as_ref() == Some(&wanted.id) {
+            if problem.task.as_ref() == Some(&wanted.id) && problem.reason != Reason::CatalogFull {
                 trace.report(Stage::Record, problem);
             }
         }
     }
 
-    /// Asks the placement what it would do about the task's instance at `site`.
-    fn standing(&self, observed: &TaskRecord, site: &Site, trace: &mut Trace) {
-        let entry =
-            self.entries.iter().find(|it| it.site == *site && it.id == observed.id.as_str());
-        let (standing, stored) =
-            (Current::new(site, entry, false), entry.and_then(|it| it.record()?.ok()));
+    /// Asks the placement what it would do about the task's instance at `cloud_map_service`.
+    fn check_instance(
+        &self,
+        observed: &TaskRecord,
+        cloud_map_service: &CloudMapService,
+        trace: &mut Trace,
+    ) {
+        let entry = self
+            .entries
+            .iter()
+            .find(|it| it.cloud_map_service == *cloud_map_service && it.id == observed.id.as_str());
+        let current = Current::new(cloud_map_service, entry, false);
+        let stored = entry.and_then(|it| it.record()?.ok());
         // ECS's reply may be the older of the two, and then the annotator keeps what is stored.
         let record = annotator::supersede(observed, stored.as_ref(), self.now).or(stored);
         let record = record.as_ref().unwrap_or(observed);
-        let place = site.name_for(record);
+        let place = cloud_map_service.name_for(record);
         let goal = Goal::Record { record, in_service: false };
 
-        let problem = match self.store.plan(goal, standing) {
+        let problem = match self.store.plan(goal, current) {
             Step::Keep => {
                 let message = format!("It is up to date in {place}.");
-                return trace.add(Stage::Record, Outcome::Ok, message);
+                return trace.add(Stage::Record, StageStatus::Ok, message);
             }
             Step::Wait => format!(
                 "ECS has no instance of it in {place} to carry the record. If that lasts, see the \
@@ -164,17 +183,26 @@ impl Context<'_> {
             _ if entry.and_then(Entry::record).is_some_and(|it| it.is_ok()) => {
                 format!("Its record in {place} is not what ECS says now. {REPAIR}")
             }
+            _ if cloud_map_service.is_own() && self.is_catalog_full() => {
+                return trace.report(Stage::Record, &self.store.why_full(cloud_map_service));
+            }
             _ => format!("It has no record in {place}. {REPAIR}"),
         };
-        trace.add(Stage::Record, Outcome::Problem, problem);
+        trace.add(Stage::Record, StageStatus::Problem, problem);
+    }
+
+    fn is_catalog_full(&self) -> bool {
+        self.snapshot.catalog_instances >= self.store.settings().capacity()
+            || self.snapshot.unrecorded().any(|problem| problem.reason == Reason::CatalogFull)
     }
 
     fn prometheus(&self, record: &TaskRecord, trace: &mut Trace) {
-        let (task, notices) = (self.fleet.tasks.get(&record.id), &self.fleet.of_prometheus);
+        let task = self.fleet.tasks.get(&record.id);
+        let notices = &self.fleet.of_prometheus;
         let targets = task.map_or(&[][..], |task| &task.targets);
-        targets
-            .iter()
-            .for_each(|it| trace.add(Stage::Prometheus, Outcome::Ok, describe_target(it)));
+        for target in targets {
+            trace.add(Stage::Prometheus, StageStatus::Ok, describe_target(target));
+        }
         trace.report_own(Stage::Prometheus, notices);
         for container in &record.containers {
             let name = &container.name;
@@ -184,48 +212,57 @@ impl Context<'_> {
                     .of_task(&record.id)
                     .any(|it| it.container.as_ref() == Some(name))
             {
-                trace.add(Stage::Prometheus, Outcome::Note, unserved::no_target(record, container));
+                trace.add(
+                    Stage::Prometheus,
+                    StageStatus::Note,
+                    unserved::no_target(record, container),
+                );
             }
         }
     }
 
-    fn share(&self, record: &TaskRecord, trace: &mut Trace) {
+    fn weight(&self, record: &TaskRecord, trace: &mut Trace) {
         let is_its = |it: &&Deployment| it.cluster == trace.cluster && it.service == trace.service;
         if let Some(deployment) = self.fleet.deployments.iter().find(is_its) {
             let message = format!("A deployment is open. {}.", describe_deployment(deployment));
-            trace.add(Stage::Traefik, Outcome::Note, message);
+            trace.add(Stage::Traefik, StageStatus::Note, message);
         }
         if self.fleet.tasks.get(&record.id).is_some_and(|task| task.percent == Some(0.0)) {
             let message =
                 "ECS gives its deployment no production traffic. traffic=test serves the newest.";
-            trace.add(Stage::Traefik, Outcome::Note, message);
+            trace.add(Stage::Traefik, StageStatus::Note, message);
         }
     }
 
     fn traefik(&self, record: &TaskRecord, trace: &mut Trace) {
         if !self.query.traefik_filter.keeps(record) {
             let message = "The stack's TraefikParameters leave it out.";
-            return trace.add(Stage::Traefik, Outcome::Note, message);
+            return trace.add(Stage::Traefik, StageStatus::Note, message);
         }
-        self.share(record, trace);
+        self.weight(record, trace);
         let mut is_exposed = false;
         for container in &record.containers {
             let exposure = traefik::exposure(record, container, &self.query.traefik);
             is_exposed |=
                 matches!(exposure, Exposure::Routed | Exposure::NotReady | Exposure::HeldBack);
             if exposure != Exposure::Routed {
-                trace.add(Stage::Traefik, Outcome::Note, unserved::no_route(container, exposure));
+                trace.add(
+                    Stage::Traefik,
+                    StageStatus::Note,
+                    unserved::no_route(container, exposure),
+                );
             }
         }
         for route in self.fleet.configuration.routes().iter().filter(|_| is_exposed) {
-            if route.cluster == record.cluster.name() && route.group == record.group {
-                let outcome = if route.fails_closed { Outcome::Problem } else { Outcome::Ok };
+            if route.belongs_to(&record.owner(), &self.fleet.home) {
+                let outcome =
+                    if route.fails_closed { StageStatus::Problem } else { StageStatus::Ok };
                 trace.add(Stage::Traefik, outcome, describe_route(route));
             }
         }
         trace.report_own(Stage::Traefik, &self.fleet.of_traefik);
         if let Some(sentence) = assumptions(&self.query.assumed()).filter(|_| is_exposed) {
-            trace.add(Stage::Traefik, Outcome::Note, sentence);
+            trace.add(Stage::Traefik, StageStatus::Note, sentence);
         }
     }
 }
@@ -234,14 +271,14 @@ fn ports(record: &TaskRecord, trace: &mut Trace) {
     let mode = record.network_mode;
     let Some(address) = record.address() else {
         let message = format!("It has no address in the network mode {mode}.");
-        return trace.add(Stage::Ports, Outcome::Note, message);
+        return trace.add(Stage::Ports, StageStatus::Note, message);
     };
     for container in &record.containers {
         let mappings: Vec<_> = container.ports.iter().map(describe_mapping).collect();
         let mappings = if mappings.is_empty() { "no port".to_owned() } else { mappings.join(", ") };
         let message =
             format!("container {:?} at {address} ({mode}) maps {mappings}.", container.name);
-        trace.add(Stage::Ports, Outcome::Ok, message);
+        trace.add(Stage::Ports, StageStatus::Ok, message);
     }
 }
 

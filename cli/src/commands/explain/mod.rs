@@ -1,12 +1,13 @@
-//! `explain`: a task's way from ECS to both answers, and where it ends.
+//! `explain`: follows a task from ECS to both answers, and shows where it drops out.
 
 mod context;
 mod place;
 mod subject;
 mod trace;
 
-use discovery::{Catalogs, Reading};
+use discovery::{Catalogs, View};
 use model::Owner;
+use render::Limit;
 use render::traefik::{Chance, Route};
 use serde::Serialize;
 use serde_json::json;
@@ -14,7 +15,7 @@ use shared::placement::Scope;
 
 use self::context::Context;
 use self::subject::Subject;
-use self::trace::{Outcome, Trace};
+use self::trace::{StageStatus, Trace};
 use crate::input::{AccountFlags, TraefikFlags};
 use crate::report::{Exit, Text, Tone, count, describe_route, no_sweep, terminal};
 
@@ -47,15 +48,18 @@ impl Explain {
         let (config, variables) = self.account.load().await?;
         let catalogs = Catalogs::new(&config, &variables)?.without_deadline();
         let store = catalogs.store();
-        let ecs = annotator::ecs::Ecs::new(&config, store.cloud_map().clone());
+        let ecs = annotator::ecs::Ecs::new(&config, store);
         let settings = store.settings();
         let query = self.traefik.query(settings)?;
 
-        let (snapshot, entries) = (store.snapshot().await?, store.read(Scope::Served).await?);
+        let snapshot = store.snapshot().await?;
+        let entries = store.read(Scope::Served).await?;
         // Routes depend on the sources' services too.
-        let fleet = match settings.sources.is_empty() {
-            true => query.fleet(&snapshot, None),
-            false => query.fleet(&Reading::of(&catalogs, query.clone()).await?.snapshot(), None),
+        let fleet = if settings.sources.is_empty() {
+            query.fleet(&snapshot, Limit::Uncompressed)
+        } else {
+            let view = View::of(&catalogs, query.clone()).await?;
+            query.fleet(&view.snapshot(), Limit::Uncompressed)
         };
         let found = self.subject.find(&ecs, &snapshot.records.tasks, store, &fleet).await?;
         let now = shared::aws::Clock::of(&config).now();
@@ -87,7 +91,7 @@ impl Explain {
         }
         let mut steps = traces.iter().flat_map(|trace| &trace.steps);
         let is_closed = routers.iter().any(|it| it.chance == Chance::Wins && it.route.fails_closed);
-        let has_problem = is_closed || steps.any(|it| it.outcome == Outcome::Problem);
+        let has_problem = is_closed || steps.any(|it| it.outcome == StageStatus::Problem);
         Ok(Exit::clean_if(problems.is_empty() && !has_problem))
     }
 }
@@ -114,12 +118,12 @@ fn write(subject: &Subject, problems: &[String], routers: &[Router], traces: &[T
             Chance::Wins => Tone::Good,
             Chance::MayWin | Chance::Loses => Tone::Plain,
         };
-        let (owner, tls) =
-            (Owner::name_in(&route.group), if route.has_tls { ", over TLS" } else { "" });
+        let owner = Owner::name_in(&route.group);
+        let tls = if route.has_tls { ", over TLS" } else { "" };
         let row = format!("{}/{owner}{tls}: {}", route.cluster, describe_route(route));
         text.row(tone, &chance.to_string(), &row);
     }
-    // A service of 300 tasks has two or three stories to tell.
+    // Show similar traces once. A service of 300 tasks usually has only two or three kinds.
     let mut groups = Vec::<(&Trace, usize)>::new();
     for trace in traces {
         match groups.iter_mut().find(|(first, _)| first.is_like(trace)) {
@@ -133,10 +137,10 @@ fn write(subject: &Subject, problems: &[String], routers: &[Router], traces: &[T
         text.heading(&format!("{cluster}/{service}: task {task}{}", others.unwrap_or_default()));
         for step in &trace.steps {
             let (tone, outcome) = match step.outcome {
-                Outcome::Ok => (Tone::Good, "ok"),
-                Outcome::Note => (Tone::Plain, "note"),
-                Outcome::Warning => (Tone::Doubtful, "warning"),
-                Outcome::Problem => (Tone::Bad, "problem"),
+                StageStatus::Ok => (Tone::Good, "ok"),
+                StageStatus::Note => (Tone::Plain, "note"),
+                StageStatus::Warning => (Tone::Doubtful, "warning"),
+                StageStatus::Problem => (Tone::Bad, "problem"),
             };
             let reason =
                 step.reason.as_ref().map(|reason| format!(" [{reason}]")).unwrap_or_default();

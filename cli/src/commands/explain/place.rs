@@ -15,7 +15,7 @@ use crate::input::running::{Running, RunningTask};
 use crate::input::web;
 use crate::report::progress;
 
-/// By their cluster's name or ARN.
+/// Task ids, by their cluster's name or ARN.
 pub type TaskIds = BTreeMap<String, BTreeSet<TaskId>>;
 
 #[derive(Clone)]
@@ -48,8 +48,9 @@ impl Place {
         Request { host, path: path.as_deref() }.routers(&fleet.configuration)
     }
 
-    /// Asks ECS for all its tasks only if no record answers. A host may have routers and no task here,
-    /// if it is another account's or its service is down.
+    /// Finds the tasks behind the host or address. It lists all of ECS's tasks only if no record
+    /// matches. A host may have routers but no task here, if it belongs to another account or its
+    /// service is down.
     pub async fn find(
         &self,
         ecs: &Ecs,
@@ -84,13 +85,12 @@ impl Place {
             Self::Host(host, _) => {
                 let names_it =
                     |rule: &str| rule.split(['`', '"']).any(|it| it.eq_ignore_ascii_case(host));
-                // A default rule stands in no label.
+                // Search the routes as well as the labels, since no label holds a default rule.
                 let mut routes = fleet.configuration.routes();
                 routes.retain(|it| names_it(&it.rule));
                 let has_it = |task: &&RunningTask| {
-                    let owner = (task.owner.cluster.name(), &task.owner.group);
                     let mut labels = task.containers.iter().flat_map(|it| it.labels.iter());
-                    routes.iter().any(|it| (it.cluster.as_str(), &it.group) == owner)
+                    routes.iter().any(|it| it.belongs_to(&task.owner, &fleet.home))
                         || labels
                             .any(|(key, it)| key.to_lowercase().ends_with(".rule") && names_it(it))
                 };

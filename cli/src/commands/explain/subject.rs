@@ -29,9 +29,9 @@ pub struct Name {
 
 /// One task of the subject.
 pub enum Found<'a> {
-    /// ECS does not know it, and this record is left.
+    /// ECS no longer knows the task, but its record remains.
     Gone(&'a TaskRecord),
-    /// Starting or stopping, or in a cluster that is not watched.
+    /// Starting or stopping, or left out by the stack's settings.
     PassedOver(Box<Task>),
     Running(Box<(Task, Wanted)>),
 }
@@ -76,7 +76,8 @@ impl Subject {
         // A shared namespace also holds the records of tasks that our ECS cannot describe.
         let account = store.account().await?;
         let records = records.iter().map(Arc::as_ref).filter(|it| it.cluster.account() == account);
-        let (mut records, settings) = (Vec::from_iter(records), store.settings());
+        let mut records = Vec::from_iter(records);
+        let settings = store.settings();
         let place = match self {
             Self::Named(name) => return name.find(ecs, records, settings).await,
             Self::Place(place) => place,
@@ -104,7 +105,8 @@ impl Name {
             (it.id.as_str() == self.name || it.owner().name() == self.name)
                 && self.cluster.as_ref().is_none_or(|cluster| it.cluster.is(cluster))
         });
-        let (mut all, mut is_service) = (TaskIds::new(), false);
+        let mut all = TaskIds::new();
+        let mut is_service = false;
         for cluster in &clusters {
             let recorded = records.iter().filter(|it| it.cluster.is(cluster));
             let ids = all.entry(cluster.clone()).or_default();
@@ -144,10 +146,10 @@ async fn describe<'a>(
     records: Vec<&'a TaskRecord>,
     settings: &Settings,
 ) -> anyhow::Result<Vec<Found<'a>>> {
-    let (with_tags, mut tasks) = (!settings.allow_list.tag_prefixes.is_empty(), Vec::new());
+    let mut tasks = Vec::new();
     for (cluster, ids) in &ids {
         for chunk in Vec::from_iter(ids).chunks(TASKS_PER_CALL) {
-            tasks.extend(ecs.describe_tasks(cluster, chunk, with_tags).await?);
+            tasks.extend(ecs.describe_tasks(cluster, chunk).await?);
         }
     }
     tasks.sort_by(|a, b| (&a.cluster, &a.id).cmp(&(&b.cluster, &b.id)));
@@ -155,7 +157,8 @@ async fn describe<'a>(
     let gone = records.into_iter().filter(|record| !tasks.iter().any(|it| it.id == record.id));
     let mut found: Vec<_> = gone.map(Found::Gone).collect();
     for task in tasks {
-        if task.lifecycle != Lifecycle::Running || !settings.watches(&task.cluster) {
+        let is_wanted = settings.watches(&task.cluster) && task.is_recorded_at(ecs.now(), settings);
+        if task.lifecycle != Lifecycle::Running || !is_wanted {
             found.push(Found::PassedOver(Box::new(task)));
             continue;
         }

@@ -1,4 +1,4 @@
-//! What each stage made of one task.
+//! The result of each stage for one task.
 
 use model::{Notice, Owner, Problem, TaskId};
 use render::Notices;
@@ -13,14 +13,14 @@ pub struct Trace {
     pub task: TaskId,
     /// `family:revision`.
     pub definition: String,
-    /// The last is where the task's way ends.
+    /// The last step shows how far the task gets.
     pub steps: Vec<StageResult>,
 }
 
 #[derive(PartialEq, Serialize)]
 pub struct StageResult {
     pub stage: Stage,
-    pub outcome: Outcome,
+    pub outcome: StageStatus,
     pub reason: Option<String>,
     pub message: String,
 }
@@ -39,9 +39,9 @@ pub enum Stage {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum StageStatus {
     Ok,
-    /// Something is left out, as its owner may well have meant.
+    /// Something is left out, possibly on purpose.
     Note,
     Warning,
     Problem,
@@ -58,32 +58,40 @@ impl Trace {
         }
     }
 
-    /// Whether both tell one story, but for their addresses and the like.
+    /// Whether both traces are the same, apart from details such as addresses.
     pub fn is_like(&self, other: &Self) -> bool {
         let alike = |(a, b): (&StageResult, &StageResult)| {
-            a == b || (a.stage == b.stage && [a.outcome, b.outcome] == [Outcome::Ok; 2])
+            a == b || (a.stage == b.stage && [a.outcome, b.outcome] == [StageStatus::Ok; 2])
         };
         (&self.cluster, &self.definition) == (&other.cluster, &other.definition)
             && self.steps.len() == other.steps.len()
             && self.steps.iter().zip(&other.steps).all(alike)
     }
 
-    pub fn add(&mut self, stage: Stage, outcome: Outcome, message: impl Into<String>) {
+    pub fn add(&mut self, stage: Stage, outcome: StageStatus, message: impl Into<String>) {
         self.steps.push(StageResult { stage, outcome, reason: None, message: message.into() });
     }
 
     pub fn report(&mut self, stage: Stage, problem: &Problem) {
-        self.add_notice(stage, Outcome::Problem, problem);
+        self.add_notice(stage, StageStatus::Problem, problem);
     }
 
     /// The task's own problems and warnings.
     pub fn report_own(&mut self, stage: Stage, notices: &Notices) {
         let task = self.task.clone();
         notices.problems.of_task(&task).for_each(|it| self.report(stage, it));
-        notices.warnings.of_task(&task).for_each(|it| self.add_notice(stage, Outcome::Warning, it));
+        notices
+            .warnings
+            .of_task(&task)
+            .for_each(|it| self.add_notice(stage, StageStatus::Warning, it));
     }
 
-    fn add_notice(&mut self, stage: Stage, outcome: Outcome, it: &Notice<impl Clone + ToString>) {
+    fn add_notice(
+        &mut self,
+        stage: Stage,
+        outcome: StageStatus,
+        it: &Notice<impl Clone + ToString>,
+    ) {
         let (reason, message) = (Some(it.reason.to_string()), within_service(it));
         self.steps.push(StageResult { stage, outcome, reason, message });
     }

@@ -1,5 +1,5 @@
-//! Credentials, found before the first call. Single sign-on or a `credential_process` can take
-//! longer than the time-out of a call, and their failure deserves a sentence of its own.
+//! Loads credentials before the first call. Single sign-on or a `credential_process` can take
+//! longer than a call's time-out, and a failure to load them needs its own message.
 
 use std::time::{Duration, SystemTime};
 
@@ -33,7 +33,7 @@ pub fn of_profile(config: SdkConfig, name: &str) -> SdkConfig {
 
 pub async fn resolve(config: SdkConfig, of_profile: &str) -> anyhow::Result<SdkConfig> {
     let missing = format!(
-        "No AWS credentials were found{of_profile}: pass the --profile of some, run `aws sso \
+        "No AWS credentials were found{of_profile}: pass a --profile that has them, run `aws sso \
          login`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
     );
     let chain = config.credentials_provider().context(missing.clone())?;

@@ -1,7 +1,7 @@
 //! The caller's AWS account, and the settings of the stack in it.
 
 mod credentials;
-mod refusal;
+mod errors;
 mod stack;
 
 use anyhow::ensure;
@@ -10,7 +10,7 @@ use aws_types::region::Region;
 use shared::Variables;
 use shared::settings::Variable;
 
-pub use self::refusal::describe;
+pub use self::errors::describe;
 pub use self::stack::Outputs;
 
 #[derive(clap::Args)]
@@ -40,12 +40,22 @@ impl AccountFlags {
             "No stack is named: pass --stack NAME, or set {} and the stack's other variables.",
             Variable::Catalog
         );
-        let (config, mut variables) = (self.config().await?, Variables::from_env());
+        let config = self.config().await?;
+        let mut variables = Variables::from_env();
         let outputs = match &self.stack {
             Some(name) => stack::apply(&config, name, &mut variables).await?,
             None => Outputs::new(),
         };
         Ok((config, variables, outputs))
+    }
+
+    /// The variables as the stack has them now, or without `--stack` as the environment has them.
+    pub async fn variables(&self, config: &SdkConfig) -> anyhow::Result<Variables> {
+        let mut variables = Variables::from_env();
+        if let Some(name) = &self.stack {
+            stack::apply(config, name, &mut variables).await?;
+        }
+        Ok(variables)
     }
 
     pub fn names_a_stack(&self) -> bool {

@@ -12,8 +12,9 @@ use shared::settings::Variable;
 /// A stack's outputs, by name.
 pub type Outputs = BTreeMap<String, String>;
 
-/// `Auth` is not among them. It may say `iam`, which only a Function URL enforces.
-const PARAMETERS: [(&str, Variable); 10] = [
+/// The stack parameters that become variables. `Auth` is left out, because it may be `iam`, which
+/// only a Function URL enforces.
+const PARAMETERS: [(&str, Variable); 11] = [
     ("Placement", Variable::Placement),
     ("Namespaces", Variable::Namespaces),
     ("Clusters", Variable::Clusters),
@@ -21,6 +22,7 @@ const PARAMETERS: [(&str, Variable); 10] = [
     ("NamespaceQuota", Variable::NamespaceQuota),
     ("LabelPrefixes", Variable::LabelPrefixes),
     ("TagPrefixes", Variable::TagPrefixes),
+    ("StandaloneTasks", Variable::StandaloneTasks),
     ("Sources", Variable::Sources),
     ("TraefikParameters", Variable::TraefikParameters),
     ("CacheSeconds", Variable::CacheSeconds),
@@ -33,8 +35,8 @@ const OUTPUTS: [(&str, Variable); 4] = [
     ("TraefikSecret", Variable::TraefikSecret),
 ];
 
-/// Replaces each of those variables, also with nothing: one left over in the caller's shell would
-/// make a sweep undo the stack's work.
+/// Sets each variable in `PARAMETERS` and `OUTPUTS`, even if the stack's value is empty. A value
+/// left over in the caller's shell would make a sweep undo the stack's work.
 pub async fn apply(
     config: &SdkConfig,
     name: &str,

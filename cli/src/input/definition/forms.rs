@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use documents::{Node, Object, Template, Unreadable};
 use model::{NetworkMode, is_ecs_name};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::found::Found;
-use super::functions::Template;
 use super::reader::Reader;
-use crate::input::document::{Node, Object, Unreadable};
 
 const IN_CLOUDFORMATION: &str = "AWS::ECS::TaskDefinition";
 const LOOP: &str = "Fn::ForEach";
@@ -18,7 +19,7 @@ const UNKNOWN_IN_PLAN: &str = "cannot be checked, because a part of its containe
                                known only after apply: apply what it refers to first, with \
                                -target, and plan again";
 
-/// What the user says where the files are silent.
+/// The values that the user gives for what the files do not say.
 #[derive(Default)]
 pub struct Assumptions {
     pub network_mode: Option<NetworkMode>,
@@ -36,19 +37,21 @@ pub struct Content {
 
 /// A definition that names no family takes `name`.
 pub fn read(root: Node, name: &str, assumptions: &Assumptions) -> Result<Content, Unreadable> {
-    let top = match root.is_list() {
-        true => Object::default(),
-        false => root.object("the file's content").map_err(Unreadable::about_something_else)?,
+    let top = if root.is_list() {
+        Object::default()
+    } else {
+        root.object("the file's content").map_err(Unreadable::about_something_else)?
     };
     let template = Template::new(&top, &assumptions.parameters);
     let reader = || Reader::new(&template, assumptions.network_mode);
     let parameters = top.object("Parameters").0.into_keys().collect();
-    let (mut definitions, mut hidden) = (Vec::new(), Vec::new());
+    let mut definitions = Vec::new();
+    let mut hidden = Vec::new();
 
     if root.is_list() {
         definitions.push(reader().of_containers(root, name)?);
     } else if top.get("terraformVersion").or(top.get("formatVersion")).is_some() {
-        for (name, values) in in_terraform(&top)? {
+        for (name, values) in in_terraform(root, &top)? {
             // A plan leaves out each attribute that has an unknown part.
             match values.object("values")?.get("containerDefinitions") {
                 Some(_) => definitions.push(reader().of_definition(values, &name)?),
@@ -64,9 +67,10 @@ pub fn read(root: Node, name: &str, assumptions: &Assumptions) -> Result<Content
     } else if let Some(resources) = top.get("Resources") {
         let resources = in_cloudformation(resources, &template)?;
         for (id, properties) in resources.definitions {
-            let found = match id.starts_with(LOOP) {
-                true => reader().unchecked(&id),
-                false => reader().of_definition(properties, &id)?,
+            let found = if id.starts_with(LOOP) {
+                reader().unchecked(&id)
+            } else {
+                reader().of_definition(properties, &id)?
             };
             definitions.push(Found { service: resources.services.get(&id).cloned(), ..found });
         }
@@ -76,6 +80,9 @@ pub fn read(root: Node, name: &str, assumptions: &Assumptions) -> Result<Content
         let found = reader().of_definition(inner.unwrap_or(root), name);
         definitions.push(found.map_err(|it| if is_one { it } else { it.about_something_else() })?);
     }
+    // If the template passed the size limit, some conditions or names only seemed unknown. Report
+    // the real cause.
+    template.check_total(root)?;
     Ok(Content { definitions, hidden, parameters })
 }
 
@@ -92,7 +99,8 @@ fn in_cloudformation<'a>(
     node: Node<'a>,
     template: &Template<'a>,
 ) -> Result<Resources<'a>, Unreadable> {
-    let (resources, mut found) = (node.object("Resources")?, Resources::default());
+    let resources = node.object("Resources")?;
+    let mut found = Resources::default();
     // The Serverless Framework has a template under its own `resources`.
     if let Some(inner) =
         resources.get("Resources").filter(|_| resources.object("Resources").get("Type").is_none())
@@ -139,36 +147,50 @@ fn in_pulumi(resources: Node) -> Result<Vec<Node>, Unreadable> {
 }
 
 /// In a plan or a state as `show -json` prints it, or in a state as it is stored.
-fn in_terraform<'a>(top: &Object<'a>) -> Result<Vec<(String, Node<'a>)>, Unreadable> {
+fn in_terraform<'a>(
+    file: Node<'a>,
+    top: &Object<'a>,
+) -> Result<Vec<(String, Node<'a>)>, Unreadable> {
     let mut found = Vec::new();
     let values = top.get("plannedValues").or(top.get("values"));
     let root =
         values.map(|it| it.object("values")).transpose()?.and_then(|it| it.get("rootModule"));
-    match root {
-        Some(root) => in_module(&root.object("root_module")?, &mut found)?,
-        None => in_module(top, &mut found)?,
-    }
+    let root = root.unwrap_or(file);
+    in_module(root, root.read("the root module", "a module of Terraform's")?, &mut found)?;
     Ok(found)
 }
 
+/// A module with all below it. It is read in one pass, however deep it is.
+#[derive(Deserialize)]
+struct Module<'a> {
+    address: Option<String>,
+    #[serde(borrow)]
+    resources: Option<Vec<&'a RawValue>>,
+    child_modules: Option<Vec<Self>>,
+}
+
+/// `root` is a node that holds `module`.
 fn in_module<'a>(
-    module: &Object<'a>,
+    root: Node<'a>,
+    module: Module<'a>,
     found: &mut Vec<(String, Node<'a>)>,
 ) -> Result<(), Unreadable> {
-    let objects = |parent: &Object<'a>, name| -> Result<Vec<_>, Unreadable> {
-        let items = parent.get(name).map(|it| it.list(name)).transpose()?;
-        items.into_iter().flatten().map(|it| it.object(name)).collect()
-    };
-    for resource in objects(module, "resources")? {
+    for resource in module.resources.into_iter().flatten() {
+        let resource = root.child(resource).object("resources")?;
         let [kind, mode, name] = ["type", "mode", "name"].map(|it| resource.text(it));
-        if kind?.as_deref() == Some(IN_TERRAFORM) && mode?.as_deref() != Some("data") {
-            let (name, instances) = (name?.unwrap_or_default(), objects(&resource, "instances")?);
-            let stored = instances.iter().filter_map(|it| it.get("attributes"));
-            found.extend(stored.chain(resource.get("values")).map(|it| (name.clone(), it)));
+        if kind?.as_deref() != Some(IN_TERRAFORM) || mode?.as_deref() == Some("data") {
+            continue;
         }
+        let name = name?.unwrap_or_default();
+        let instances = resource.get("instances").map(|it| it.list("instances")).transpose()?;
+        for instance in instances.into_iter().flatten() {
+            let attributes = instance.object("instances")?.get("attributes");
+            found.extend(attributes.map(|it| (name.clone(), it)));
+        }
+        found.extend(resource.get("values").map(|it| (name, it)));
     }
     // OpenTofu prints them in no fixed order.
-    let mut children = objects(module, "childModules")?;
-    children.sort_by_cached_key(|child| child.text("address").ok().flatten());
-    children.iter().try_for_each(|child| in_module(child, found))
+    let mut children = module.child_modules.unwrap_or_default();
+    children.sort_by(|a, b| a.address.cmp(&b.address));
+    children.into_iter().try_for_each(|child| in_module(root, child, found))
 }

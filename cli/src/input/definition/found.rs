@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use annotator::ecs::Definition;
 
-use super::doubt::Doubt;
+use super::caveat::Caveat;
 
 /// A definition, as far as its file tells.
 #[derive(Clone)]
@@ -12,13 +12,13 @@ pub struct Found {
     pub definition: Definition,
     /// Whether nothing says which network mode it has.
     pub is_mode_assumed: bool,
-    pub doubts: Vec<Doubt>,
+    pub caveats: Vec<Caveat>,
     pub lines: Lines,
     /// The ECS service that runs it, if the file says so.
     pub service: Option<String>,
 }
 
-/// Where a definition stands in its file.
+/// The line numbers of a definition's parts in its file.
 #[derive(Clone, Default)]
 pub struct Lines {
     pub(super) containers: Option<usize>,

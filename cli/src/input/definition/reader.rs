@@ -1,12 +1,11 @@
 //! One task definition's fields.
 
 use annotator::ecs::{ContainerDefinition, Definition, port_mapping};
+use documents::{Document, Node, Object, Template, Unreadable, is_no_value};
 use model::{NetworkMode, Port, PortMapping, Protocol};
 
-use super::doubt::Doubt;
+use super::caveat::Caveat;
 use super::found::{Found, Lines};
-use super::functions::{Template, is_no_value};
-use crate::input::document::{Document, Node, Object, Unreadable};
 
 const MAX_CONTAINERS: usize = 10;
 /// ECS takes 64 KiB, without the indentation.
@@ -15,19 +14,19 @@ const MAX_BYTES: usize = 1 << 20;
 pub struct Reader<'a> {
     template: &'a Template<'a>,
     network_mode: Option<NetworkMode>,
-    doubts: Vec<Doubt>,
+    caveats: Vec<Caveat>,
     lines: Lines,
 }
 
 impl<'a> Reader<'a> {
     /// `network_mode` is for a definition that names none.
     pub fn new(template: &'a Template<'a>, network_mode: Option<NetworkMode>) -> Self {
-        Self { template, network_mode, doubts: Vec::new(), lines: Lines::default() }
+        Self { template, network_mode, caveats: Vec::new(), lines: Lines::default() }
     }
 
-    /// Stands for the definitions that `what` would make.
+    /// An empty placeholder for the definitions that `what` would create.
     pub fn unchecked(mut self, what: &str) -> Found {
-        self.doubts.push(Doubt::unchecked(what));
+        self.caveats.push(Caveat::unchecked(what));
         self.finish(what, Vec::new())
     }
 
@@ -41,11 +40,12 @@ impl<'a> Reader<'a> {
         })?;
         self.read_network_mode(&fields)?;
         let family = self.family(&fields).unwrap_or_else(|| name.to_owned());
-        let mut found = match containers.is_text() {
+        let mut found = if containers.is_text() {
             // Terraform keeps them as JSON within JSON.
-            true => Self::of_json(containers, self.network_mode, &family)
-                .map_err(|it| containers.error(format!("in {family}: {}", it.message)))?,
-            false => self.of_containers(containers, &family)?,
+            Self::of_json(containers, self.network_mode, &family)
+                .map_err(|it| containers.error(format!("in {family}: {}", it.message)))?
+        } else {
+            self.of_containers(containers, &family)?
         };
         let revision = fields.text("revision").ok().flatten().and_then(|text| text.parse().ok());
         found.definition.revision = revision.unwrap_or(1);
@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
         if nodes.len() > MAX_CONTAINERS {
             let count = nodes.len();
             return Err(list.error(format!("there are {count} containers, and ECS allows 10")));
-        } else if nodes.is_empty() && self.doubts.is_empty() {
+        } else if nodes.is_empty() && self.caveats.is_empty() {
             return Err(list.error("the list of containers is empty"));
         }
         let mut containers = Vec::<ContainerDefinition>::new();
@@ -90,29 +90,31 @@ impl<'a> Reader<'a> {
         let family = family.chars().map(allowed).take(255).collect();
         let network_mode = self.network_mode.unwrap_or_default();
         let definition = Definition { family, revision: 1, network_mode, containers };
-        let (is_mode_assumed, Self { doubts, lines, .. }) = (self.network_mode.is_none(), self);
-        Found { definition, is_mode_assumed, doubts, lines, service: None }
+        let is_mode_assumed = self.network_mode.is_none();
+        let Self { caveats, lines, .. } = self;
+        Found { definition, is_mode_assumed, caveats, lines, service: None }
     }
 
-    /// It only names things, so one that cannot be known is no doubt.
+    /// The family, if it is known. It is only used as a name, so an unknown one needs no caveat.
     fn family(&self, fields: &Object<'a>) -> Option<String> {
         self.template.known(fields.get("family")?).filter(|text| !text.is_empty())
     }
 
-    /// A field, as the template's conditions leave it.
+    /// A field's value, after the template's conditions are applied.
     fn field(&self, fields: &Object<'a>, name: &str) -> Option<Node<'a>> {
         Some(self.template.decide(fields.get(name)?)).filter(|it| !is_no_value(*it))
     }
 
-    /// The items that are no function.
+    /// The items of a list. An item that is an unresolved function is skipped, with a caveat.
     fn items(&mut self, list: Node<'a>, field: &str) -> Result<Vec<Node<'a>>, Unreadable> {
-        let (template, list) = (self.template, self.template.decide(list));
+        let template = self.template;
+        let list = template.decide(list);
         let all = if list.function().is_some() { vec![list] } else { list.list(field)? };
         let mut items = Vec::new();
         for item in all.into_iter().map(|it| template.decide(it)).filter(|it| !is_no_value(*it)) {
             match item.function() {
                 Some((name, _)) => {
-                    self.doubts.push(Doubt::unchecked(&format!("{name} in {field}")))
+                    self.caveats.push(Caveat::unchecked(&format!("{name} in {field}")))
                 }
                 None => items.push(item),
             }
@@ -132,7 +134,7 @@ impl<'a> Reader<'a> {
         if resolved.unknown.is_empty() {
             return Ok(Some(resolved.text));
         }
-        self.doubts.push(Doubt::unknown(field, &resolved.unknown));
+        self.caveats.push(Caveat::unknown(field, &resolved.unknown));
         Ok(Some(stand_in.map_or(resolved.text, str::to_owned)))
     }
 
@@ -159,7 +161,8 @@ impl<'a> Reader<'a> {
         node: Node<'a>,
         index: usize,
     ) -> Result<ContainerDefinition, Unreadable> {
-        let (fields, first_doubt) = (node.object("a container")?, self.doubts.len());
+        let fields = node.object("a container")?;
+        let first_caveat = self.caveats.len();
         let stand_in = format!("container-{}", index + 1);
         let name = self.text(&fields, "name", Some(&stand_in))?.filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| node.error("this container has no name"))?;
@@ -169,37 +172,39 @@ impl<'a> Reader<'a> {
         let is_essential = essential.as_deref() != Some("false");
         let mut container =
             ContainerDefinition { name, has_health_check, is_essential, ..Default::default() };
-        if self.doubts.len() == first_doubt {
-            self.doubts.extend(Doubt::placeholders("Its name", &container.name, &container));
+        if self.caveats.len() == first_caveat {
+            self.caveats.extend(Caveat::placeholders("Its name", &container.name, &container));
         }
-        let before_ports = self.doubts.len();
+        let before_ports = self.caveats.len();
         if let Some(mappings) = fields.get("portMappings") {
             for mapping in self.items(mappings, "portMappings")? {
                 container.ports.push(self.mapping(mapping)?);
             }
         }
-        let are_ports_open = self.doubts.len() > before_ports;
+        let has_unknown_ports = self.caveats.len() > before_ports;
         let labels = self.field(&fields, "dockerLabels");
         let functions = labels.map(|it| self.read_labels(it, &mut container)).transpose()?;
-        if are_ports_open {
+        if has_unknown_ports {
             assume_mappings(&mut container);
         }
-        let own = self.doubts.split_off(first_doubt);
-        self.doubts.extend(own.into_iter().map(|it| it.of_container(&container.name)));
-        // It may hide a label that is copied, so it counts whatever the container has.
-        self.doubts.extend(functions.into_iter().flatten().map(|function| {
-            Doubt::unchecked(&format!("{function} in the dockerLabels of {:?}", container.name))
+        let own = self.caveats.split_off(first_caveat);
+        self.caveats.extend(own.into_iter().map(|it| it.of_container(&container.name)));
+        // A function may hide a label that would be copied, so its caveat is not tied to the
+        // container's known labels.
+        self.caveats.extend(functions.into_iter().flatten().map(|function| {
+            Caveat::unchecked(&format!("{function} in the dockerLabels of {:?}", container.name))
         }));
         Ok(container)
     }
 
-    /// Returns the functions that stand in the place of labels.
+    /// Reads the labels into `container`. Returns the names of any functions found in their place.
     fn read_labels(
         &mut self,
         labels: Node<'a>,
         container: &mut ContainerDefinition,
     ) -> Result<Vec<String>, Unreadable> {
-        let (mut known, mut functions) = (Vec::new(), Vec::new());
+        let mut known = Vec::new();
+        let mut functions = Vec::new();
         for (key, value) in labels.object("dockerLabels")?.0 {
             if key == "Ref" || key.starts_with("Fn::") {
                 functions.push(key);
@@ -208,23 +213,24 @@ impl<'a> Reader<'a> {
                 continue;
             }
             self.lines.labels.insert((container.name.clone(), key.clone()), value.line());
-            self.doubts.extend(Doubt::bracket(&key));
+            self.caveats.extend(Caveat::bracket(&key));
             let value = self.template.resolve(value, &format!("the value of the label {key}"))?;
             match &value.unknown[..] {
                 [] => known.push(key.clone()),
-                names => self.doubts.push(Doubt::unknown(&key, names).at_label(&key)),
+                names => self.caveats.push(Caveat::unknown(&key, names).at_label(&key)),
             }
             container.labels.insert(key, value.text);
         }
         for key in known {
             let text = format!("{key} {}", container.labels[&key]);
-            let doubts = Doubt::placeholders(&key, &text, container);
-            self.doubts.extend(doubts.into_iter().map(|it| it.at_label(&key)));
+            let caveats = Caveat::placeholders(&key, &text, container);
+            self.caveats.extend(caveats.into_iter().map(|it| it.at_label(&key)));
         }
         Ok(functions)
     }
 
-    /// Unlike the annotator's, it keeps a fixed host port: no running task will tell it.
+    /// Unlike the annotator, this keeps a fixed host port, because there is no running task to get
+    /// it from.
     fn mapping(&mut self, node: Node<'a>) -> Result<PortMapping, Unreadable> {
         let fields = node.object("a port mapping")?;
         let protocol = self.text(&fields, "protocol", Some("tcp"))?;
@@ -268,11 +274,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A mapping that is unknown may be the one that a label needs.
+/// Adds a mapping for each port that a label names, since an unknown mapping may be that port's.
 fn assume_mappings(container: &mut ContainerDefinition) {
     let labels = container.labels.iter().filter(|(key, _)| key.to_lowercase().ends_with("port"));
     let mut values = Vec::from_iter(labels.map(|(_, value)| value.trim()));
-    values.extend((values.is_empty() && container.ports.is_empty()).then_some("80"));
+    if values.is_empty() && container.ports.is_empty() {
+        values.push("80");
+    }
     for value in values.into_iter().filter(|it| !it.contains("${")) {
         let number = value.parse().ok();
         let name = number.is_none().then_some(value);

@@ -1,4 +1,5 @@
-//! Calls about tasks: paced, quick to give up, and not repeated while they fail.
+//! Makes the calls about tasks and services, with rate limits, short timeouts, and a cooldown after
+//! a failure.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,6 +7,7 @@ use std::time::Duration;
 use aws_types::SdkConfig;
 use futures::future::join_all;
 use jiff::Timestamp;
+use shared::Store;
 use shared::aws::cloud_map::CloudMap;
 use shared::aws::{AwsError, Clock, Pacer, bounded, own_retry_budget};
 use tokio::time::{Instant, timeout_at};
@@ -15,15 +17,17 @@ use crate::timing::after;
 
 pub(super) const NO_CLUSTER: [&str; 1] = ["ClusterNotFoundException"];
 
-/// Each of ECS's buckets refills at 20 calls a second for the whole account, and there are four
-/// workers at most.
+/// Each of ECS's token buckets refills at 20 calls a second for the whole account, and there are at
+/// most four workers.
 const CALLS_PER_SECOND: u32 = 5;
-/// The two workers that take stops hardly ever read a definition.
+/// Higher than the other rates, because the two workers that handle stops hardly ever read a
+/// definition.
 const DEFINITIONS_PER_SECOND: u32 = 8;
-/// One attempt that hangs, and a second one. Stops wait for the worker, and the queue retries.
+/// Enough for one attempt that hangs and a second one. It is short because stops wait for this
+/// worker, and a requeue retries anyway.
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// A failed call is refused for this many times as long as it took, so that it takes a fifth of a
-/// worker's time at most.
+/// After a failure, the same call is not made for this many times as long as it took. So a failing
+/// call takes at most a fifth of a worker's time.
 const COOLDOWN_FACTOR: u32 = 4;
 
 tokio::task_local! {
@@ -31,7 +35,8 @@ tokio::task_local! {
     static DEADLINE: Instant;
 }
 
-/// Runs `work`, whose calls fail at `deadline`. Unlike after a time-out, it goes on with what it has.
+/// Runs `work`, and makes its calls fail at `deadline`. Unlike a timeout, this does not cancel
+/// `work`, which continues with the replies that it has.
 pub(crate) async fn with_deadline<T>(deadline: Instant, work: impl Future<Output = T>) -> T {
     DEADLINE.scope(deadline, work).await
 }
@@ -41,23 +46,26 @@ pub(super) struct Client {
     pub cloud_map: CloudMap,
     pub config: SdkConfig,
     pub clock: Clock,
+    /// Whether tasks and services are described with their tags.
+    pub reads_tags: bool,
     /// One pacer for each of ECS's buckets, which hold 100, 100, 50 and 50 calls.
     task_calls: Pacer,
     service_calls: Pacer,
     definition_calls: Pacer,
     deployment_calls: Pacer,
-    /// Until when each call that has failed is refused, and with which error.
+    /// For each call that has failed: when its cooldown ends, and the error to return until then.
     cooldowns: Cache<(&'static str, String), (Timestamp, AwsError)>,
 }
 
 impl Client {
-    pub fn new(config: &SdkConfig, cloud_map: CloudMap) -> Self {
+    pub fn new(config: &SdkConfig, store: &Store) -> Self {
         let builder = aws_sdk_ecs::config::Builder::from(&bounded(config));
         Self {
             ecs: aws_sdk_ecs::Client::from_conf(
                 builder.retry_partition(own_retry_budget()).build(),
             ),
-            cloud_map,
+            cloud_map: store.cloud_map().clone(),
+            reads_tags: store.settings().allow_list.copies_tags(),
             config: config.clone(),
             clock: Clock::of(config),
             task_calls: Pacer::new(CALLS_PER_SECOND, 24),
@@ -76,7 +84,9 @@ impl Client {
         call: impl Future<Output = Result<T, AwsError>>,
     ) -> Result<T, AwsError> {
         let key = (action, subject.to_owned());
-        if let Some((_, error)) = self.cooldowns.get(&key).filter(|it| self.clock.now() < it.0) {
+        if let Some((until, error)) = self.cooldowns.get(&key)
+            && self.clock.now() < until
+        {
             return Err(error);
         }
         let deadline = DEADLINE.try_get().ok();
@@ -118,9 +128,10 @@ impl Client {
     }
 }
 
-/// Makes `call` for `keys`, `per_call` at a time, and returns the keys that failed. One key can fail
-/// a call for all, so each key of a failed call is then asked for alone, unless it was throttled.
-pub(super) async fn in_shared_calls<'a, F: Future<Output = Result<(), AwsError>>>(
+/// Makes `call` for `keys`, `per_call` at a time, and returns the keys that failed. One bad key can
+/// fail a whole call, so the keys of a failed call are retried one by one, unless the call was
+/// throttled.
+pub(super) async fn call_in_batches<'a, F: Future<Output = Result<(), AwsError>>>(
     keys: impl Iterator<Item = &'a str>,
     per_call: usize,
     call: impl Fn(Vec<&'a str>) -> F,

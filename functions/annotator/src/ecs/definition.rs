@@ -67,8 +67,8 @@ fn has_health_check(container: &sdk::ContainerDefinition) -> bool {
 
 fn container(container: sdk::ContainerDefinition) -> ContainerDefinition {
     let ports = container.port_mappings().iter().filter_map(|it| {
-        let (range, protocol) = (it.container_port_range(), protocol(it.protocol()));
-        port_mapping(it.name(), it.container_port(), range, protocol)
+        let protocol = protocol(it.protocol());
+        port_mapping(it.name(), it.container_port(), it.container_port_range(), protocol)
     });
     ContainerDefinition {
         ports: ports.collect(),

@@ -20,12 +20,13 @@ pub struct Deployment {
     pub created_at: Option<Timestamp>,
     /// When its service was created.
     pub service_created_at: Option<Timestamp>,
-    /// Where it publishes. Service Connect names only a port name: the definition has the rest.
+    /// The Cloud Map services in which ECS registers its tasks. Service Connect gives only a port
+    /// name, and the task definition has the container and port.
     pub registrations: Vec<Registration>,
 }
 
 impl Deployment {
-    /// Stands in when ECS has answered, and knows no deployment of the task.
+    /// A placeholder for when ECS has replied, but does not list the task's deployment.
     pub fn unknown(task: &Task) -> Self {
         Self { created_at: task.service().map(|_| task.created_at), ..Self::default() }
     }
@@ -44,7 +45,7 @@ impl Deployments {
         self.by_id.get(&key(&task.cluster, task.service()?, task.started_by.as_ref()?))
     }
 
-    /// Takes in every deployment and task set of `service`.
+    /// Caches every deployment and task set of `service`.
     pub async fn load(
         &self,
         client: &Client,
@@ -69,26 +70,28 @@ impl Loader<'_> {
             let is_young = created_at
                 .is_some_and(|at| is_within(CONSISTENCY_WINDOW, at, self.client.clock.now()));
             if is_young && found.contains(&None) {
-                // ECS or Cloud Map does not show a new Cloud Map service yet. Later, it is gone.
+                // A Cloud Map service is missing. For a new deployment it may not be visible yet,
+                // so cache nothing. For an older one it has been deleted.
                 return;
             }
             let registrations = found.into_iter().flatten().collect();
             let key = key(self.cluster, name, id);
-            // `serviceRegistries` can be updated, so the first reading is the nearest to the truth.
+            // `serviceRegistries` can be updated later, so the first value that we read is the most
+            // likely to be this deployment's.
             if self.caches.by_id.get(&key).is_none() {
                 let service_created_at = timestamp(service.created_at());
                 let deployment = Deployment { created_at, service_created_at, registrations };
                 self.caches.by_id.put(key, deployment.into());
             }
         };
-        let classic = self.classic(service.service_registries()).await?;
+        let service_discovery = self.service_discovery(service.service_registries()).await?;
         for deployment in service.deployments() {
             let mut registrations = self.service_connect(deployment).await?;
-            registrations.extend(classic.iter().cloned());
+            registrations.extend(service_discovery.iter().cloned());
             remember(deployment.id(), timestamp(deployment.created_at()), registrations);
         }
         for set in service.task_sets() {
-            let registrations = self.classic(set.service_registries()).await?;
+            let registrations = self.service_discovery(set.service_registries()).await?;
             for id in [set.id(), set.external_id()] {
                 remember(id, timestamp(set.created_at()), registrations.clone());
             }
@@ -96,7 +99,7 @@ impl Loader<'_> {
         Ok(())
     }
 
-    async fn classic(
+    async fn service_discovery(
         &self,
         registries: &[sdk::ServiceRegistry],
     ) -> Result<Vec<Option<Registration>>, AwsError> {
@@ -127,14 +130,15 @@ impl Loader<'_> {
                 .and_then(|it| it.discovery_arn());
             // With an override the proxy listens elsewhere, and the container port is the app's.
             let tls = entry.tls().is_some() && port(entry.ingress_port_override()).is_none();
-            let (named, port_name) =
-                (self.registration(arn).await?, Some(entry.port_name().into()));
+            let named = self.registration(arn).await?;
+            let port_name = Some(entry.port_name().into());
             registrations.push(named.map(|named| Registration { port_name, tls, ..named }));
         }
         Ok(registrations)
     }
 
-    /// A Cloud Map service by its names; `None` if it is gone.
+    /// The registration for a Cloud Map service, with its name and its namespace's. `None` if the
+    /// service has been deleted.
     async fn registration(&self, arn: Option<&str>) -> Result<Option<Registration>, AwsError> {
         let Some(arn) = arn.and_then(|arn| arn.parse::<ServiceArn>().ok()) else { return Ok(None) };
         let names = match self.caches.service_names.get(&arn) {
@@ -143,18 +147,27 @@ impl Loader<'_> {
         };
         Ok(names.map(|(namespace, service)| {
             self.caches.service_names.put(arn.clone(), (namespace.clone(), service.clone()));
-            let (container, port, port_name) = (None, None, None);
-            Registration { arn, namespace, service, container, port, port_name, tls: false }
+            Registration {
+                arn,
+                namespace,
+                service,
+                container: None,
+                port: None,
+                port_name: None,
+                tls: false,
+            }
         }))
     }
 
-    /// What another account shares answers only to its ARN.
+    /// The namespace's and the service's name. A service that another account has `shared` must be
+    /// addressed by its ARN, not its id.
     async fn look_up_names(
         &self,
         arn: &ServiceArn,
         shared: bool,
     ) -> Result<Option<(String, String)>, AwsError> {
-        let (client, id) = (self.client, if shared { arn.as_str() } else { arn.id() });
+        let client = self.client;
+        let id = if shared { arn.as_str() } else { arn.id() };
         let service =
             client.call("servicediscovery:GetService", id, client.cloud_map.service(id)).await?;
         let Some((service, mut namespace_id)) = service else { return Ok(None) };

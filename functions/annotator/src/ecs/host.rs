@@ -13,7 +13,7 @@ use roxmltree::Node;
 use serde_json::json;
 use shared::aws::{AwsError, JsonApi, QueryApi, optional};
 
-use super::client::{Client, NO_CLUSTER, in_shared_calls};
+use super::client::{Client, NO_CLUSTER, call_in_batches};
 use super::task::TASKS_PER_CALL;
 use crate::cache::Cache;
 use crate::failure::INVALID_ADDRESS;
@@ -21,7 +21,7 @@ use crate::timing::is_within;
 
 /// The attribute of a container instance that overrides its address.
 const ADDRESS_ATTRIBUTE: &str = "cloudmap-sd.address";
-/// How soon a changed attribute or lease reaches new tasks.
+/// How long a host is cached, and so how soon new tasks get a changed attribute or DHCP lease.
 const TTL: Duration = Duration::from_secs(5 * 60);
 /// The states of an EC2 instance in which its containers are gone.
 const STOPPED: [&str; 4] = ["stopping", "stopped", "shutting-down", "terminated"];
@@ -56,7 +56,7 @@ struct Machine {
 pub(super) struct Hosts {
     addresses: Cache<String, (Addresses, Timestamp)>,
     is_stopped: Cache<String, (bool, Timestamp)>,
-    /// Whether a host runs is asked again if it was last read before this.
+    /// A cached `is_stopped` from this time or earlier is read again.
     pub stale_before: Mutex<Timestamp>,
 }
 
@@ -69,8 +69,8 @@ impl Hosts {
         self.is_stopped.get(arn).is_some_and(|(is_stopped, _)| is_stopped)
     }
 
-    /// Reads whether each of `all` runs, and the addresses of `addressed`, unless they are known.
-    /// Returns the hosts that failed.
+    /// Reads whether each host in `all` is running, and the address of each in `addressed`, unless
+    /// that is cached. Returns the hosts that failed.
     pub async fn load<'a>(
         &self,
         client: &Client,
@@ -90,10 +90,10 @@ impl Hosts {
         };
         let unknown = all.iter().copied().filter(|arn| lacks_address(arn) || lacks_state(arn));
         let call = |arns| self.load_together(client, cluster, arns, addressed);
-        in_shared_calls(Vec::from_iter(unknown).into_iter(), TASKS_PER_CALL, call).await
+        call_in_batches(Vec::from_iter(unknown).into_iter(), TASKS_PER_CALL, call).await
     }
 
-    /// After an error, it still has the hosts that could be read.
+    /// Loads one batch of hosts. Those that could be read are cached even if it returns an error.
     async fn load_together(
         &self,
         client: &Client,
@@ -116,7 +116,7 @@ impl Hosts {
                 },
                 _ => {}
             }
-            // An agent can lose its connection while its tasks run on, so EC2 has the last word.
+            // An agent can lose its connection while its tasks keep running, so ask EC2.
             let may_be_stopped = !host.agent_connected() && is_ec2(id);
             if !may_be_stopped {
                 self.is_stopped.put(arn.to_owned(), (false, now));
@@ -205,9 +205,13 @@ async fn ask_ssm(client: &Client, ids: &[&str]) -> Result<BTreeMap<String, Machi
                 )
             };
             let page = client.call(ACTION, &ids.concat(), call).await?;
-            // One such id fails the call for all, so that the caller must ask for each alone.
-            let refused = || AwsError::other(ACTION, "one of the ids is invalid");
-            let page = page.or((ids.len() == 1).then(|| json!({}))).ok_or_else(refused)?;
+            // One invalid id fails the whole call. Return an error then, so that the caller retries
+            // each id alone.
+            let page = match page {
+                Some(page) => page,
+                None if ids.len() == 1 => json!({}),
+                None => return Err(AwsError::other(ACTION, "one of the ids is invalid")),
+            };
             for node in page["InstanceInformationList"].as_array().into_iter().flatten() {
                 let address = node["IPAddress"].as_str().and_then(Addresses::parse);
                 if let Some((id, addresses)) = node["InstanceId"].as_str().zip(address) {

@@ -1,4 +1,4 @@
-//! What ECS says about tasks, in our own types, with its calls paced and its answers cached.
+//! Reads ECS into our own types, with rate limits and caches.
 
 mod client;
 mod definition;
@@ -14,8 +14,8 @@ use std::sync::Arc;
 use aws_types::SdkConfig;
 use jiff::Timestamp;
 use model::{ClusterArn, Owner, TaskId};
+use shared::Store;
 use shared::aws::AwsError;
-use shared::aws::cloud_map::CloudMap;
 
 use crate::cache::Cache;
 
@@ -39,13 +39,18 @@ pub struct Ecs {
 
 impl Ecs {
     /// Makes no call.
-    pub fn new(config: &SdkConfig, cloud_map: CloudMap) -> Self {
+    pub fn new(config: &SdkConfig, store: &Store) -> Self {
         Self {
-            client: client::Client::new(config, cloud_map),
+            client: client::Client::new(config, store),
             definitions: Default::default(),
             services: Default::default(),
             hosts: Default::default(),
         }
+    }
+
+    /// The time, by the clock of its calls.
+    pub fn now(&self) -> Timestamp {
+        self.client.clock.now()
     }
 
     /// The ARNs of the account's clusters.
@@ -71,7 +76,8 @@ impl Ecs {
         cluster: &str,
         service: Option<&str>,
     ) -> Result<Option<Vec<(ClusterArn, TaskId)>>, AwsError> {
-        let (mut tasks, mut token) = (Vec::new(), None);
+        let mut tasks = Vec::new();
+        let mut token = None;
         while let Some(page) = self.list_tasks(cluster, service, token).await? {
             tasks.extend(page.tasks);
             token = page.next;
@@ -87,9 +93,8 @@ impl Ecs {
         &self,
         cluster: &str,
         tasks: &[&TaskId],
-        with_tags: bool,
     ) -> Result<Vec<Task>, AwsError> {
-        task::describe(&self.client, cluster, tasks, with_tags).await
+        task::describe(&self.client, cluster, tasks).await
     }
 
     /// A task definition, by its full ARN.
@@ -102,7 +107,8 @@ impl Ecs {
         Ok(definition)
     }
 
-    /// Reads these services with their deployments. Those that are `weighted` have had weights.
+    /// Reads these services with their deployments. `weighted` names those that are known to have
+    /// had weights.
     pub(crate) async fn read_services(
         &self,
         cluster: &ClusterArn,
@@ -112,7 +118,7 @@ impl Ecs {
         self.services.read(&self.client, cluster, names, weighted).await
     }
 
-    /// This worker's last answer about a service, however old.
+    /// This worker's cached reply about a service, however old.
     pub(crate) fn last_read(&self, service: &Owner) -> Option<Arc<Service>> {
         self.services.last_read.get(service)
     }
@@ -122,8 +128,8 @@ impl Ecs {
         self.services.deployments.get(task)
     }
 
-    /// Reads whether each of `all` these container instances runs, and the addresses of those that
-    /// are `addressed`, unless they are known. Returns the ones that failed.
+    /// Reads whether each container instance in `all` is running, and the address of each in
+    /// `addressed`, unless that is cached. Returns the ones that failed.
     pub(crate) async fn load_hosts<'a>(
         &self,
         cluster: &ClusterArn,
@@ -143,8 +149,8 @@ impl Ecs {
         task.container_instance_arn.as_ref().is_some_and(|arn| self.hosts.is_stopped(arn))
     }
 
-    /// Asks again whether a host runs, if the last answer is from no later than `time`.
-    pub(crate) fn distrust_hosts_until(&self, time: Timestamp) {
+    /// Expires the cached running state of each host that was read at `time` or earlier.
+    pub(crate) fn expire_host_states(&self, time: Timestamp) {
         *self.hosts.stale_before.lock() = time;
     }
 

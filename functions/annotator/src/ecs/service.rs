@@ -6,19 +6,19 @@ use std::sync::Arc;
 use aws_sdk_ecs::types as sdk;
 use futures::future::join_all;
 use jiff::Timestamp;
-use model::{ClusterArn, Owner, Traffic};
+use model::{ClusterArn, Labels, Owner, Traffic};
 use shared::aws::{AwsError, optional};
 
-use super::client::{Client, NO_CLUSTER, in_shared_calls};
+use super::client::{Client, NO_CLUSTER, call_in_batches};
 use super::deployment::Deployments;
-use super::task::timestamp;
+use super::task::{tags, timestamp};
 use super::weights::{self, Rollout};
 use crate::cache::Cache;
 
 /// The most that `DescribeServices` takes.
 const SERVICES_PER_CALL: usize = 10;
 
-/// One answer about one service.
+/// One reply from ECS about one service.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Service {
     /// When ECS was asked.
@@ -26,35 +26,38 @@ pub(crate) struct Service {
     pub demand: Demand,
     /// The `startedBy` of the tasks of each deployment or task set.
     pub deployment_ids: Vec<String>,
-    /// When the newest of those was created.
+    /// When the newest deployment or task set was created.
     pub deployed_at: Option<Timestamp>,
-    /// The ARN of the task definition of the PRIMARY one.
+    /// The ARN of the task definition of the PRIMARY deployment or task set.
     pub definition_arn: Option<String>,
     pub traffic: Traffic,
+    /// Empty unless tags are copied.
+    pub tags: Labels,
     /// Why the Cloud Map services in which it publishes its tasks could not be read.
     pub registry_error: Option<AwsError>,
 }
 
-/// What ECS wants of a service.
+/// Whether ECS wants the service to have tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Demand {
     Tasks,
     ScaledToZero,
     Deleted,
-    /// ECS does not know it. A stale reply says that of a new service too.
+    /// ECS does not know the service. A stale reply can say that of a new one too.
     #[default]
     Missing,
 }
 
 impl Service {
-    /// Whether every ready task gets traffic, with no weights.
+    /// Whether the service uses rolling deployments, so that every ready task gets traffic and
+    /// there are no weights.
     pub fn rolls(&self) -> bool {
         Traffic { restored: None, ..self.traffic.clone() }.is_rolling()
     }
 
-    /// Whether ECS shifts its traffic, and did not tell how far.
+    /// Whether ECS is shifting the service's traffic, but gave no weights.
     pub fn lacks_weights(&self) -> bool {
-        self.traffic.shares.is_empty() && self.traffic.doubt.is_some()
+        self.traffic.weights.is_empty() && self.traffic.doubt.is_some()
     }
 
     pub fn has_deployment(&self, id: &str) -> bool {
@@ -62,14 +65,15 @@ impl Service {
     }
 }
 
-/// Answers, by the service's name.
+/// Replies, by service name.
 pub(crate) type ServiceReads = BTreeMap<String, Result<Arc<Service>, AwsError>>;
 
 #[derive(Default)]
 pub(super) struct Services {
     pub deployments: Deployments,
     pub last_read: Cache<Owner, Arc<Service>>,
-    /// The ARNs of service deployments that roll. That never changes, so each is read once.
+    /// The ARNs of rolling service deployments. A deployment's strategy never changes, so each is
+    /// read once.
     rolling: Cache<String, ()>,
 }
 
@@ -83,7 +87,7 @@ impl Services {
         weighted: &BTreeSet<&str>,
     ) -> ServiceReads {
         let call = |names| self.read_together(client, cluster, names, weighted);
-        let failed = in_shared_calls(names.iter().copied(), SERVICES_PER_CALL, call).await;
+        let failed = call_in_batches(names.iter().copied(), SERVICES_PER_CALL, call).await;
         let read = |name: &str| match failed.get(name) {
             Some(error) => Err(error.clone()),
             None => Ok(self.last_read.get(&Owner::of_service(cluster, name)).unwrap_or_default()),
@@ -108,7 +112,7 @@ impl Services {
         for ((service, registries), traffic) in described.iter().zip(registries).zip(weights) {
             let traffic = Traffic { read_at, ..traffic };
             let state =
-                Service { read_at, traffic, registry_error: registries.err(), ..of(service) };
+                Service { read_at, traffic, registry_error: registries.err(), ..from_sdk(service) };
             found.insert(service.service_name().unwrap_or_default(), state);
         }
         for name in names {
@@ -145,7 +149,9 @@ impl Services {
             let found =
                 deployments.find(|it| arn.as_ref().ok() == Some(&it.service_deployment_arn));
             all.push(match (found, arn, &described) {
-                (Some(deployment), ..) => self.remember(rollout.read(deployment), deployment),
+                (Some(deployment), ..) => {
+                    self.remember_if_rolling(rollout.read(deployment), deployment)
+                }
                 (_, Ok(Some(arn)), _) if self.rolling.get(arn).is_some() => rollout.outdated(),
                 (_, Err(error), _) | (_, Ok(Some(_)), Err(error)) => {
                     rollout.unreadable(error, had_weights(service))
@@ -156,7 +162,11 @@ impl Services {
         all
     }
 
-    fn remember(&self, traffic: Traffic, deployment: &sdk::ServiceDeployment) -> Traffic {
+    fn remember_if_rolling(
+        &self,
+        traffic: Traffic,
+        deployment: &sdk::ServiceDeployment,
+    ) -> Traffic {
         if let Some(arn) = deployment.service_deployment_arn()
             && weights::rolls(deployment.deployment_configuration())
             && deployment.deployment_configuration().is_some()
@@ -179,7 +189,8 @@ impl Services {
         let shifts = !weights::rolls(service.deployment_configuration());
         match &service.current_service_deployment {
             _ if !service.task_sets().is_empty() => return Ok(None),
-            // The strategy can change while a deployment is open, so even one that rolls is asked.
+            // The service's strategy can change while a deployment is open. So with several
+            // deployments, read it even if the strategy is ROLLING now.
             Some(arn) if has_several || shifts || had_weights => return Ok(Some(arn.clone())),
             // AWS does not promise that a service names its current deployment.
             None if (has_several && shifts) || had_weights => {}
@@ -196,14 +207,14 @@ impl Services {
     }
 }
 
-/// All but its weights.
-fn of(service: &sdk::Service) -> Service {
+/// Converts everything but the weights.
+fn from_sdk(service: &sdk::Service) -> Service {
     let demand = match service.status() {
         Some("DRAINING" | "INACTIVE") => Demand::Deleted,
         _ if service.desired_count() > 0 => Demand::Tasks,
         _ => Demand::ScaledToZero,
     };
-    let mut state = Service { demand, ..Service::default() };
+    let mut state = Service { demand, tags: tags(service.tags()), ..Service::default() };
     let mut add = |ids: [Option<&str>; 2], created_at, status, definition: Option<&str>| {
         state.deployment_ids.extend(ids.into_iter().flatten().map(str::to_owned));
         state.deployed_at = state.deployed_at.max(timestamp(created_at));
@@ -228,6 +239,7 @@ async fn describe_services(
     const ACTION: &str = "ecs:DescribeServices";
     let request = client.ecs.describe_services().cluster(cluster.as_str());
     let request = request.set_services(Some(names.iter().map(ToString::to_string).collect()));
+    let request = request.set_include(client.reads_tags.then(|| vec![sdk::ServiceField::Tags]));
     let call =
         async { optional(request.send().await.map_err(AwsError::from_sdk(ACTION)), &NO_CLUSTER) };
     let reply = client.call(ACTION, &format!("{cluster} {names:?}"), call).await?;

@@ -4,6 +4,7 @@ use aws_sdk_ecs::primitives::DateTime;
 use aws_sdk_ecs::types::{self as sdk, HealthStatus, TaskField};
 use jiff::Timestamp;
 use model::{ClusterArn, Health, InvalidId, Labels, Owner, PortMapping, TaskId};
+use shared::Settings;
 use shared::aws::{AwsError, optional};
 
 use super::client::{Client, NO_CLUSTER};
@@ -100,17 +101,18 @@ pub(super) async fn describe(
     client: &Client,
     cluster: &str,
     tasks: &[&TaskId],
-    with_tags: bool,
 ) -> Result<Vec<Task>, AwsError> {
     const ACTION: &str = "ecs:DescribeTasks";
     let request = client.ecs.describe_tasks().cluster(cluster);
     let request = request.set_tasks(Some(tasks.iter().map(ToString::to_string).collect()));
     let call = client.call(ACTION, cluster, async {
-        let sent = request.set_include(with_tags.then(|| vec![TaskField::Tags])).send().await;
+        let sent =
+            request.set_include(client.reads_tags.then(|| vec![TaskField::Tags])).send().await;
         optional(sent.map_err(AwsError::from_sdk(ACTION)), &NO_CLUSTER)
     });
     let Some(reply) = call.await? else { return Ok(Vec::new()) };
-    // Absence means removal, so each task must be accounted for.
+    // A task that is absent from the result loses its record, so the reply must account for every
+    // task.
     let missing = reply.failures().iter().filter(|it| it.reason() == Some("MISSING")).count();
     if reply.tasks().len() + missing < tasks.len() {
         let reasons: Vec<_> = reply.failures().iter().filter_map(|it| it.reason()).collect();
@@ -130,10 +132,20 @@ impl Task {
         Owner::service_in(&self.group)
     }
 
+    /// The time from which the task should have a record, or `None` if it never should.
+    pub fn recorded_from(&self, settings: &Settings) -> Option<Timestamp> {
+        if self.service().is_some() {
+            return Some(Timestamp::MIN);
+        }
+        settings.standalone_tasks.recorded_from(self.started_at.unwrap_or(self.created_at))
+    }
+
+    /// Whether it should have a record by `now`, if it has labels to copy.
+    pub fn is_recorded_at(&self, now: Timestamp, settings: &Settings) -> bool {
+        self.recorded_from(settings).is_some_and(|time| time <= now)
+    }
+
     fn from_sdk(task: &sdk::Task) -> Result<Self, InvalidId> {
-        let tags = task.tags().iter().filter_map(|tag| {
-            Some((tag.key()?.to_owned(), tag.value().unwrap_or_default().to_owned()))
-        });
         Ok(Self {
             id: TaskId::from_arn(task.task_arn().unwrap_or_default())?,
             cluster: task.cluster_arn().unwrap_or_default().parse()?,
@@ -150,9 +162,14 @@ impl Task {
             addresses: addresses(task),
             health: health(task.health_status()),
             containers: task.containers().iter().map(container).collect(),
-            tags: tags.collect(),
+            tags: tags(task.tags()),
         })
     }
+}
+
+pub(super) fn tags(all: &[sdk::Tag]) -> Labels {
+    let pairs = all.iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())));
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
 fn lifecycle(task: &sdk::Task) -> Lifecycle {
@@ -166,8 +183,9 @@ fn lifecycle(task: &sdk::Task) -> Lifecycle {
     }
 }
 
-/// From the containers, else from any attachment: its type is spelled in several ways, and the
-/// interface is not always the first.
+/// The task's addresses, from its containers or else from any attachment. All attachments are
+/// searched because ECS spells their type in several ways, and the network interface is not always
+/// the first.
 fn addresses(task: &sdk::Task) -> Addresses {
     let interfaces = || task.containers().iter().flat_map(sdk::Container::network_interfaces);
     let detail = |name: &str| {

@@ -1,4 +1,4 @@
-//! From what ECS says about a service to the weights of its deployments. No I/O.
+//! Works out the weights of a service's deployments from what ECS says. No I/O.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,10 +12,10 @@ use shared::aws::AwsError;
 use super::task::timestamp;
 use crate::timing::after;
 
-/// The stage of a service whose task sets stand side by side.
+/// The stage that we report for a service with several task sets.
 pub(crate) const TASK_SETS: &str = "TASK_SETS";
 
-/// A deploy makes its deployment and its service deployment within this time.
+/// One deploy creates its deployment and its service deployment within this time of each other.
 const SAME_DEPLOY: Duration = Duration::from_secs(20);
 
 const BEFORE_THE_SHIFT: [&str; 6] = [
@@ -30,10 +30,10 @@ const THE_SHIFT: [&str; 2] = ["PRE_PRODUCTION_TRAFFIC_SHIFT", "PRODUCTION_TRAFFI
 const AFTER_THE_SHIFT: [&str; 3] = ["POST_PRODUCTION_TRAFFIC_SHIFT", "BAKE_TIME", "CLEAN_UP"];
 const ENDED: [&str; 4] = ["SUCCESSFUL", "STOPPED", "ROLLBACK_SUCCESSFUL", "ROLLBACK_FAILED"];
 
-type Shares = BTreeMap<String, u16>;
+type Weights = BTreeMap<String, u16>;
 
 /// One revision of a service deployment.
-struct Side {
+struct WeightedRevision {
     /// The id of its deployment.
     id: String,
     /// Its percentage of the production traffic.
@@ -54,12 +54,13 @@ pub(super) fn rolls(configuration: Option<&sdk::DeploymentConfiguration>) -> boo
     configuration.and_then(|it| it.strategy()).is_none_or(|it| it.as_str() == "ROLLING")
 }
 
-/// A set's tasks are started by its id or by its external id.
+/// The PRIMARY task set gets all traffic. Its tasks' `startedBy` is its id or its external id, so
+/// both get the weight.
 pub(super) fn of_task_sets(sets: &[sdk::TaskSet]) -> Traffic {
     let primary = sets.iter().filter(|it| it.status() == Some("PRIMARY"));
-    let shares = all_to(primary.flat_map(|it| it.id.iter().chain(&it.external_id)));
+    let weights = all_to(primary.flat_map(|it| it.id.iter().chain(&it.external_id)));
     let is_open = sets.len() > 1;
-    Traffic { shares, is_open, stage: is_open.then(|| TASK_SETS.to_owned()), ..Traffic::default() }
+    Traffic { weights, is_open, stage: is_open.then(|| TASK_SETS.to_owned()), ..Traffic::default() }
 }
 
 impl Rollout {
@@ -79,25 +80,28 @@ impl Rollout {
         self.by_strategy("ECS shows no service deployment")
     }
 
-    /// For a service deployment that is not that of the newest deployment.
+    /// The weights when the service deployment that ECS gave does not describe the newest
+    /// deployment.
     pub fn outdated(&self) -> Traffic {
         self.by_strategy("ECS does not show the newest deployment yet")
     }
 
-    /// The doubt is stored, so it leaves out what differs from one failure to the next.
+    /// The weights when the service deployment cannot be read. The doubt is stored, so it omits the
+    /// error's details, which would differ each time and cause a write.
     pub fn unreadable(&self, error: &AwsError, had_weights: bool) -> Traffic {
-        let doubt = match error.is_denied() {
-            true => format!("{} is denied: allow it to the annotator's role", error.action),
-            false => format!("{} is failing", error.action),
+        let doubt = if error.is_denied() {
+            format!("{} is denied: allow it to the annotator's role", error.action)
+        } else {
+            format!("{} is failing", error.action)
         };
         if had_weights && self.ids.len() > 1 { unknown(&doubt) } else { self.by_strategy(&doubt) }
     }
 
-    /// What the service's own strategy says, with no service deployment to go by.
+    /// The weights that follow from the service's strategy alone, without a service deployment.
     fn by_strategy(&self, doubt: &str) -> Traffic {
         match &self.ids[..] {
             _ if self.rolls => self.rolling(),
-            [] | [_] => Traffic { shares: all_to(&self.ids), ..Traffic::default() },
+            [] | [_] => Traffic { weights: all_to(&self.ids), ..Traffic::default() },
             _ => unknown(doubt),
         }
     }
@@ -108,6 +112,9 @@ impl Rollout {
         Traffic { restored, ..Traffic::default() }
     }
 
+    /// The weights from a service deployment. ECS's own figures are used if it gives any. Otherwise
+    /// its status and stage decide whether the old revision (blue) or the new one (green) gets all
+    /// traffic.
     pub fn read(&self, deployment: &sdk::ServiceDeployment) -> Traffic {
         let status = deployment.status().map_or("", |it| it.as_str());
         let stage = deployment.lifecycle_stage().map_or("", |it| it.as_str());
@@ -119,7 +126,7 @@ impl Rollout {
         {
             return self.outdated();
         }
-        let Some((target, sources)) = self.sides(deployment) else {
+        let Some((target, sources)) = self.weighted_revisions(deployment) else {
             return self.by_strategy("ECS's revisions cannot be matched to its deployments");
         };
 
@@ -129,7 +136,7 @@ impl Rollout {
         let restored = deployment.rollback().and_then(|it| it.service_revision_arn()).map(id_in);
         let restored = restored.filter(|id| self.ids.contains(id)).map(|id| all_to([&id]));
         let if_no_weights = |doubt: &str| weights.is_none().then(|| doubt.to_owned());
-        let if_weights_differ = |by_stage: &Option<Shares>| {
+        let if_weights_differ = |by_stage: &Option<Weights>| {
             let differ = weights.is_some() && by_stage.is_some() && weights != *by_stage;
             differ.then(|| "ECS's weights do not match the deployment's stage".to_owned())
         };
@@ -156,12 +163,13 @@ impl Rollout {
         };
 
         let shown = if status == "IN_PROGRESS" && !stage.is_empty() { stage } else { status };
-        let stage = is_open.then(|| cut(shown));
-        // The weights are a snapshot, which a deployment's success outdates.
+        let stage = is_open.then(|| truncate(shown));
+        // ECS's weights are a snapshot, and are outdated once the deployment or its rollback has
+        // succeeded.
         match weights.filter(|_| !status.ends_with("SUCCESSFUL")).or(by_stage) {
-            Some(shares) => {
-                let waiting = Some(target.id).filter(|id| !shares.contains_key(id));
-                Traffic { shares, is_open, stage, doubt, waiting, ..Traffic::default() }
+            Some(weights) => {
+                let waiting = Some(target.id).filter(|id| !weights.contains_key(id));
+                Traffic { weights, is_open, stage, doubt, waiting, ..Traffic::default() }
             }
             None => {
                 let doubt = doubt.as_deref().unwrap_or("ECS gives no weights");
@@ -180,27 +188,37 @@ impl Rollout {
         !is_open && timestamp(ended_at) < self.newest_at
     }
 
-    /// The target and the sources. AWS does not promise that a revision's number is its
-    /// deployment's, so without a match their order decides. `None` if that cannot, as while the
-    /// loser of the last deploy still drains, or if the list of deployments is from before this deploy.
-    fn sides(&self, deployment: &sdk::ServiceDeployment) -> Option<(Side, Vec<Side>)> {
+    /// The target revision and the source revisions, each matched to its deployment.
+    ///
+    /// AWS does not promise that a revision's number is its deployment's id. If none match, they
+    /// are paired by order. Returns `None` if the order cannot be trusted: while an earlier
+    /// deployment is still draining, or if the list of deployments predates this deploy.
+    fn weighted_revisions(
+        &self,
+        deployment: &sdk::ServiceDeployment,
+    ) -> Option<(WeightedRevision, Vec<WeightedRevision>)> {
         let revisions = revisions(deployment);
-        let do_match = revisions.iter().filter_map(|it| id_of(it)).any(|id| self.ids.contains(&id));
+        let ids_match =
+            revisions.iter().filter_map(|it| id_of(it)).any(|id| self.ids.contains(&id));
         let is_later =
             timestamp(deployment.created_at()) > self.newest_at.map(|it| after(it, SAME_DEPLOY));
-        if !do_match && (is_later || self.ids.len() != revisions.len().max(2)) {
+        if !ids_match && (is_later || self.ids.len() != revisions.len().max(2)) {
             return None;
         }
-        let mut sides = revisions.into_iter().enumerate().filter_map(|(index, revision)| {
-            let id = if do_match { id_of(revision) } else { self.ids.get(index).cloned() };
-            Some(Side { id: id?, weight: revision.requested_production_traffic_weight() })
-        });
-        Some((sides.next()?, sides.collect()))
+        let mut weighted_revisions =
+            revisions.into_iter().enumerate().filter_map(|(index, revision)| {
+                let id = if ids_match { id_of(revision) } else { self.ids.get(index).cloned() };
+                Some(WeightedRevision {
+                    id: id?,
+                    weight: revision.requested_production_traffic_weight(),
+                })
+            });
+        Some((weighted_revisions.next()?, weighted_revisions.collect()))
     }
 }
 
-/// The target, and then the sources. ECS can list a source that has no task beside one that has,
-/// both with the weight 100, and the former is left out.
+/// The target revision, and then the sources. ECS can list a source without tasks beside one with
+/// tasks, and give both the weight 100. The one without tasks is left out.
 fn revisions(deployment: &sdk::ServiceDeployment) -> Vec<&sdk::ServiceRevisionSummary> {
     let mut sources = Vec::from_iter(deployment.source_service_revisions());
     if sources.iter().any(|it| it.running_task_count() > 0) {
@@ -209,20 +227,21 @@ fn revisions(deployment: &sdk::ServiceDeployment) -> Vec<&sdk::ServiceRevisionSu
     deployment.target_service_revision().into_iter().chain(sources).collect()
 }
 
-/// `None` unless some weight is above nothing. The first revision without one gets what is left.
-fn by_weight(target: &Side, sources: &[Side]) -> Option<Shares> {
-    let sides = || sources.iter().chain([target]);
-    let given = sides().filter_map(|it| it.weight).reduce(|sum, it| sum + it)?;
+/// ECS's percentages as thousandths, or `None` if none is above zero. The first revision that has
+/// no percentage gets the remainder.
+fn by_weight(target: &WeightedRevision, sources: &[WeightedRevision]) -> Option<Weights> {
+    let weighted_revisions = || sources.iter().chain([target]);
+    let given = weighted_revisions().filter_map(|it| it.weight).reduce(|sum, it| sum + it)?;
     let mut left = Some(100.0 - given);
-    let mut shares = Shares::new();
-    for side in sides() {
-        let percent = side.weight.or_else(|| left.take()).unwrap_or_default();
+    let mut weights = Weights::new();
+    for revision in weighted_revisions() {
+        let percent = revision.weight.or_else(|| left.take()).unwrap_or_default();
         let thousandths = (percent * 10.0).round().clamp(0.0, 1000.0) as u16;
         if thousandths > 0 {
-            shares.insert(side.id.clone(), thousandths);
+            weights.insert(revision.id.clone(), thousandths);
         }
     }
-    (!shares.is_empty()).then_some(shares)
+    (!weights.is_empty()).then_some(weights)
 }
 
 /// ECS is shifting the traffic, and we do not know how far.
@@ -231,10 +250,10 @@ fn unknown(doubt: &str) -> Traffic {
 }
 
 fn not_known(what: &str, name: &str) -> String {
-    format!("ECS gives the {what} {:?}, which this release does not know", cut(name))
+    format!("ECS gives the {what} {:?}, which this release does not know", truncate(name))
 }
 
-fn all_to<'a>(ids: impl IntoIterator<Item = &'a String>) -> Shares {
+fn all_to<'a>(ids: impl IntoIterator<Item = &'a String>) -> Weights {
     ids.into_iter().map(|id| (id.clone(), Traffic::WHOLE)).collect()
 }
 
@@ -247,8 +266,8 @@ fn id_in(revision_arn: &str) -> String {
     format!("ecs-svc/{}", revision_arn.rsplit('/').next().unwrap_or_default())
 }
 
-/// A name of ECS's must fit in the service's record.
-fn cut(name: &str) -> String {
+/// Shortens a name from ECS, so that it fits in the service record.
+fn truncate(name: &str) -> String {
     name.chars().take(64).collect()
 }
 
@@ -284,7 +303,7 @@ mod tests {
             let is_unknown = |created_at| {
                 let deployment = in_progress(stage, ["shop/api/8", "shop/api/7"])
                     .created_at(DateTime::from_secs(created_at));
-                rollout(false, "ecs-svc/2").read(&deployment.build()).shares.is_empty()
+                rollout(false, "ecs-svc/2").read(&deployment.build()).weights.is_empty()
             };
             assert_eq!([-5, 0, 5, 30, 600].map(is_unknown), [false, false, false, true, true]);
         }

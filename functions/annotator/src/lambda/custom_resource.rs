@@ -19,12 +19,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::error::{Error, MessageError};
 use crate::queue::Queue;
 
-/// Kept back from the function's time-out, to answer.
+/// The part of the function's timeout that is reserved for answering CloudFormation.
 const RESERVE: Duration = Duration::from_secs(8);
-/// Half of the account's limit, as nothing else of ours is writing: 1,300 instances in one Delete.
+/// Half of the account's limit, because nothing else of ours is writing. One Delete can remove
+/// 1,300 instances at this rate.
 const REMOVALS_PER_SECOND: u32 = 25;
 
-/// Only what an answer needs is required, so that any other cause can be answered.
+/// CloudFormation's request. Only the fields that a response needs are required, so that any other
+/// fault can still be reported.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Request {
@@ -60,7 +62,8 @@ pub async fn handle(config: &SdkConfig, payload: Value, time_left: Duration) -> 
         tracing::error!(request, error = reason, "the custom resource failed");
         // The whole answer may have 4,096 bytes.
         reason.truncate(reason.floor_char_boundary(1000));
-        (response.status, response.reason) = (Status::Failed, Some(reason));
+        response.status = Status::Failed;
+        response.reason = Some(reason);
     }
     // A new id would make CloudFormation delete the old one, and so empty the shards.
     response.physical_resource_id =

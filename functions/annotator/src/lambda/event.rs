@@ -1,9 +1,10 @@
-//! What a message on the queue, or a direct invocation, may say.
+//! Parses the body of an SQS message, or the payload of a direct invocation.
 
 use jiff::Timestamp;
 use model::{ClusterArn, TaskId};
 use serde_json::Value;
 use shared::Store;
+use shared::settings::StandaloneTasks;
 
 use crate::error::MessageError;
 use crate::reconcile::{Hint, Key, Request, Requeued};
@@ -30,7 +31,7 @@ pub struct TaskEvent {
 }
 
 impl TaskEvent {
-    /// The request that the event makes, if any.
+    /// The reconcile that this event calls for, if any.
     pub(super) fn request(&self, store: &Store, now: Timestamp) -> Option<Request> {
         let key = Key::new(&self.cluster, self.group.as_deref().unwrap_or_default(), &self.task);
         if self.starting && !self.stopped {
@@ -39,13 +40,20 @@ impl TaskEvent {
             let is_launch = self.version == 1 && key.service().is_some();
             return is_launch.then(|| Request::for_all(key, now));
         }
-        // A creation time in the future would keep a MISSING task young.
+        let is_standalone = self.group.is_some() && key.service().is_none();
+        let records_none = store.settings().standalone_tasks == StandaloneTasks::None;
+        if is_standalone && records_none && !self.stopped {
+            return None;
+        }
+        // With a creation time in the future, a MISSING task would count as new for too long.
         let created_at = self.created_at.map_or(now, |time| time.min(now));
-        let needs_recheck = match self.stopped {
-            // The first write of its record may still be under way. ECS removes only its own.
-            true => store.finds_by_id() && is_within(CONSISTENCY_WINDOW, created_at, now),
+        let needs_recheck = if self.stopped {
+            // A write of this new task's record may still be in progress, and land after the
+            // removal. With the `catalog` placement, only we would remove it.
+            store.finds_by_id() && is_within(CONSISTENCY_WINDOW, created_at, now)
+        } else {
             // ECS may show a new task's tags only later.
-            false => !store.settings().allow_list.tag_prefixes.is_empty(),
+            store.settings().allow_list.copies_tags()
         };
         let hint = Hint {
             stopped: self.stopped,
@@ -63,7 +71,7 @@ pub enum Message {
     Event(TaskEvent),
     /// `{"sweep": {}}` starts one. A continuation has its state inside.
     Sweep(Box<Sweep>),
-    /// `{"looks": [...]}`, from an earlier invocation.
+    /// Requeues from an earlier invocation, as `{"looks": [...]}`.
     Requeues(Vec<Requeued>),
 }
 

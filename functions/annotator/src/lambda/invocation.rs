@@ -17,19 +17,19 @@ use crate::reconcile::{Batch, Key, Lane, Reconciler, Request};
 use crate::sweep::{Sweep, Sweeper, TURN, Turn};
 use crate::timing::backoff;
 
-/// Kept back from the function's time-out, to hand failed messages back.
+/// The end of the function's timeout, kept free to schedule the redelivery of failed messages.
 const RESERVE: Duration = Duration::from_secs(6);
-/// The check of the settings stands in front of every stop, so it gets this long, and after a
-/// failed call it pauses.
+/// The check of the settings runs before every message, including stops, so it has a short timeout.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long the check is skipped after it has failed or timed out.
 const CHECK_PAUSE: Duration = Duration::from_secs(60);
 
 /// The result of one invocation.
 #[derive(Debug)]
 pub struct Handled {
-    /// What Lambda is told.
+    /// The response to Lambda.
     pub response: Result<Value, Error>,
-    /// What CloudWatch is told.
+    /// The metrics for CloudWatch.
     pub metrics: Vec<(&'static str, f64)>,
 }
 
@@ -56,7 +56,7 @@ impl Handler {
         Handled { response: response.await, metrics: reconciler.metrics.take() }
     }
 
-    /// Anything but a wrong setting is left to the calls that need the answer.
+    /// Fails only for a wrong setting. Other errors are ignored, because later calls report them.
     async fn check_settings(&self, reconciler: &Reconciler) -> Result<(), Error> {
         let mut failed_at = self.check_failed_at.lock().await;
         if failed_at.is_none_or(|at| at.elapsed() > CHECK_PAUSE) {
@@ -88,32 +88,35 @@ impl Invocation<'_> {
             records.iter().map(|it| Message::from_body(it.body.as_deref().unwrap_or_default()));
         let results = self.run(messages.collect()).await;
 
-        let (mut response, mut returns) = (SqsBatchResponse::default(), Vec::new());
+        let mut response = SqsBatchResponse::default();
+        let mut redeliveries = Vec::new();
         for (record, result) in records.iter().zip(results) {
             let Err(error) = result else { continue };
             let id = record.message_id.as_deref().unwrap_or_default();
             tracing::error!(message_id = id, error = causes(&error), "a message failed");
             response.add_failure(id);
-            returns.push(self.hand_back(record));
+            redeliveries.push(self.schedule_redelivery(record));
         }
         // If this is cut short the messages still come back, only later.
-        let _ = timeout_at(self.deadline + RESERVE / 2, join_all(returns)).await;
+        let _ = timeout_at(self.deadline + RESERVE / 2, join_all(redeliveries)).await;
         Ok(json!(response))
     }
 
-    async fn hand_back(&self, record: &SqsMessage) {
+    async fn schedule_redelivery(&self, record: &SqsMessage) {
         let Some(receipt) = &record.receipt_handle else { return };
         let received =
             record.attributes.get("ApproximateReceiveCount").and_then(|it| it.parse().ok());
         let delay = backoff(received.unwrap_or(1));
         let queue = record.event_source_arn.as_deref();
         if let Err(error) = self.reconciler.queue.return_after(queue, receipt, delay).await {
-            let (message_id, error) = (&record.message_id, causes(&error));
+            let message_id = &record.message_id;
+            let error = causes(&error);
             tracing::warn!(message_id, error, "a message will come back late");
         }
     }
 
-    /// One result for each message.
+    /// Reconciles for all events and requeues together, then runs sweeps. Returns a result for each
+    /// message.
     async fn run(&self, messages: Vec<Result<Message, MessageError>>) -> Vec<Result<(), Error>> {
         let is_stop = |it: &Result<_, _>| matches!(it, Ok(Message::Event(event)) if event.stopped);
         let lane = if messages.iter().all(is_stop) { Lane::Stops } else { Lane::Main };
@@ -129,7 +132,8 @@ impl Invocation<'_> {
         for (message, requests) in messages.into_iter().zip(requests) {
             results.push(match message {
                 Err(error) => Err(error.into()),
-                // Queued again, each copy could be delivered twice in its turn, without end.
+                // Drop a second copy of one sweep. If each copy queued a continuation, each of
+                // those could be delivered twice too, and the copies would multiply.
                 Ok(Message::Sweep(sweep)) if sweeps.iter().any(|it| sweep.is_copy_of(it)) => Ok(()),
                 Ok(Message::Sweep(sweep)) => {
                     sweeps.push(Sweep::clone(&sweep));
@@ -160,14 +164,15 @@ impl Invocation<'_> {
         }
     }
 
-    /// Returns the keys that have work left and no requeue. Their messages must come back.
+    /// Returns the keys that have work left but no requeue. Their messages must be redelivered.
     async fn reconcile(&self, requests: Vec<Request>, lane: Lane) -> BTreeMap<Key, Failure> {
         if requests.is_empty() {
             return BTreeMap::new();
         }
-        let batch = Batch::of_the_queue(lane, self.deadline);
-        // Also with nothing to write: another layout's answers now miss this batch's starts and stops.
-        // A failure here is met again, and reported, by the first write.
+        let batch = Batch::for_queue(lane, self.deadline);
+        // If the layout (placement and shard count) has changed, replace the old marker even if
+        // there is nothing to write: the old records now miss this batch's events. On an error, the
+        // first write tries again and reports it.
         let claim = timeout_at(self.deadline, self.reconciler.claim_marker());
         let (reports, _) = futures::join!(self.reconciler.reconcile(requests, batch), claim);
         let mut dropped = BTreeMap::new();

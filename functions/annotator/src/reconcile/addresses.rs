@@ -1,25 +1,27 @@
-//! Takes an address from a record that has outlived its task, before a new task gets it.
+//! Removes a leftover record of a stopped task before a new task with its address is recorded.
 
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use shared::placement::Scope;
 
-use super::observe::{Described, TaskState};
+use super::observe::Described;
 use super::request::{Hint, Key, Request};
+use super::task_state::TaskState;
 use super::{Batch, Reconciler, Work};
 use crate::ecs::Lifecycle;
 
 impl Reconciler {
-    /// If a stop event was lost, a record may still have the address that a new task has now, and
-    /// send it another service's requests. Such a record goes first. Two live tasks may share one.
+    /// If a stop event was lost, the stopped task's record may have a new task's address, and send
+    /// it another service's requests. This reconciles the stopped task first. It asks ECS whether
+    /// that task has stopped, because two running tasks can share their host's address.
     pub(super) async fn free_addresses(&self, works: &[Work], batch: Batch<'_>) {
         let mut addresses = BTreeSet::new();
         for work in works {
             for (task, observation) in &work.observed.tasks {
                 if let TaskState::Running(running) = &observation.state
                     && !work.stored.holds(task)
-                    && work.stored.full_sites.is_empty()
+                    && work.stored.full_cloud_map_services.is_empty()
                 {
                     addresses.extend(running.record.address());
                 }
@@ -54,7 +56,7 @@ impl Reconciler {
         let described = Some(&described);
         self.reconcile(
             requests,
-            Batch { awaits_effect: true, checks_addresses: false, described, ..batch },
+            Batch { waits_until_visible: true, checks_addresses: false, described, ..batch },
         )
         .await;
     }

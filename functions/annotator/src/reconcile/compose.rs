@@ -1,15 +1,16 @@
-//! The record that a task should have, from what ECS says and what is stored. No I/O.
+//! Builds the record that a task should have, from what ECS says and what is stored. No I/O.
 
 use jiff::Timestamp;
 use model::{
-    AllowList, Container, Health, LeftOut, NetworkMode, PortMapping, Registration, TaskRecord,
+    AllowList, Container, Health, Labels, LeftOut, NetworkMode, PortMapping, Registration,
+    TaskRecord,
 };
 
 use crate::ecs::{Addresses, ContainerDefinition, ContainerState, Definition, Deployment, Task};
 use crate::timing::{CONSISTENCY_WINDOW, is_within};
 
-/// The record that a running task should have; `None` if no container has a label to copy. Whether it
-/// needs a weight is left to the caller.
+/// The record that a running task should have; `None` if no container has a label to copy. Whether
+/// it needs a weight, and its service's tags, are left to the caller.
 pub fn wanted_record(
     task: &Task,
     definition: &Definition,
@@ -17,7 +18,7 @@ pub fn wanted_record(
     host: Option<Addresses>,
     allow_list: &AllowList,
 ) -> Option<TaskRecord> {
-    // The mode decides, not the attachments: a bridge task has one for Service Connect or EBS.
+    // Use the network mode: a bridge task can have an attachment too, for Service Connect or EBS.
     let addresses = match definition.network_mode {
         NetworkMode::Awsvpc => task.addresses,
         NetworkMode::Bridge | NetworkMode::Host => host.unwrap_or_default(),
@@ -61,6 +62,7 @@ pub fn wanted_record(
         health: task.health,
         containers,
         tags: allow_list.tags(&task.tags),
+        service_tags: Labels::new(),
         registrations: registrations.map(|it| locate(it, definition)).collect(),
         allow_list: allow_list.digest(),
         left_out: LeftOut::default(),
@@ -87,8 +89,9 @@ fn health_of(task: &Task, container: &str) -> Health {
     task.containers.iter().find(|it| it.name == container).map(|it| it.health).unwrap_or_default()
 }
 
-/// Brings a stored record up to date without its definition, if only what sends no event can have
-/// changed. It spares a cold worker one call for each revision in the fleet.
+/// Updates a stored record's health and tags without reading the task definition. Those two change
+/// without an event. Returns `None` if anything else may have changed. This saves a cold worker one
+/// call for each revision in the fleet.
 pub(super) fn refresh(
     stored: &TaskRecord,
     task: &Task,
@@ -98,24 +101,26 @@ pub(super) fn refresh(
         && stored.allow_list == allow_list.digest()
         && stored.left_out == LeftOut::default()
         && !stored.containers.is_empty()
-        // Only the definition says whose checks a container waits for.
+        // To update a check that has not passed, we need the definition: it says which other
+        // containers' checks this one waits for.
         && stored.containers.iter().all(|it| !it.has_health_check || it.health == Health::Healthy);
-    current.then(|| {
-        let mut record =
-            TaskRecord { health: task.health, tags: allow_list.tags(&task.tags), ..stored.clone() };
-        for container in &mut record.containers {
-            if container.has_health_check && task.health == Health::Unhealthy
-                || health_of(task, &container.name) == Health::Unhealthy
-            {
-                container.health = Health::Unhealthy;
-            }
+    if !current {
+        return None;
+    }
+    let mut record =
+        TaskRecord { health: task.health, tags: allow_list.tags(&task.tags), ..stored.clone() };
+    for container in &mut record.containers {
+        if container.has_health_check && task.health == Health::Unhealthy
+            || health_of(task, &container.name) == Health::Unhealthy
+        {
+            container.health = Health::Unhealthy;
         }
-        record
-    })
+    }
+    Some(record)
 }
 
-/// `observed`, with what it has merely failed to see taken from `stored`. `None` if `stored` is the
-/// newer one.
+/// The record to write over `stored`. It is `observed`, with the gaps in ECS's replies (health,
+/// address, deployment, tags) filled from `stored`. `None` if `stored` has a newer version.
 pub fn supersede(
     observed: &TaskRecord,
     stored: Option<&TaskRecord>,
@@ -141,15 +146,16 @@ pub fn supersede(
     if !has_deployment(&record) && (has_deployment(stored) || record.deployed_at.is_none()) {
         copy_deployment(&mut record, stored);
     }
-    // A new task's tags come and go between replies.
+    // For a new task, some of ECS's replies have the tags and others do not.
     if is_within(CONSISTENCY_WINDOW, record.created_at, now) && record.tags.is_empty() {
         record.tags.clone_from(&stored.tags);
     }
     Some(record)
 }
 
-/// Fills in an unreadable deployment from the service's other records: all of it from a task of the
-/// same deployment, else the service's age, which decides who keeps a contested name.
+/// Fills in a deployment that could not be read, from the service's other records. A task of the
+/// same deployment supplies all of it. Any other supplies only the service's creation time, which
+/// decides who wins when two services use one name.
 pub(super) fn deployment_from_others(record: &mut TaskRecord, others: &[&TaskRecord]) {
     match others.iter().find(|it| has_deployment(it) && it.started_by == record.started_by) {
         Some(other) => copy_deployment(record, other),
@@ -159,7 +165,8 @@ pub(super) fn deployment_from_others(record: &mut TaskRecord, others: &[&TaskRec
 
 fn copy_deployment(record: &mut TaskRecord, from: &TaskRecord) {
     record.deployed_at = from.deployed_at;
-    // The stand-in for an unknown deployment is recognised by its lack of the service's age.
+    // `has_deployment` recognises `Deployment::unknown` by its missing `service_created_at`. So
+    // when we copy such a placeholder, we must not keep our own value.
     let borrowed = record.service_created_at.filter(|_| from.deployed_at.is_none());
     record.service_created_at = from.service_created_at.or(borrowed);
     record.registrations.clone_from(&from.registrations);
@@ -170,12 +177,14 @@ pub(super) fn has_deployment(record: &TaskRecord) -> bool {
     record.deployed_at.is_some() && record.service_created_at.is_some()
 }
 
-/// Whether the look-ups beside the task found their answers. They are eventually consistent too.
+/// Whether the record has its address and its deployment. The calls that supply them are eventually
+/// consistent, so either may be missing at first.
 pub(super) fn is_complete(record: &TaskRecord) -> bool {
     (record.network_mode == NetworkMode::None || record.address().is_some())
         && (record.service().is_none() || has_deployment(record))
 }
 
+/// The container's port mappings, with their host ports filled in.
 fn bind(
     defined: &ContainerDefinition,
     state: Option<&ContainerState>,

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use model::{Problem, Reason};
-use shared::placement::Site;
+use shared::placement::CloudMapService;
 use shared::{Layout, Marker, PreviousLayout};
 
 use super::Reconciler;
-use super::room::Need;
+use super::room::Priority;
 use crate::failure::{Failure, Part};
 use crate::timing::{OPERATION_TIMEOUT, is_within, poll_until};
 
-/// A sweep that fails is tried again within seconds, so it is no news while the last good one is
-/// younger than the shortest `SweepMinutes`.
+/// A failed sweep is not reported while the last good one is younger than this, the shortest
+/// `SweepMinutes`. It is retried within seconds anyway.
 const RECENT: Duration = Duration::from_secs(120);
 
 impl Reconciler {
@@ -20,8 +20,8 @@ impl Reconciler {
         Layout::of(self.store.settings())
     }
 
-    /// Replaces a marker of another layout, and starts the sweep that will finish ours. A worker
-    /// does this once, and writes no task's record until it has.
+    /// If the marker is from another layout, replaces it and starts a sweep to fill ours. Each
+    /// worker checks this once, and writes no task's record before it has.
     pub async fn claim_marker(&self) -> Result<(), Failure> {
         let claim = || async {
             match self.store.marker().await? {
@@ -35,8 +35,9 @@ impl Reconciler {
         self.marker_claimed.get_or_try_init(claim).await.copied()
     }
 
-    /// Ends the answers of another layout before its records move. The two functions are not
-    /// updated together, and the old discovery function would answer 200 without them.
+    /// Replaces another layout's marker with an unfinished one, before any record moves. The two
+    /// Lambda functions are not updated together, and the old discovery function would otherwise
+    /// answer 200 without the moved records.
     pub async fn replace_marker(&self, old: Marker) -> Result<Marker, Failure> {
         let mut marker = Marker::unfinished(self.layout());
         marker.coverage.rolling = old.coverage.rolling;
@@ -51,17 +52,14 @@ impl Reconciler {
                 was_full: sweep.failures.iter().any(|it| it.reason == Reason::CatalogFull),
             })
         });
-        match self.write_marker(&marker).await? {
-            true => Ok(marker),
-            false => Err(marker_not_shown()),
-        }
+        if self.write_marker(&marker).await? { Ok(marker) } else { Err(marker_not_visible()) }
     }
 
-    /// Keeps the marker a place in a catalog that is about to fill up. If it is full already, the
-    /// sweep's removals come first.
+    /// Registers the marker early, so that it has room even if the catalog then fills up. If the
+    /// catalog is already full, the marker is written after the sweep's removals.
     pub async fn reserve_marker(&self, marker: &Marker) -> Result<(), shared::Error> {
         let attributes = self.store.encode_marker(marker);
-        match self.store.register(&Site::OF_MARKER, Marker::ID, attributes).await {
+        match self.store.register(&CloudMapService::OF_MARKER, Marker::ID, attributes).await {
             Err(error) if error.is("ResourceLimitExceeded") || error.is("DuplicateRequest") => {
                 Ok(())
             }
@@ -69,7 +67,8 @@ impl Reconciler {
         }
     }
 
-    /// Puts into `/status`, and into the 503 before a first marker, why sweeps do not finish.
+    /// Stores in the marker why sweeps do not finish. Readers show that in `/status`, and in the
+    /// 503 that they answer before the first sweep has finished.
     pub async fn report_obstacles(
         &self,
         obstacles: Vec<Problem>,
@@ -89,33 +88,41 @@ impl Reconciler {
         Ok(())
     }
 
-    /// Whether Cloud Map comes to show this marker, or one that supersedes it.
+    /// Writes the marker. Returns whether it, or a later one, became visible in time.
     pub async fn write_marker(&self, marker: &Marker) -> Result<bool, shared::Error> {
         let started_at = |it: &Marker| it.sweep.as_ref().map(|sweep| sweep.started_at);
-        let is_shown = || async {
-            let Ok(Some(shown)) = self.store.marker().await else { return false };
-            let is_later = started_at(&shown) > started_at(marker);
-            let is_same = started_at(&shown) == started_at(marker)
-                && shown.coverage.obstacles.first() == marker.coverage.obstacles.first();
-            shown.layout == marker.layout && (is_later || is_same)
+        let is_visible = || async {
+            let Ok(Some(stored)) = self.store.marker().await else { return false };
+            let is_later = started_at(&stored) > started_at(marker);
+            let is_same = started_at(&stored) == started_at(marker)
+                && stored.coverage.obstacles.first() == marker.coverage.obstacles.first();
+            stored.layout == marker.layout && (is_later || is_same)
         };
         let attributes = self.store.encode_marker(marker);
-        let register =
-            || self.register(&Site::OF_MARKER, Marker::ID, attributes.clone(), Need::Marker, None);
+        let register = || {
+            self.register(
+                &CloudMapService::OF_MARKER,
+                Marker::ID,
+                attributes.clone(),
+                Priority::Marker,
+                None,
+            )
+        };
         match register().await {
             Ok(()) => {}
-            // The operation that is under way may be another worker's, and do as well.
+            // The operation in progress may be another worker's, and write a marker that is as
+            // good.
             Err(error) if error.is("DuplicateRequest") => {
-                let is_done = || async { is_shown().await || register().await.is_ok() };
+                let is_done = || async { is_visible().await || register().await.is_ok() };
                 poll_until(OPERATION_TIMEOUT, is_done).await;
             }
             Err(error) => return Err(error),
         }
-        Ok(poll_until(OPERATION_TIMEOUT, is_shown).await)
+        Ok(poll_until(OPERATION_TIMEOUT, is_visible).await)
     }
 }
 
-pub(crate) fn marker_not_shown() -> Failure {
+pub(crate) fn marker_not_visible() -> Failure {
     let message = "Cloud Map accepts the marker, and does not show it: see `aws servicediscovery \
                    list-operations` for the cause.";
     Failure { part: Part::Store, ..Failure::of_sweep(message) }

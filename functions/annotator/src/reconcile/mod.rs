@@ -1,9 +1,29 @@
-//! The one way in for events, requeues and the sweep. For each key it reads what is stored, asks ECS,
-//! plans, queues the requeue, and writes.
+//! Makes Cloud Map agree with ECS. Events, requeues and the sweep all end up here.
+//!
+//! A reconcile is about one [`Key`]: an ECS service, or a task that has no service. Its steps are:
+//!
+//! 1. `read` loads what Cloud Map holds about the key.
+//! 2. `observe` asks ECS about the key's tasks and service.
+//! 3. `plan` compares the two, and decides on writes and at most one requeue. It does no I/O.
+//! 4. `requeue` queues a delayed request for the same key, which checks the writes.
+//! 5. `apply` makes the writes: first additions, then removals.
+//!
+//! Terms that these modules use:
+//!
+//! - A *hint* names a task that the reconcile must check, usually because it sent an event.
+//! - A *chain* is a request together with the requeues that follow from it.
+//! - A write is *visible* once a read returns it. Cloud Map accepts a write first and applies it
+//!   later, and may fail then.
+//! - The *service record* holds an ECS service's weights during a deployment. While the service has
+//!   no recorded task, it holds the last task's labels, so that its routers answer 503.
+//! - The *marker* is the Cloud Map instance that says that a sweep has recorded the whole fleet.
+//! - The *layout* is the placement (`catalog` or `in-place`) and the shard count.
+//! - A task's *homes* are the Cloud Map services in which its record belongs.
 
 mod addresses;
 mod apply;
 mod compose;
+mod history;
 mod marker;
 mod observe;
 mod plan;
@@ -12,6 +32,7 @@ mod request;
 mod requeue;
 mod room;
 mod stored;
+mod task_state;
 mod wanted;
 mod work;
 
@@ -30,7 +51,7 @@ use tracing::Instrument;
 
 use self::apply::{Pace, USUAL_BURST, USUAL_WRITES_PER_SECOND};
 use self::plan::{Plan, plan};
-use self::read::WholeReads;
+use self::read::FullReadSchedule;
 use self::requeue::Requeues;
 use self::room::Room;
 use self::work::Work;
@@ -40,7 +61,7 @@ use crate::metrics::Metrics;
 use crate::queue::Queue;
 
 pub use compose::{supersede, wanted_record};
-pub(crate) use marker::marker_not_shown;
+pub(crate) use marker::marker_not_visible;
 pub(crate) use observe::Described;
 pub(crate) use request::{Hint, Key, Request};
 pub use requeue::Requeued;
@@ -48,15 +69,15 @@ pub(crate) use stored::Index;
 pub use wanted::{Wanted, look_up};
 pub(crate) use work::Report;
 
-/// The most that a stop waits for ECS. Its removal needs no answer.
+/// How long a reconcile waits for ECS before it removes a stopped task's record anyway.
 const STOP_ECS_TIMEOUT: Duration = Duration::from_millis(1500);
-/// A batch gives its worker back after about this long, and leaves the rest to its requeues.
+/// A batch stops after about this long, so that the worker can take other messages. Its requeues
+/// finish the work.
 const BATCH_TIME: Duration = Duration::from_secs(25);
-/// The reads of single instances that are under way at once.
-const SINGLE_READS: usize = 20;
+/// How many reads of single instances may run at once.
+const MAX_CONCURRENT_READS: usize = 20;
 
-/// One worker's clients, and what it remembers while it is warm. A reconcile is right without any of
-/// that memory.
+/// One worker's clients and caches. A reconcile is correct with empty caches.
 pub(crate) struct Reconciler {
     pub store: Store,
     pub ecs: Ecs,
@@ -64,48 +85,50 @@ pub(crate) struct Reconciler {
     pub clock: Clock,
     pub metrics: Metrics,
     requeues: Requeues,
-    whole_reads: WholeReads,
-    single_reads: Semaphore,
+    full_reads: FullReadSchedule,
+    read_permits: Semaphore,
     main_pace: Pace,
     stops_pace: Pace,
     room: Room,
-    /// The tasks whose stop it has dealt with. A reply in which one of them runs is stale.
+    /// The tasks whose stop this worker has handled. If ECS says that one runs, the reply is stale.
     stops: Cache<TaskId, ()>,
     marker_claimed: OnceCell<()>,
 }
 
-/// Which of the two queues a batch is from. It decides the pace of each kind of write.
+/// Selects the rate limits for writes: `Stops` for a batch of only stop events, else `Main`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
     Main,
     Stops,
 }
 
-/// What the requests of one call to [`Reconciler::reconcile`] share.
+/// The options for all requests of one call to [`Reconciler::reconcile`].
 #[derive(Clone, Copy)]
 pub(crate) struct Batch<'a> {
     pub lane: Lane,
     pub deadline: Instant,
     /// False for a dry run.
     pub writes: bool,
-    /// Whether to wait until each change shows.
-    pub awaits_effect: bool,
-    /// Whether to look for records that still have the addresses of new tasks.
+    /// Whether to wait until each write is visible.
+    pub waits_until_visible: bool,
+    /// Whether to remove leftover records that have the address of a new task.
     pub checks_addresses: bool,
-    /// What the caller has just read of all of Cloud Map, and of some tasks.
+    /// Every record, if the caller (the sweep) has just read them all.
     pub index: Option<&'a Index>,
+    /// The tasks that the caller has just described, so that ECS is not asked twice.
     pub described: Option<&'a Described>,
-    /// While a new layout is being filled: the services that the old one knew to roll.
+    /// After a change of layout: checksums of the services that had rolling deployments before it.
+    /// Any other service may need weights.
     pub known_to_roll: Option<&'a BTreeSet<u32>>,
 }
 
 impl Batch<'_> {
-    pub fn of_the_queue(lane: Lane, deadline: Instant) -> Self {
+    pub fn for_queue(lane: Lane, deadline: Instant) -> Self {
         Self {
             lane,
             deadline: deadline.min(Instant::now() + BATCH_TIME),
             writes: true,
-            awaits_effect: false,
+            waits_until_visible: false,
             checks_addresses: true,
             index: None,
             described: None,
@@ -113,7 +136,7 @@ impl Batch<'_> {
         }
     }
 
-    /// Whether `service` may have had weights in records that are now out of reach.
+    /// Whether `service` may have had weights under the old layout, whose records we cannot read.
     fn may_have_had_weights(&self, service: &Owner) -> bool {
         self.known_to_roll.is_some_and(|all| !all.contains(&Coverage::checksum(service)))
     }
@@ -122,14 +145,14 @@ impl Batch<'_> {
 impl Reconciler {
     pub fn new(config: &SdkConfig, store: Store, queue: Queue) -> Self {
         Self {
-            ecs: Ecs::new(config, store.cloud_map().clone()),
+            ecs: Ecs::new(config, &store),
             store,
             queue,
             clock: Clock::of(config),
             metrics: Metrics::default(),
             requeues: Requeues::default(),
-            whole_reads: WholeReads::default(),
-            single_reads: Semaphore::new(SINGLE_READS),
+            full_reads: FullReadSchedule::default(),
+            read_permits: Semaphore::new(MAX_CONCURRENT_READS),
             main_pace: Pace::of(Lane::Main),
             stops_pace: Pace::of(Lane::Stops),
             room: Room::default(),
@@ -156,7 +179,9 @@ impl Reconciler {
         batch: Batch<'a>,
     ) -> BoxFuture<'a, Vec<Report>> {
         async move {
-            requests.iter().for_each(|request| self.requeues.note_arrival(request));
+            for request in &requests {
+                self.requeues.note_arrival(request);
+            }
             let requests = merge_by_key(requests);
             let works = match batch.index {
                 Some(index) => requests.into_iter().map(|it| Work::from_index(it, index)).collect(),
@@ -165,7 +190,8 @@ impl Reconciler {
                     Err(_) => requests.into_iter().map(Work::out_of_time).collect(),
                 },
             };
-            // The groups run side by side, so a call that hangs holds up no other cluster, and no stop.
+            // Group by cluster, and keep stops apart. The groups run concurrently, so a call that
+            // hangs delays neither another cluster nor a stop.
             let mut groups = BTreeMap::<_, Vec<_>>::new();
             for work in works {
                 let group = (work.request.key.cluster.clone(), work.has_urgent_stop());
@@ -179,6 +205,7 @@ impl Reconciler {
         .boxed()
     }
 
+    /// Steps 2 to 5, for keys of one cluster, which share their ECS calls.
     async fn reconcile_group(
         &self,
         cluster: ClusterArn,
@@ -200,46 +227,58 @@ impl Reconciler {
         }
 
         let now = self.clock.now();
-        let plans =
-            works.iter().map(|it| plan(&it.request, &it.observed, &it.stored, &self.store, now));
-        let plans: Vec<_> = plans.collect();
+        let mut plans = Vec::new();
+        for Work { request, observed, stored, .. } in &works {
+            plans.push(plan(request, observed, stored, &self.store, now));
+        }
         let mut reports: Vec<_> =
             works.iter().zip(&plans).map(|(work, plan)| work.report(plan)).collect();
         if batch.writes {
-            self.carry_out(&plans, &mut reports, batch).await;
+            self.requeue_and_apply(&works, &plans, &mut reports, batch).await;
         }
         for (work, report) in works.iter().zip(&reports) {
             if batch.writes && report.dropped.is_none() {
-                let stopped = work.request.hints.iter().filter(|(_, hint)| hint.stopped);
-                stopped.for_each(|(task, _)| self.stops.put(task.clone(), ()));
+                for (task, hint) in &work.request.hints {
+                    if hint.stopped {
+                        self.stops.put(task.clone(), ());
+                    }
+                }
             }
         }
         reports
     }
 
-    /// Queues the plans' requeues, and applies each plan in a span of its own.
-    async fn carry_out(&self, plans: &[Plan], reports: &mut [Report], batch: Batch<'_>) {
-        // A requeue that came while the writes still wait for their turns would only repeat them.
+    /// Steps 4 and 5. They run concurrently, and only the tasks' registrations wait for step 4.
+    async fn requeue_and_apply(
+        &self,
+        works: &[Work],
+        plans: &[Plan],
+        reports: &mut [Report],
+        batch: Batch<'_>,
+    ) {
+        // Delay the requeues by the time that the registrations will wait for the rate limit. A
+        // requeue that arrived sooner would only repeat them.
         let puts = plans.iter().map(|plan| plan.puts.len() as u32).sum::<u32>();
-        let queueing = Duration::from_secs(
-            (puts.saturating_sub(USUAL_BURST) / USUAL_WRITES_PER_SECOND).into(),
-        );
+        let puts_over_burst = puts.saturating_sub(USUAL_BURST);
+        let rate_limit_wait =
+            Duration::from_secs((puts_over_burst / USUAL_WRITES_PER_SECOND).into());
         let mut requeues: Vec<_> = plans.iter().filter_map(|plan| plan.requeue.clone()).collect();
         for requeue in &mut requeues {
-            requeue.delay += queueing.min(BATCH_TIME);
+            requeue.delay += rate_limit_wait.min(BATCH_TIME);
         }
-        let unsent = self.requeues.send(&self.queue, requeues, self.clock.now()).boxed().shared();
+        let sending = self.requeues.send(&self.queue, requeues, self.clock.now()).boxed().shared();
 
         let mut runs = Vec::new();
-        for (plan, report) in plans.iter().zip(reports) {
+        for ((work, plan), report) in works.iter().zip(plans).zip(reports) {
             let span = tracing::info_span!("reconcile", key = %report.key);
-            let unsent = unsent.clone();
+            let sending = sending.clone();
             let run = async move {
                 let key = plan.requeue.as_ref().map_or(&report.key, |it| &it.request.key).clone();
-                let unqueued = unsent.map(move |mut unsent| unsent.remove(&key)).shared();
-                let is_queued = unqueued.clone().map(|failure| failure.is_none()).shared();
-                let (failure, ()) =
-                    futures::join!(unqueued, self.apply(plan, is_queued, batch, report));
+                let requeue_failure = sending.map(move |mut unsent| unsent.remove(&key)).shared();
+                let is_queued = requeue_failure.clone().map(|failure| failure.is_none()).shared();
+                let (failure, accepted) =
+                    futures::join!(requeue_failure, self.apply(plan, is_queued, batch, report));
+                history::log(&work.stored, &accepted);
                 if let Some(failure) = failure {
                     let unwritten =
                         plan.puts.iter().map(|put| (Some(put.task.clone()), failure.clone()));

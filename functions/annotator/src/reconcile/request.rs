@@ -1,4 +1,4 @@
-//! A reason to reconcile one key. Its whole state travels in its message.
+//! Requests. All of a request's state is in its queue message, so any worker can take it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,11 +6,11 @@ use std::fmt;
 use jiff::Timestamp;
 use model::{ClusterArn, Owner, TaskId, TaskRecord, Traffic};
 use serde::{Deserialize, Serialize};
-use shared::placement::Site;
+use shared::placement::CloudMapService;
 
 use crate::timing::{READY_TIMEOUT, after};
 
-/// What one reconcile is about.
+/// What one reconcile is about: an ECS service, or a task that has no service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Key {
     pub cluster: ClusterArn,
@@ -65,68 +65,72 @@ impl fmt::Display for Key {
     }
 }
 
-/// A reason to reconcile one key. Messages outlive a release, so new fields need defaults.
+/// A request to reconcile one key. A queued message can outlive an upgrade, so new fields need
+/// defaults.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Request {
     pub key: Key,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hints: BTreeMap<TaskId, Hint>,
-    /// Whether to compare the whole service with ECS, even if no hint calls for that.
+    /// Whether to compare the whole service with ECS, even if no hint requires it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub compares_all: bool,
-    /// The last change to the service's record, until it has been rechecked.
+    /// The last write to the service record. It is kept until it is visible and has been rechecked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_write: Option<Write>,
-    /// The weights that the service's record should hold. A stale read of it may show older ones.
+    /// The weights that the service record should hold. They travel with the request because a
+    /// stale read of the record may return older ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weights: Option<Traffic>,
-    /// How many reconciles in a row have left something to try again.
+    /// How many reconciles in a row have ended with something to retry.
     #[serde(default)]
     pub attempt: u8,
-    /// When the chain stops waiting. It is copied, and never extended.
+    /// When the chain stops waiting, for example for a health check. Only a new request extends it.
     pub until: Timestamp,
     /// When its message is due, by the clock of the worker that queued it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due_at: Option<Timestamp>,
 }
 
-/// A task that a reconcile should not overlook.
+/// A task that the reconcile must check, with what the chain knows about it so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Hint {
-    /// A reply with a lower version is stale.
+    /// The highest version of the task that we have seen. An ECS reply with a lower one is stale.
     pub version: u64,
     /// When ECS created the task, or else when we first heard of it.
     pub created_at: Timestamp,
     /// A stop is final, so acting on it needs no ECS call.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,
-    /// Whether ECS need not be asked before `recheck_at`, as long as the writes show.
+    /// Whether only the task's writes are left to check. If they are visible, ECS is not asked
+    /// again before `recheck_at`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_settled: bool,
     /// The hint is kept until a reconcile at or after this time finds nothing to change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recheck_at: Option<Timestamp>,
-    /// Oldest first.
+    /// The chain's writes to the task's instances, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<Write>,
 }
 
-/// A change to an instance that was about to be made when the request was queued.
+/// A planned write, which the requeue checks. It is queued first, so it may never have been made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Write {
-    pub site: Site,
-    /// That of the new attributes. A removal has none.
+    #[serde(rename = "site")]
+    pub cloud_map_service: CloudMapService,
+    /// The digest of the new attributes, or `None` for a removal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<u32>,
     pub at: Timestamp,
-    /// Whether a read has shown it. Until then it may have been refused, or still be under way.
+    /// Whether we have stopped waiting for it: it is visible, replaced, timed out or deferred.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_seen: bool,
 }
 
 impl Request {
-    /// A request to compare all that is stored for `key`.
+    /// A request to compare all of `key`'s records with ECS.
     pub fn for_all(key: Key, now: Timestamp) -> Self {
         Self {
             key,
@@ -148,7 +152,7 @@ impl Request {
         self.hints.values().any(|hint| hint.stopped)
     }
 
-    /// Takes on the duties of another request for the same key, so that one reconcile does for both.
+    /// Merges in another request for the same key, so that one reconcile serves both.
     pub fn merge(&mut self, other: Self) {
         for (task, hint) in other.hints {
             match self.hints.get_mut(&task) {
@@ -168,10 +172,14 @@ impl Request {
         self.until = self.until.max(other.until);
     }
 
-    /// Whether it has all the duties of `other`.
+    /// Whether this request already asks for everything that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
         let mut merged = self.clone();
-        merged.merge(Self { attempt: self.attempt, ..other.clone() });
+        // A chain that only polls a deployment in progress ignores `until`, so do not compare it.
+        let is_endless =
+            other.hints.is_empty() && other.weights.as_ref().is_some_and(|it| it.is_open);
+        let until = if is_endless { self.until } else { other.until };
+        merged.merge(Self { attempt: self.attempt, until, ..other.clone() });
         merged == *self
     }
 }
@@ -181,22 +189,24 @@ impl Hint {
         Self { version, created_at, ..Self::default() }
     }
 
-    pub fn has_written_to(&self, site: &Site) -> bool {
-        self.writes.iter().any(|write| write.site == *site)
+    pub fn has_written_to(&self, cloud_map_service: &CloudMapService) -> bool {
+        self.writes.iter().any(|write| write.cloud_map_service == *cloud_map_service)
     }
 
     pub fn is_recheck_due(&self, now: Timestamp) -> bool {
         self.recheck_at.is_some_and(|at| at <= now)
     }
 
-    /// Notes a write. It takes the place of an equal one.
+    /// Adds a write. Of two writes of the same attributes to the same Cloud Map service, only the
+    /// later is kept, or at equal times the one that has not been seen.
     pub fn add_write(&mut self, write: Write) {
-        let is_equal = |it: &Write| it.site == write.site && it.digest == write.digest;
-        if !self
-            .writes
-            .iter()
-            .any(|it| is_equal(it) && (it.at, !it.is_seen) >= (write.at, !write.is_seen))
-        {
+        let is_equal = |it: &Write| {
+            it.cloud_map_service == write.cloud_map_service && it.digest == write.digest
+        };
+        let rank = |write: &Write| (write.at, !write.is_seen);
+        let is_superseded =
+            self.writes.iter().any(|old| is_equal(old) && rank(old) >= rank(&write));
+        if !is_superseded {
             self.writes.retain(|it| !is_equal(it));
             self.writes.push(write);
             self.writes.sort_by_key(|it| it.at);

@@ -1,4 +1,4 @@
-//! The one way to have a key reconciled again: a delayed message on the queue.
+//! Requeues: a key is reconciled again by sending a delayed message to the queue.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use model::{ClusterArn, TaskId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use shared::placement::Site;
+use shared::placement::CloudMapService;
 
 use super::request::{Hint, Key, Request, Write};
 use crate::cache::Cache;
@@ -18,7 +18,8 @@ use crate::timing::{RECHECK_AFTER, after};
 
 /// As many as one `DescribeTasks` call takes, and far under SQS's size limit.
 const HINTS_PER_MESSAGE: usize = 100;
-/// Until two chains have become one, their hints are read twice. Long chains therefore stay apart.
+/// The most hints for which `join_chains` copies hints between two chains. Both chains read those
+/// tasks until one is dropped, which would cost too much for more.
 const MAX_JOINED_HINTS: usize = 20;
 
 /// A request, and how long to wait before it.
@@ -28,14 +29,15 @@ pub(crate) struct Requeue {
     pub request: Request,
 }
 
-/// A request as it is on the queue. Earlier releases queued one task, with the other fields here.
-/// They are read as a hint, and written so that such a release can still take our messages.
+/// A request in its queue format. The fields other than `request` are an earlier release's format,
+/// which named one task. We read them as one hint, and write the required ones so that a downgrade
+/// can read our messages.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Requeued {
     #[serde(default)]
     request: Option<Request>,
     cluster: ClusterArn,
-    /// Any id will do for a request that has no hint.
+    /// The first hinted task, or a placeholder if the request has no hint.
     #[serde(default)]
     task: String,
     created_at: Timestamp,
@@ -51,7 +53,8 @@ pub struct Requeued {
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 struct Followed {
-    site: Site,
+    #[serde(rename = "site")]
+    cloud_map_service: CloudMapService,
 }
 
 impl Requeued {
@@ -69,7 +72,7 @@ impl Requeued {
         }
     }
 
-    /// `None` if it names no task.
+    /// The request. `None` for an earlier release's message that has no valid task id.
     pub(crate) fn request(&self, now: Timestamp) -> Option<Request> {
         if self.request.is_some() {
             return self.request.clone();
@@ -80,28 +83,35 @@ impl Requeued {
             recheck_at: Some(after(now, RECHECK_AFTER)),
             ..Hint::new(self.version, self.created_at)
         };
-        for Followed { site } in &self.follows {
-            hint.add_write(Write { site: site.clone(), digest: None, at: now, is_seen: true });
+        for Followed { cloud_map_service } in &self.follows {
+            hint.add_write(Write {
+                cloud_map_service: cloud_map_service.clone(),
+                digest: None,
+                at: now,
+                is_seen: true,
+            });
         }
         let key = Key::new(&self.cluster, self.group.as_deref().unwrap_or_default(), &task);
         Some(Request { compares_all: true, ..Request::for_task(key, task, hint, now) })
     }
 }
 
-/// The table that drops duplicate chains: for each key, the last request that this worker queued.
+/// For each key, the last request that this worker queued. It is used to drop duplicate chains.
 #[derive(Default)]
 pub(super) struct Requeues(Cache<Key, Request>);
 
 impl Requeues {
-    /// A request that comes before its time must not be taken for a duplicate of itself.
+    /// Forgets a queued request once it has arrived. If it arrived early, its own requeue would
+    /// otherwise be dropped as a duplicate of it.
     pub fn note_arrival(&self, request: &Request) {
         if self.0.get(&request.key).is_some_and(|queued| queued.due_at == request.due_at) {
             self.0.remove(&request.key);
         }
     }
 
-    /// Queues each of `requeues`, unless a request that does as much is due no later. Those with one
-    /// delay share a message, and so their ECS calls. Returns the keys that could not be queued.
+    /// Queues each of `requeues`, unless a queued request covers it and is due no later. Requeues
+    /// with the same delay share a message, so that they also share their ECS calls. Returns the
+    /// keys that could not be queued.
     pub async fn send(
         &self,
         queue: &Queue,
@@ -110,8 +120,8 @@ impl Requeues {
     ) -> BTreeMap<Key, Failure> {
         let new = requeues.into_iter().filter_map(|it| self.join_chains(it, now));
         let sends = into_messages(new).into_iter().map(|(delay, requests)| async move {
-            let looks = Vec::from_iter(requests.iter().cloned().map(Requeued::new));
-            (queue.send(json!({ "looks": looks }), delay).await, requests)
+            let requeued = Vec::from_iter(requests.iter().cloned().map(Requeued::new));
+            (queue.send(json!({ "looks": requeued }), delay).await, requests)
         });
         let mut unsent = BTreeMap::new();
         for (result, requests) in join_all(sends).await {
@@ -128,8 +138,9 @@ impl Requeues {
         unsent
     }
 
-    /// `None` if a request that does as much is due no later. Otherwise `requeue` also takes on what
-    /// that request waits for, so that the other chain is the duplicate in its next round.
+    /// Returns `None` if a queued request covers `requeue` and is due no later. Otherwise it copies
+    /// that request's unsettled hints into `requeue`, so that the other chain is dropped as the
+    /// duplicate next time.
     fn join_chains(&self, mut requeue: Requeue, now: Timestamp) -> Option<Requeue> {
         let due_at = after(now, requeue.delay);
         requeue.request.due_at = Some(due_at);
@@ -151,7 +162,8 @@ impl Requeues {
     }
 }
 
-/// Each message's delay and requests. A request with more hints than fit is split.
+/// Packs requeues into messages, each a delay with its requests. A request with too many hints for
+/// one message is split.
 fn into_messages(requeues: impl Iterator<Item = Requeue>) -> Vec<(Duration, Vec<Request>)> {
     let size = |request: &Request| request.hints.len().max(1);
     let mut messages: Vec<(Duration, Vec<Request>)> = Vec::new();

@@ -7,14 +7,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use model::{Owner, ServiceRecord, TaskId, TaskRecord, Traffic, codec};
 use shared::Entry;
-use shared::placement::Site;
+use shared::placement::CloudMapService;
 
 use super::request::{Hint, Key, Request, Write};
 use crate::failure::Failure;
 use crate::timing::is_within;
 
-/// A write that has not shown for this long is taken to have failed. Until then it may still land,
-/// even after its task has stopped.
+/// A write that is not visible after this long counts as failed. Until then it may still take
+/// effect, even after its task has stopped.
 const LONGEST_OPERATION: Duration = Duration::from_secs(200);
 
 /// One instance, decoded once.
@@ -37,43 +37,53 @@ impl Instance {
     }
 }
 
-/// What is stored about one key, as far as it has been read.
+/// What Cloud Map holds about one key. It has only what the reconcile has read so far.
 #[derive(Debug, Default)]
 pub(crate) struct Stored {
     /// Each task's instances. `None` stands for a Cloud Map service that was read, and has none.
-    pub tasks: BTreeMap<TaskId, BTreeMap<Site, Option<Arc<Instance>>>>,
+    pub tasks: BTreeMap<TaskId, BTreeMap<CloudMapService, Option<Arc<Instance>>>>,
     /// The tasks for which a read failed.
     pub unread: BTreeMap<TaskId, Failure>,
     /// Whether `tasks` has every record of the key, and not only those of its hints.
-    pub is_whole: bool,
-    /// The service's own instance. `None` if nothing called for a read of it.
+    pub has_all_records: bool,
+    /// The service record's instance. `None` if it was not read.
     pub service: Option<Result<Option<Entry>, Failure>>,
-    /// The Cloud Map services that have just refused a new record of this kind of key.
-    pub full_sites: BTreeSet<Site>,
+    /// The Cloud Map services that were recently too full for a new record of this key's priority.
+    pub full_cloud_map_services: BTreeSet<CloudMapService>,
 }
 
 impl Stored {
-    pub fn set(&mut self, task: &TaskId, site: &Site, instance: Option<Arc<Instance>>) {
-        let known = self.tasks.entry(task.clone()).or_default().entry(site.clone()).or_default();
-        // Of two reads, the one that lacks the instance is the likelier to be stale.
+    pub fn set(
+        &mut self,
+        task: &TaskId,
+        cloud_map_service: &CloudMapService,
+        instance: Option<Arc<Instance>>,
+    ) {
+        let instances = self.tasks.entry(task.clone()).or_default();
+        let known = instances.entry(cloud_map_service.clone()).or_default();
+        // If two reads disagree, keep the instance: the read that lacks it is more likely stale.
         if known.is_none() {
             *known = instance;
         }
     }
 
-    pub fn has_read(&self, task: &TaskId, site: &Site) -> bool {
-        self.tasks.get(task).is_some_and(|sites| sites.contains_key(site))
+    pub fn has_read(&self, task: &TaskId, cloud_map_service: &CloudMapService) -> bool {
+        self.tasks
+            .get(task)
+            .is_some_and(|cloud_map_services| cloud_map_services.contains_key(cloud_map_service))
     }
 
     pub fn instances(&self, task: &TaskId) -> impl Iterator<Item = &Instance> {
         self.tasks.get(task).into_iter().flat_map(BTreeMap::values).flatten().map(Arc::as_ref)
     }
 
-    pub fn entry(&self, task: &TaskId, site: &Site) -> Option<&Entry> {
-        self.instances(task).map(|it| &it.entry).find(|entry| entry.site == *site)
+    pub fn entry(&self, task: &TaskId, cloud_map_service: &CloudMapService) -> Option<&Entry> {
+        self.instances(task)
+            .map(|it| &it.entry)
+            .find(|entry| entry.cloud_map_service == *cloud_map_service)
     }
 
-    /// Whether the task has an instance that we have written to.
+    /// Whether the task has a record of ours, readable or not.
     pub fn holds(&self, task: &TaskId) -> bool {
         self.instances(task).any(|it| it.entry.is_ours())
     }
@@ -89,7 +99,7 @@ impl Stored {
     }
 
     /// The weights that an earlier release stored beside the tasks' records.
-    pub fn weights_beside_tasks(&self) -> impl Iterator<Item = &Traffic> {
+    pub fn legacy_weights(&self) -> impl Iterator<Item = &Traffic> {
         self.tasks.keys().flat_map(|task| self.instances(task)).filter_map(|it| it.traffic.as_ref())
     }
 
@@ -101,30 +111,32 @@ impl Stored {
         self.service_entry()?.service_record()?.ok()
     }
 
-    /// `hint`, with those of its writes marked as seen that need not be waited for any more.
+    /// A copy of `hint` with `is_seen` set on each write that needs no more waiting: it is visible,
+    /// a later write has replaced it, or it has timed out.
     pub fn with_writes_seen(&self, task: &TaskId, hint: &Hint, now: Timestamp) -> Hint {
         let mut hint = hint.clone();
         let mut overwritten = BTreeSet::new();
         for write in hint.writes.iter_mut().rev() {
-            let is_shown =
-                self.has_read(task, &write.site) && shows(self.entry(task, &write.site), write);
-            // Cloud Map takes an instance's operations one at a time.
-            if is_shown && write.digest.is_some() {
-                overwritten.insert(write.site.clone());
+            let is_visible = self.has_read(task, &write.cloud_map_service)
+                && reflects_write(self.entry(task, &write.cloud_map_service), write);
+            // Cloud Map runs an instance's operations one at a time, so earlier writes are over.
+            if is_visible && write.digest.is_some() {
+                overwritten.insert(write.cloud_map_service.clone());
             }
-            write.is_seen |=
-                is_shown || overwritten.contains(&write.site) || has_lapsed(write, now);
+            write.is_seen |= is_visible
+                || overwritten.contains(&write.cloud_map_service)
+                || has_timed_out(write, now);
         }
         hint
     }
 }
 
 /// Whether `entry` is what `write` would leave.
-pub(super) fn shows(entry: Option<&Entry>, write: &Write) -> bool {
+pub(super) fn reflects_write(entry: Option<&Entry>, write: &Write) -> bool {
     entry.map(Entry::digest) == write.digest
 }
 
-pub(super) fn has_lapsed(write: &Write, now: Timestamp) -> bool {
+pub(super) fn has_timed_out(write: &Write, now: Timestamp) -> bool {
     !is_within(LONGEST_OPERATION, write.at, now)
 }
 
@@ -132,7 +144,7 @@ pub(super) fn has_lapsed(write: &Write, now: Timestamp) -> bool {
 #[derive(Debug, Default)]
 pub(crate) struct Index {
     by_id: BTreeMap<String, Vec<Arc<Instance>>>,
-    /// The tasks of each key. A service that has only a record of its own has none.
+    /// The tasks of each key. The set is empty for a service that has only a service record.
     pub keys: BTreeMap<Key, BTreeSet<TaskId>>,
 }
 
@@ -164,7 +176,10 @@ impl Index {
 
     pub fn service_entry(&self, service: &Owner) -> Option<Entry> {
         let instances = self.instances(&codec::service::id_of(service));
-        instances.iter().find(|it| it.entry.site == Site::OF_MARKER).map(|it| it.entry.clone())
+        instances
+            .iter()
+            .find(|it| it.entry.cloud_map_service == CloudMapService::OF_MARKER)
+            .map(|it| it.entry.clone())
     }
 
     /// Adds the instances of the request's key, and those of its hints, to `stored`.
@@ -172,9 +187,9 @@ impl Index {
         let recorded = self.keys.get(&request.key).into_iter().flatten();
         for task in recorded.chain(request.hints.keys()) {
             for instance in self.instances(task.as_str()) {
-                stored.set(task, &instance.entry.site, Some(instance.clone()));
+                stored.set(task, &instance.entry.cloud_map_service, Some(instance.clone()));
             }
         }
-        stored.is_whole = true;
+        stored.has_all_records = true;
     }
 }

@@ -1,9 +1,10 @@
-//! The records that tasks should have, with the look-ups that this takes.
+//! Reads what a record needs besides its task: the task definition, deployment and host.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
+use jiff::Timestamp;
 use model::{AllowList, ClusterArn, NetworkMode, Owner, TaskRecord};
 use shared::aws::AwsError;
 
@@ -15,13 +16,14 @@ use crate::ecs::{Definition, Deployment, Ecs, ServiceReads, Task};
 pub struct Wanted {
     /// The task's definition.
     pub definition: Arc<Definition>,
-    /// `None` if no answer could have anything of it.
+    /// `None` if the task has no labels that Prometheus or Traefik would use.
     pub record: Option<TaskRecord>,
     /// Why the record lacks its deployment.
     pub deployment_error: Option<AwsError>,
 }
 
-/// One answer for each of `tasks`, which run in `cluster`, in as few calls as ECS allows.
+/// What each of `tasks` should have in Cloud Map, read in as few calls as ECS allows. All of them
+/// must run in `cluster`.
 pub async fn look_up(
     ecs: &Ecs,
     allow_list: &AllowList,
@@ -53,6 +55,7 @@ pub(super) struct LookUps<'a> {
     ecs: &'a Ecs,
     allow_list: &'a AllowList,
     cluster: &'a ClusterArn,
+    pub started_at: Timestamp,
     pub definitions: Definitions,
     pub services: ServiceReads,
     failed_hosts: BTreeMap<String, AwsError>,
@@ -64,13 +67,15 @@ impl<'a> LookUps<'a> {
             ecs,
             allow_list,
             cluster,
+            started_at: ecs.now(),
             definitions: Definitions::new(),
             services: ServiceReads::new(),
             failed_hosts: BTreeMap::new(),
         }
     }
 
-    /// Reads what `tasks` still lack, and whether the hosts of those and of the `recorded` run.
+    /// Reads the deployments and host addresses that `tasks` need and that are not cached. Also
+    /// checks whether the hosts of `tasks` and of the already `recorded` tasks are running.
     pub async fn read_deployments_and_hosts(&mut self, tasks: &[&Task], recorded: &[&Task]) {
         let mut services = BTreeSet::new();
         let mut hosts: BTreeSet<_> =
@@ -99,7 +104,7 @@ impl<'a> LookUps<'a> {
         self.failed_hosts = failed_hosts.into_iter().map(|(arn, it)| (arn.into(), it)).collect();
     }
 
-    /// Makes no call.
+    /// Builds the task's record from what has been read. Makes no call.
     pub fn wanted(&self, task: &Task) -> Result<Wanted, AwsError> {
         let unread = || Err(AwsError::other("ecs:DescribeTaskDefinition", "it was not called"));
         let definition =
@@ -121,7 +126,10 @@ impl<'a> LookUps<'a> {
                 return Err(error.clone());
             }
             let service = self.ecs.last_read(&Owner::new(self.cluster, &task.group));
-            record.needs_weight = service.is_some_and(|service| !service.rolls());
+            if let Some(service) = service {
+                record.needs_weight = !service.rolls();
+                record.service_tags = self.allow_list.tags(&service.tags);
+            }
         }
         Ok(Wanted { definition, record, deployment_error })
     }

@@ -1,4 +1,4 @@
-//! One key on its way through a reconcile, and the report of it.
+//! The state of one key during a reconcile, and the report of how it went.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,8 @@ use crate::sweep::Change;
 pub(super) struct Work {
     pub request: Request,
     pub stored: Stored,
-    /// Whether anything calls for asking ECS. If not, the request only checks that its writes show.
-    pub is_due: bool,
+    /// Whether ECS must be asked. If not, the request only checks that its writes are visible.
+    pub needs_ecs: bool,
     pub observed: Observed,
 }
 
@@ -25,20 +25,20 @@ pub(super) struct Work {
 #[derive(Debug)]
 pub(crate) struct Report {
     pub key: Key,
-    /// The owner and the age of each task that it knows of.
+    /// The owner and the creation time of each task that the reconcile knew of.
     pub tasks: BTreeMap<TaskId, (Owner, Timestamp)>,
     pub changes: Vec<Change>,
-    /// What failed, each with its task unless it is about the service.
+    /// What failed, each with its task, or with `None` for the service.
     pub failures: Vec<(Option<TaskId>, Failure)>,
-    /// What else is not right yet. Only the sweep reports it.
+    /// Changes that are still missing although no call failed. Only the sweep reports them.
     pub unfinished: Vec<(Option<TaskId>, Failure)>,
-    /// Why the service is served with less than all that ECS knows.
-    pub shortfall: Option<Failure>,
-    /// Whether a change was seen to take effect.
+    /// Why the service is served with incomplete data, such as outdated weights.
+    pub degradation: Option<Failure>,
+    /// Whether a write became visible.
     pub has_progressed: bool,
-    /// Whether a further change had to wait for that.
+    /// Whether a further change was left out, because another must be visible first.
     pub is_partial: bool,
-    /// Why work is left and no requeue is on the queue for it.
+    /// Why work remains with no requeue queued for it. SQS must then redeliver the message.
     pub dropped: Option<Failure>,
 }
 
@@ -47,10 +47,10 @@ impl Work {
         let service = request.key.service().map(|service| Ok(index.service_entry(&service)));
         let mut stored = Stored { service, ..Stored::default() };
         index.fill(&request, &mut stored);
-        Self { request, stored, is_due: true, observed: Observed::default() }
+        Self { request, stored, needs_ecs: true, observed: Observed::default() }
     }
 
-    /// A request whose reads took all the time. Its plan is only to try again.
+    /// A request whose reads ran past the deadline. Its plan will only be to try again.
     pub fn out_of_time(request: Request) -> Self {
         let stored = Stored {
             unread: request
@@ -61,31 +61,34 @@ impl Work {
             service: Some(Err(Failure::out_of_time())),
             ..Stored::default()
         };
-        Self { request, stored, is_due: false, observed: Observed::default() }
+        Self { request, stored, needs_ecs: false, observed: Observed::default() }
     }
 
+    /// Whether a stopped task still has a record, and so may still get requests.
     pub fn has_urgent_stop(&self) -> bool {
         self.request.hints.iter().any(|(task, hint)| hint.stopped && self.stored.holds(task))
     }
 
-    /// Whether the service has a record of its own, or should by what the request remembers.
+    /// Whether the service has a service record, or should have one because the request carries
+    /// weights.
     pub fn has_service_record(&self) -> bool {
         self.stored.service_entry().is_some() || self.request.weights.is_some()
     }
 
     pub fn has_had_weights(&self) -> bool {
         let stored = self.stored.service_record().and_then(|it| it.traffic);
-        stored.iter().chain(&self.request.weights).any(|it| !it.shares.is_empty())
+        stored.iter().chain(&self.request.weights).any(|it| !it.weights.is_empty())
             || self.stored.records().any(|it| it.needs_weight)
     }
 
-    /// Whether a task has stopped, and neither a task's record nor the service's keeps its routers.
+    /// Whether nothing stored defines the service's routers: no task that may get traffic has a
+    /// record, and the service record does not hold the last task's labels.
     pub fn may_have_lost_its_labels(&self) -> bool {
         let service = self.stored.service_record();
         let traffic = service.as_ref().and_then(|it| it.traffic.as_ref());
         let last_task = service.as_ref().and_then(|it| it.last_task.as_ref());
         self.request.key.service_name().is_some()
-            && self.stored.is_whole
+            && self.stored.has_all_records
             && last_task.is_none_or(|it| it.is_scaled_to_zero)
             && !self.stored.records().any(|record| traffic.is_none_or(|it| it.admits(record)))
     }
@@ -110,7 +113,7 @@ impl Work {
             action: change.action(),
             owner: tasks.get(&change.task).map_or(key.to_string(), |(owner, _)| owner.to_string()),
             task: change.task.clone(),
-            site: change.site.clone(),
+            cloud_map_service: change.cloud_map_service.clone(),
         });
         let unrecorded = plan.unrecorded.iter().cloned();
         Report {
@@ -119,7 +122,7 @@ impl Work {
             tasks,
             failures: plan.failures.clone(),
             unfinished: unrecorded.map(|(task, cause)| (Some(task), cause)).collect(),
-            shortfall: plan.shortfall.clone(),
+            degradation: plan.degradation.clone(),
             has_progressed: false,
             is_partial: plan.is_partial,
             dropped: plan.given_up.clone(),

@@ -1,4 +1,4 @@
-//! What a sweep could not do, by cause, and what follows from that for the marker. No I/O.
+//! A sweep's failures, grouped by cause, and whether they keep it from writing the marker. No I/O.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::failure::{Failure, Kind, Part};
 /// The marker has room for about this many, and its count says how many more there are.
 const MAX_EXAMPLES: usize = 30;
 
-/// What a failure costs.
+/// What is missing from Cloud Map because of a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Cost {
     /// The account's clusters could not be listed.
@@ -21,13 +21,14 @@ pub(super) enum Cost {
     Nothing,
 }
 
-/// All that the marker depends on about a failure. There are few causes, however many tasks fail.
+/// The properties of a failure that decide whether the marker is written. There are few distinct
+/// causes, however many tasks fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Cause {
     pub cost: Cost,
     pub kind: Kind,
     pub part: Part,
-    /// Whether a first answer would be wrong without it, however lasting the cause is.
+    /// Whether the first marker must wait for what failed, even if the failure is permanent.
     pub is_required: bool,
 }
 
@@ -37,8 +38,8 @@ impl Cause {
     }
 
     fn holds_back_first_marker(&self) -> bool {
-        let may_be_cured = self.kind == Kind::Transient || self.part == Part::Store;
-        self.cost != Cost::Nothing && (self.is_required || may_be_cured)
+        let may_be_fixed = self.kind == Kind::Transient || self.part == Part::Store;
+        self.cost != Cost::Nothing && (self.is_required || may_be_fixed)
     }
 }
 
@@ -46,11 +47,11 @@ impl Cause {
 struct Tally {
     cause: Cause,
     count: u32,
-    /// The first of each owner comes before any second, so that one large service crowds nobody out.
+    /// One example of each owner comes first, so that a large service cannot crowd out the others.
     examples: Vec<Problem>,
 }
 
-/// The map of a sweep's failures.
+/// A sweep's failures, grouped by cause.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Failures {
@@ -66,7 +67,7 @@ impl Failures {
         let task = problem.task.as_ref().map(|it| it.as_str());
         tracing::warn!(task, reason = %problem.reason, error = problem.message, "the sweep left something out");
         match self.by_cause.iter_mut().find(|it| it.cause == cause) {
-            // A service that is served with less than it should is met on several pages.
+            // Count a problem once. The same degraded service can come up on several pages.
             Some(tally) if tally.examples.contains(&problem) => {}
             Some(tally) => {
                 tally.count += 1;
@@ -90,19 +91,21 @@ impl Failures {
         each_owner_first(all)
     }
 
-    /// Whether it has given up on a task that trying again may cure.
-    pub fn has_outlasted_its_tries(&self) -> bool {
+    /// Whether the sweep has given up on a task whose failure was transient.
+    pub fn has_exhausted_retries(&self) -> bool {
         self.first(|it| it.cost == Cost::Task && it.kind == Kind::Transient).is_some()
     }
 
-    /// A sweep that could see no cluster must not renew the marker, whose age raises the alarm.
+    /// The failure to report if the sweep could read no cluster. It must not renew the marker then,
+    /// because the marker's age is what raises the alarm.
     pub fn why_nothing_was_swept(&self, has_swept_a_cluster: bool) -> Option<Failure> {
         let of_cluster = self.first(|it| it.cost == Cost::Cluster && !has_swept_a_cluster);
         let cause = self.first(|it| it.cost == Cost::AllClusters).or(of_cluster)?;
         Some(Failure::of_sweep(format!("The sweep failed: {}", cause.message)))
     }
 
-    /// The first marker starts the answers, and one that lacked these tasks would be a wrong 200.
+    /// Why the first marker must not be written yet, if there is a reason. Readers start answering
+    /// once it exists, and a 200 that lacks these tasks would drop their routes and targets.
     pub fn why_no_first_marker(&self, recorded: u32) -> Option<Failure> {
         let left_out = self.count_of(|it| it.cost == Cost::Task) + self.tasks_of_clusters;
         let (cause, message) = if let Some(cause) = self.first(Cause::holds_back_first_marker) {
@@ -115,11 +118,11 @@ impl Failures {
         } else {
             return None;
         };
-        let may_pass =
+        let is_retryable =
             self.first(|it| it.cost != Cost::Nothing && it.kind != Kind::Permanent).is_some();
         Some(Failure {
             reason: cause.reason,
-            kind: if may_pass { Kind::Transient } else { Kind::Permanent },
+            kind: if is_retryable { Kind::Transient } else { Kind::Permanent },
             ..Failure::transient(format!("{message} {}", cause.message))
         })
     }

@@ -1,4 +1,4 @@
-//! The end of a sweep: unreadable instances go, and the marker is written, or withheld with a reason.
+//! The end of a sweep: removes unreadable instances, and writes the marker or says why it cannot.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use super::pass::{MAX_ATTEMPTS, Pass, read_index};
 use super::report::{SweepMode, SweepReport};
 use crate::error::Error;
 use crate::failure::Failure;
-use crate::reconcile::{Index, marker_not_shown};
+use crate::reconcile::{Index, marker_not_visible};
 use crate::timing::backoff;
 
 pub(super) enum Ending {
@@ -55,7 +55,8 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
         return Ok(Ending::Withheld(report, obstacle));
     }
 
-    // Two sweeps would otherwise keep overwriting each other's marker while they wait to see their own.
+    // If a later sweep has written its marker, keep that one. Two sweeps would otherwise keep
+    // overwriting each other's marker, each waiting to see its own.
     let latest = serving.as_ref().and_then(|it| Some(it.sweep.as_ref()?.started_at));
     if latest.is_some_and(|it| report.summary.started_at < it && it <= report.summary.finished_at) {
         return Ok(Ending::Finished(report));
@@ -70,7 +71,7 @@ pub(super) async fn finish(pass: &mut Pass<'_>) -> Result<Ending, Error> {
     }
     pass.state.attempts += 1;
     if pass.state.attempts >= MAX_ATTEMPTS {
-        return Err(marker_not_shown().into());
+        return Err(marker_not_visible().into());
     }
     Ok(Ending::NotYet(backoff(pass.state.attempts)))
 }
@@ -86,14 +87,19 @@ fn report(pass: &Pass, index: &Index) -> SweepReport {
         failed: pass.state.failures.count(),
         failures: pass.state.failures.examples(),
     };
-    let catalog_instances = index.all().filter(|it| it.entry.site.is_own()).count() as u32;
+    let catalog_instances =
+        index.all().filter(|it| it.entry.cloud_map_service.is_own()).count() as u32;
     SweepReport { summary, changes: pass.changes.clone(), catalog_instances }
 }
 
-/// Had such an instance's task or service been running, the sweep would have rewritten it.
+/// Removes our instances that cannot be decoded. If their task or service still existed, the sweep
+/// would have rewritten them, unless it failed on that task.
 async fn remove_unreadable(pass: &Pass<'_>, index: &Index) -> Result<(), Error> {
-    for instance in index.all().filter(|it| it.entry.site.is_own() && it.record.is_none()) {
+    for instance in index.all() {
         let entry = &instance.entry;
+        if !entry.cloud_map_service.is_own() || instance.record.is_some() {
+            continue;
+        }
         let is_unreadable = matches!(entry.record(), Some(Err(_)))
             || matches!(entry.service_record(), Some(Err(_)));
         if is_unreadable && !pass.state.failures.has_failed_task(&entry.id) {
@@ -119,7 +125,8 @@ fn coverage(pass: &Pass, index: &Index, serving: Option<&Marker>) -> Coverage {
         }
     }
     let mut clusters: BTreeSet<_> = pass.state.swept_clusters.union(failed).cloned().collect();
-    // One that the settings name is no slip in a URL, even before ECS has it.
+    // Include the clusters in the settings, so that a URL that names one is not taken for a typo
+    // before ECS has that cluster.
     let named = &pass.reconciler.store.settings().clusters;
     clusters.extend(named.iter().map(|it| ClusterArn::name_in(it).to_owned()));
     Coverage { unswept, clusters, rolling, ..Coverage::default() }

@@ -1,8 +1,11 @@
-//! The sweep reconciles every key, which repairs whatever sent no event, and then writes the marker.
+//! The sweep reconciles every key, which repairs changes that sent no event, and then writes the
+//! marker.
 //!
-//! It takes the keys that have records first, which finds the removals without trusting a listing.
-//! Then it takes the keys of the listed tasks that have no record. It reconciles them itself: ten
-//! thousand queued requests would stand in front of every start, and could not report to the marker.
+//! It starts with the keys that have records, so that removals do not depend on ECS's listing. Then
+//! it takes the keys of the listed tasks that have no record.
+//!
+//! It calls the reconciler directly instead of queueing requests. Ten thousand queued requests
+//! would delay every task's start, and their failures could not be collected for the marker.
 
 mod failures;
 mod finish;
@@ -29,16 +32,19 @@ use crate::timing::{backoff, is_within};
 pub use report::{Change, SweepMode, SweepProgress, SweepReport};
 pub use state::Sweep;
 
-/// How long an invocation's sweeps start new pages before other messages get their worker.
+/// How long a sweep may keep starting new pages in one invocation. Then it yields the worker to
+/// other messages.
 pub(crate) const TURN: Duration = Duration::from_secs(10);
-/// What one page may need: 100 definitions to read and 100 records to write, at their paces.
-const PAGE: Duration = Duration::from_secs(30);
+/// The time that one page may need: 100 definitions to read and 100 records to write, at their rate
+/// limits.
+const PAGE_TIME: Duration = Duration::from_secs(30);
 
 /// A sweep of this age may still be running when the schedule starts the next.
-const LONG: Duration = Duration::from_secs(60);
-/// How soon a sweep that is under way comes back to one of the two workers, as a rule.
+const LONG_SWEEP: Duration = Duration::from_secs(60);
+/// How soon a running sweep usually returns to the same one of the two workers.
 const BETWEEN_TURNS: Duration = Duration::from_secs(30);
-/// With their backoff these last four minutes, and then the schedule takes over.
+/// How often a sweep that wrote no marker starts again. With backoff that lasts four minutes, and
+/// then the schedule takes over.
 const MAX_RESTARTS: u8 = 5;
 
 /// Runs a sweep to its end, however long that takes.
@@ -50,7 +56,7 @@ pub(crate) async fn run_whole(
     reconciler.store.verify().await?;
     let mut pass = Pass::resume(reconciler, None, mode).boxed().await?;
     loop {
-        match advance(&mut pass, Instant::now() + 10 * PAGE).await? {
+        match advance(&mut pass, Instant::now() + 10 * PAGE_TIME).await? {
             Ending::Finished(report) => return Ok(report),
             Ending::Withheld(report, obstacle) if obstacle.kind == Kind::Permanent => {
                 return Ok(report);
@@ -80,9 +86,10 @@ pub(crate) struct Turn {
 /// Runs sweeps a few seconds at a time, through the queue.
 #[derive(Debug, Default)]
 pub(crate) struct Sweeper {
-    /// When this worker last handed on a long sweep. Sweeps that take longer than their interval
-    /// would otherwise pile up, and each would slow the others.
-    handed_on: Mutex<Option<Instant>>,
+    /// When this worker last queued the continuation of a long sweep. It starts no new sweep
+    /// shortly after that. Sweeps that take longer than their interval would otherwise pile up and
+    /// slow each other.
+    continued_at: Mutex<Option<Instant>>,
 }
 
 impl Sweeper {
@@ -95,8 +102,8 @@ impl Sweeper {
     ) -> Result<(), Error> {
         let is_new = sweep.progress.is_none();
         let restarts = sweep.restarts;
-        let handed_on = *self.handed_on.lock().await;
-        if is_new && handed_on.is_some_and(|at| at.elapsed() < BETWEEN_TURNS) {
+        let continued_at = *self.continued_at.lock().await;
+        if is_new && continued_at.is_some_and(|at| at.elapsed() < BETWEEN_TURNS) {
             tracing::info!("started no sweep, because one is under way");
             return Ok(());
         }
@@ -111,14 +118,15 @@ impl Sweeper {
                 return Err(error);
             }
         };
-        *self.handed_on.lock().await = None;
-        count(reconciler, &report, obstacle.is_none());
+        *self.continued_at.lock().await = None;
+        record_metrics(reconciler, &report, obstacle.is_none());
         let Some(obstacle) = obstacle else { return Ok(()) };
         tracing::error!(error = obstacle.message, "the sweep wrote no marker");
         match obstacle.kind {
             Kind::Permanent => Ok(()),
             _ if is_new && restarts == 0 => Err(obstacle.into()),
-            // This message holds the failures so far, so delivering it again would cure nothing.
+            // This message carries the failures so far, so redelivering it would not help. Start a
+            // new sweep instead.
             _ if restarts < MAX_RESTARTS => {
                 let again = Sweep { restarts: restarts + 1, ..Sweep::default() };
                 Ok(reconciler.queue.send_sweep(&again, backoff(3 + restarts)).await?)
@@ -127,7 +135,8 @@ impl Sweeper {
         }
     }
 
-    /// If the sweep ends in this turn: its report, and why it wrote no marker.
+    /// Runs the sweep for one turn. If the sweep ends, returns its report, with the reason if it
+    /// wrote no marker. Otherwise it queues the continuation.
     async fn take_turn(
         &self,
         reconciler: &Reconciler,
@@ -143,22 +152,22 @@ impl Sweeper {
                 Ending::Withheld(report, obstacle) => return Ok(Some((report, Some(obstacle)))),
             };
             let resume_at = Instant::now() + pause;
-            if resume_at > turn.end || resume_at + PAGE > turn.deadline {
+            if resume_at > turn.end || resume_at + PAGE_TIME > turn.deadline {
                 break pause;
             }
             sleep(pause).await;
         };
-        // One that only waits to try some tasks again is in nobody's way.
-        let is_long = !is_within(LONG, pass.state.started_at, reconciler.clock.now())
+        // A sweep that is only waiting to retry some tasks does not hold back a new one.
+        let is_long = !is_within(LONG_SWEEP, pass.state.started_at, reconciler.clock.now())
             && pass.state.attempts == 0;
         let continuation = Sweep { restarts: sweep.restarts, progress: Some(pass.state) };
         reconciler.queue.send_sweep(&continuation, pause).await?;
-        *self.handed_on.lock().await = is_long.then(Instant::now);
+        *self.continued_at.lock().await = is_long.then(Instant::now);
         Ok(None)
     }
 }
 
-/// The call that failed the sweep may keep the marker from being written too.
+/// Stores the error in the marker, if it can: whatever failed the sweep may fail this write too.
 async fn report_error(reconciler: &Reconciler, error: &Error) {
     let failure = match error {
         Error::Store(error) => Failure::from(error),
@@ -169,7 +178,11 @@ async fn report_error(reconciler: &Reconciler, error: &Error) {
         reconciler.report_obstacles(vec![Problem::new(Reason::SweepFailed, message)], None).await;
 }
 
-fn count(Reconciler { metrics, store, .. }: &Reconciler, report: &SweepReport, has_finished: bool) {
+fn record_metrics(
+    Reconciler { metrics, store, .. }: &Reconciler,
+    report: &SweepReport,
+    has_finished: bool,
+) {
     let SweepSummary { listed, recorded, failed, .. } = report.summary;
     let used = f64::from(report.catalog_instances) / f64::from(store.settings().capacity());
     metrics.set("Tasks", recorded.into());

@@ -19,17 +19,17 @@ use crate::failure::{Failure, Kind, Part};
 use crate::reconcile::{Batch, Described, Hint, Index, Key, Lane, Reconciler, Report, Request};
 use crate::timing::backoff;
 
-/// With their backoff, these give the tasks of a page half a minute to come right.
+/// How often a page is tried. With backoff, this gives its tasks half a minute to succeed.
 pub(super) const MAX_ATTEMPTS: u8 = 6;
-/// Once that has not helped, the remaining pages do not get as long each.
+/// Once one page has used all its attempts in vain, later pages get only this many.
 const MAX_LATER_ATTEMPTS: u8 = 2;
 /// How often a call about a whole cluster is tried before the cluster is given up.
 const MAX_CLUSTER_ATTEMPTS: u8 = 3;
 
-/// What becomes of the page at the cursor.
+/// The result of one try at the page at the cursor.
 enum Page {
     Done(Cursor),
-    /// It has made some of its changes, and the rest come next.
+    /// Some changes were made. The page is taken again for the rest.
     Unfinished,
     Failed,
 }
@@ -45,7 +45,8 @@ pub(super) struct Pass<'a> {
     /// Whether a page has changed something since `index` was read.
     is_index_outdated: bool,
     clusters: Option<BTreeSet<String>>,
-    /// While a new layout is being filled: the services that the old one knew to roll.
+    /// After a change of placement or shard count: checksums of the services that had rolling
+    /// deployments under the old layout.
     known_to_roll: Option<BTreeSet<u32>>,
 }
 
@@ -72,7 +73,7 @@ impl<'a> Pass<'a> {
             swept_clusters: BTreeSet::new(),
             failures: Failures::default(),
         });
-        reconciler.ecs.distrust_hosts_until(state.started_at);
+        reconciler.ecs.expire_host_states(state.started_at);
         let replaces_a_layout = state.previous.as_ref().is_some_and(|it| !it.is_lost());
         let total = index.keys.values().map(|tasks| tasks.len() as u32).sum();
         Ok(Self {
@@ -116,7 +117,8 @@ impl<'a> Pass<'a> {
         Ok(Some(Duration::ZERO))
     }
 
-    /// The next keys that have a record: of one cluster, and as many as share an ECS call.
+    /// Reconciles the next page of keys that have a record. A page is from one cluster, and has as
+    /// many tasks as fit in one ECS call.
     async fn take_stored(&mut self, after: Option<Key>, deadline: Instant) -> Page {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
         let rest = self.index.keys.range((start, Bound::Unbounded));
@@ -146,7 +148,7 @@ impl<'a> Pass<'a> {
         self.reconcile(&cluster, requests, None, next, deadline).await
     }
 
-    /// The keys of those tasks on the next page of ECS's listing that have no record.
+    /// Reconciles the tasks on the next page of ECS's listing that have no record.
     async fn take_listed(
         &mut self,
         from: String,
@@ -202,8 +204,8 @@ impl<'a> Pass<'a> {
         outcome
     }
 
-    /// The clusters to list; `None` to ask again. If ECS does not name them, those that have a
-    /// record are still repaired.
+    /// The clusters to list, or `None` if the call should be retried. If `ListClusters` keeps
+    /// failing, this falls back to the clusters that have a record.
     async fn clusters(&mut self) -> Option<&BTreeSet<String>> {
         if self.clusters.is_none() {
             let listed = match &self.reconciler.store.settings().clusters[..] {
@@ -235,13 +237,13 @@ impl<'a> Pass<'a> {
         let size: usize = requests.iter().map(|request| request.hints.len()).sum();
         let batch = Batch {
             writes: self.mode == SweepMode::Repair,
-            awaits_effect: true,
+            waits_until_visible: true,
             // Every recorded task has been checked before the first new one is written.
             checks_addresses: false,
             index: Some(&self.index),
             described,
             known_to_roll: self.known_to_roll.as_ref(),
-            ..Batch::of_the_queue(Lane::Main, deadline)
+            ..Batch::for_queue(Lane::Main, deadline)
         };
         let reports = self.reconciler.reconcile(requests, batch).await;
         for change in reports.iter().flat_map(|report| &report.changes) {
@@ -249,33 +251,37 @@ impl<'a> Pass<'a> {
                 self.changes.push(change.clone());
             }
         }
-        let troubles = || reports.iter().flat_map(|it| it.failures.iter().chain(&it.unfinished));
+        let all_failures =
+            || reports.iter().flat_map(|it| it.failures.iter().chain(&it.unfinished));
         let has_progressed = reports.iter().any(|report| report.has_progressed);
-        let may_pass = troubles().any(|(_, it)| it.kind == Kind::Transient)
+        let needs_retry = all_failures().any(|(_, it)| it.kind == Kind::Transient)
             || reports.iter().any(|report| report.is_partial);
         let is_repair = self.mode == SweepMode::Repair;
-        self.is_index_outdated |= is_repair && (has_progressed || may_pass);
+        self.is_index_outdated |= is_repair && (has_progressed || needs_retry);
 
-        if let Some((_, failure)) = troubles().find(|(_, it)| it.part == Part::Cluster) {
+        if let Some((_, failure)) = all_failures().find(|(_, it)| it.part == Part::Cluster) {
             return self.fail_cluster(cluster, failure, next);
         }
-        let has_outlasted = self.state.failures.has_outlasted_its_tries();
-        let attempts = if has_outlasted { MAX_LATER_ATTEMPTS } else { MAX_ATTEMPTS };
-        if is_repair && may_pass && has_progressed {
+        let has_exhausted_retries = self.state.failures.has_exhausted_retries();
+        let attempts = if has_exhausted_retries { MAX_LATER_ATTEMPTS } else { MAX_ATTEMPTS };
+        if is_repair && needs_retry && has_progressed {
             return Page::Unfinished;
-        } else if is_repair && may_pass && self.state.attempts + 1 < attempts {
+        } else if is_repair && needs_retry && self.state.attempts + 1 < attempts {
             return Page::Failed;
         }
         self.counts.done += size as u32;
-        reports.into_iter().for_each(|report| self.give_up(report));
+        for report in reports {
+            self.record_failures(report);
+        }
         Page::Done(next)
     }
 
-    /// Puts what is wrong with one key into the map of failures, with one cause for each task.
-    fn give_up(&mut self, report: Report) {
+    /// Adds what is still wrong with one key to the sweep's failures, with one cause for each task.
+    fn record_failures(&mut self, report: Report) {
         let mut reported = BTreeSet::new();
-        let shortfall = report.shortfall.map(|failure| (None, failure));
-        for (task, failure) in report.failures.into_iter().chain(report.unfinished).chain(shortfall)
+        let degradation = report.degradation.map(|failure| (None, failure));
+        for (task, failure) in
+            report.failures.into_iter().chain(report.unfinished).chain(degradation)
         {
             if !reported.insert(task.clone()) {
                 continue;
@@ -287,15 +293,13 @@ impl<'a> Pass<'a> {
             let cause = match known {
                 Some((_, created_at)) if failure.reason != Reason::HostStopped => {
                     let is_required = self.is_required(&report.key, &owner, *created_at, &failure);
-                    // Any number of jobs may lack room, and the services are still served.
-                    let is_spare = failure.reason == Reason::CatalogFull
+                    // A job that lacks room does not hold back the marker, so services are still
+                    // served.
+                    let is_optional_job = failure.reason == Reason::CatalogFull
                         && owner.service().is_none()
                         && !is_required;
-                    Cause::new(
-                        if is_spare { Cost::Nothing } else { Cost::Task },
-                        &failure,
-                        is_required,
-                    )
+                    let cost = if is_optional_job { Cost::Nothing } else { Cost::Task };
+                    Cause::new(cost, &failure, is_required)
                 }
                 _ => Cause::new(Cost::Nothing, &failure, false),
             };
@@ -304,8 +308,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Whether a first marker must wait for a task: one that was being served, or a service's task
-    /// that has no room.
+    /// Whether the first marker must wait for a task that failed. It must if the previous layout
+    /// was serving the task, or if the task has a service and lacks room.
     fn is_required(
         &self,
         key: &Key,
@@ -335,7 +339,8 @@ impl<'a> Pass<'a> {
         failure.kind == Kind::Transient && self.state.attempts + 1 < MAX_CLUSTER_ATTEMPTS
     }
 
-    /// Gives the cluster up and goes on to `next`, unless the page gets another try.
+    /// Retries the page if attempts remain. Otherwise it marks the cluster as failed, and moves on
+    /// to `next`.
     fn fail_cluster(&mut self, cluster: &str, failure: &Failure, next: Cursor) -> Page {
         if self.will_retry_cluster(failure) {
             return Page::Failed;
@@ -357,7 +362,8 @@ impl<'a> Pass<'a> {
             return;
         }
         let message = format!(
-            "CLOUDMAP_SD_CLUSTERS holds {cluster:?}, and ECS has no such cluster: correct or remove it."
+            "CLOUDMAP_SD_CLUSTERS holds {cluster:?}, and ECS has no such cluster: correct or \
+             remove it."
         );
         let problem = Problem::new(Reason::ClusterNotFound, message);
         let cause = Cause::new(Cost::Nothing, &problem.clone().into(), false);
@@ -365,8 +371,8 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// All of Cloud Map, without the keys of others: a namespace may be shared with other accounts and
-/// other stacks, which sweep their own.
+/// Reads all of Cloud Map, and drops the keys that are not ours. A namespace may be shared with
+/// other accounts and stacks, which sweep their own records.
 pub(super) async fn read_index(reconciler: &Reconciler) -> Result<Index, Error> {
     let store = &reconciler.store;
     let mut index = Index::new(store.read(Scope::Everything).await?);
@@ -374,8 +380,9 @@ pub(super) async fn read_index(reconciler: &Reconciler) -> Result<Index, Error> 
     let mut keys = std::mem::take(&mut index.keys);
     keys.retain(|key, tasks| {
         let is_ours = key.cluster.account() == account && store.settings().watches(&key.cluster);
-        let is_in_catalog =
-            |task: &TaskId| index.instances(task.as_str()).iter().any(|it| it.entry.site.is_own());
+        let is_in_catalog = |task: &TaskId| {
+            index.instances(task.as_str()).iter().any(|it| it.entry.cloud_map_service.is_own())
+        };
         if !is_ours {
             tasks.retain(is_in_catalog);
         }
@@ -390,7 +397,7 @@ pub(super) async fn read_index(reconciler: &Reconciler) -> Result<Index, Error> 
 /// The marker of our own layout. If there is none, a sweep that `is_new` writes an unfinished one.
 async fn own_marker(reconciler: &Reconciler, index: &Index, is_new: bool) -> Result<Marker, Error> {
     let in_bulk = index.instances(Marker::ID).iter().find_map(|it| it.entry.marker());
-    // One reply that lacks the marker is no reason to write over it.
+    // The bulk read may be stale, so read the marker again before overwriting it.
     let stored = match in_bulk {
         Some(marker) => Some(marker),
         None => reconciler.store.marker().await?,

@@ -2,7 +2,7 @@
 
 use model::TaskId;
 use shared::SweepSummary;
-use shared::placement::Site;
+use shared::placement::CloudMapService;
 
 /// Whether a sweep changes anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,8 @@ pub struct Change {
     /// The task.
     pub task: TaskId,
     /// The Cloud Map service.
-    pub site: Site,
+    #[serde(rename = "site")]
+    pub cloud_map_service: CloudMapService,
 }
 
 /// How far a sweep is.

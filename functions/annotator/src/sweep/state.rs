@@ -9,7 +9,8 @@ use shared::{Layout, PreviousLayout};
 use super::failures::Failures;
 use crate::reconcile::Key;
 
-/// A sweep. The default one has not started, and so has none that an earlier release continued.
+/// A sweep's message. The default is a sweep that has not started. A continuation from an earlier
+/// release is read as the default too, and so starts over.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sweep {
@@ -52,7 +53,7 @@ pub(super) enum Cursor {
 }
 
 impl Sweep {
-    /// Whether both continue one sweep, as they do after a message has come twice.
+    /// Whether both continue the same sweep, as they do when SQS delivers a message twice.
     pub(crate) fn is_copy_of(&self, other: &Self) -> bool {
         let identity = |it: &Self| Some((it.progress.as_ref()?.started_at, it.restarts));
         identity(self).is_some() && identity(self) == identity(other)

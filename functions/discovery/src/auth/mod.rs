@@ -25,7 +25,7 @@ pub(crate) use self::rights::Rights;
 pub(crate) enum Auth {
     /// Nobody is checked.
     Open,
-    /// What is in front of us checks the caller's signature.
+    /// The Function URL or proxy in front of us checks the caller's signature.
     Iam,
     Tokens {
         /// Opens every route.
@@ -103,8 +103,9 @@ fn opens(token: Consumer, route: Route) -> bool {
     }
 }
 
-/// Traefik 2 cannot send a header, but turns `user:password@` in its endpoint into Basic auth. ECS
-/// injects a secret as it is, with no scheme before it.
+/// The token in the `Authorization` header, in one of three forms. Besides a Bearer token, it may
+/// be a Basic password: Traefik 2 cannot send a header, but turns `user:password@` in its endpoint
+/// into Basic auth. It may also be bare, because ECS injects a secret with no scheme before it.
 fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     let value = headers.get(AUTHORIZATION)?.to_str().ok()?.trim();
     let (scheme, credentials) = value.split_once(' ').unwrap_or(("bearer", value));

@@ -9,12 +9,12 @@ use shared::{SettingError, Variables};
 
 use super::denial::Denial;
 
-/// The address at the other end of a request's connection. It is an extension of a request, which
-/// the server sets: a header would be the caller's own word.
+/// The address at the other end of a request's connection. The server sets it as a request
+/// extension, because the caller could forge a header.
 #[derive(Clone, Copy, Debug)]
 pub struct Caller(pub IpAddr);
 
-/// With none, every caller is admitted.
+/// The allowed address ranges. If there are none, every caller is admitted.
 pub(crate) struct Ranges(Vec<IpNet>);
 
 impl Ranges {

@@ -1,4 +1,4 @@
-//! Which labels a caller may test. A filter on a label tells its value, one guess at a time.
+//! Which labels a caller may filter on. A filter reveals a label's value, one guess at a time.
 
 use render::secrets::{self, Consumer};
 

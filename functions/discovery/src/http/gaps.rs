@@ -1,4 +1,5 @@
-//! What Cloud Map is known to lack. An answer that depends on it would be a wrong 200.
+//! Finds *gaps*: data that a URL needs and that Cloud Map is known to lack. With a gap, a 200 would
+//! be incomplete, and the consumer would drop whatever it leaves out.
 
 use std::sync::Arc;
 
@@ -18,8 +19,8 @@ pub(crate) fn gap(query: &Query, snapshot: &Snapshot, settings: &Settings) -> Op
         .or_else(|| uncopied_label(query, snapshot, settings))
 }
 
-/// A URL whose clusters are all unknown has a slip, and an empty answer would remove every route.
-/// `snapshots` are those of every catalog that it keeps.
+/// If none of a URL's clusters is known, it probably has a typo, and an empty answer would remove
+/// every route. `snapshots` has one entry for each catalog that the URL keeps.
 pub(crate) fn unknown_clusters(filter: &Filter, snapshots: &[&Arc<Snapshot>]) -> Option<String> {
     let may_have_one = |snapshot: &&Arc<Snapshot>| {
         let Some(listed) = snapshot.coverage().map(|it| &it.clusters) else { return true };

@@ -1,4 +1,5 @@
-//! One list of URL parameters. A mistake in them is refused: ignored, it would be a wrong 200.
+//! Reads one list of URL parameters. A mistake is refused, because ignoring it would give a 200
+//! with the wrong content.
 
 use std::collections::BTreeSet;
 
@@ -7,12 +8,13 @@ use render::prometheus::Shape;
 use render::{Filter, traefik};
 use shared::Settings;
 
+use super::metrics;
 use crate::route::Route;
 
 const FILTERS: [&str; 6] = ["cluster", "service", "namespace", "label", "account", "region"];
 
 /// Decoded names and values, in their order.
-pub(super) type Pairs = Vec<(String, String)>;
+pub(crate) type Pairs = Vec<(String, String)>;
 
 /// What a list of parameters sets.
 #[derive(Clone, Default)]
@@ -37,7 +39,11 @@ pub(super) fn split(text: &str) -> Pairs {
 pub(super) fn names(route: Route) -> Vec<&'static str> {
     match route {
         Route::Prometheus => [&["shard"][..], &Shape::PARAMETERS, &FILTERS].concat(),
-        _ => [&traefik::Options::PARAMETERS[..], &FILTERS].concat(),
+        Route::Metrics => {
+            [&Shape::PARAMETERS[..], &traefik::Options::PARAMETERS, &FILTERS].concat()
+        }
+        Route::Status => [&["meta"][..], &traefik::Options::PARAMETERS, &FILTERS].concat(),
+        Route::Traefik => [&traefik::Options::PARAMETERS[..], &FILTERS].concat(),
     }
 }
 
@@ -55,8 +61,11 @@ impl Parameters {
                 Err(format!("The parameter {name} is given twice: give it once."))
             } else if name == "shard" {
                 value.parse().map(|shard| parameters.filter.shard = shard)
-            } else if route == Route::Prometheus {
-                parameters.shape.set(name, value)
+            } else if Shape::PARAMETERS.contains(&name.as_str()) {
+                parameters
+                    .shape
+                    .set(name, value)
+                    .and_then(|()| parameters.check_tags(route, settings))
             } else {
                 parameters.traefik.set(name, value).map_err(|error| error.to_string())
             };
@@ -114,13 +123,40 @@ impl Parameters {
         }
     }
 
-    /// A filter none of whose values AWS allows as a name would give an empty fleet for ever.
+    fn check_tags(&self, route: Route, settings: &Settings) -> Result<(), String> {
+        for (name, tag) in self.shape.names() {
+            match tag {
+                Some(key) if !settings.allow_list.allows_tag(key) => {
+                    return Err(format!(
+                        "The URL names the tag {key:?}, which is not copied to Cloud Map: add its \
+                         prefix to CLOUDMAP_SD_TAG_PREFIXES."
+                    ));
+                }
+                Some(key) if route == Route::Metrics && metrics::OWN_LABELS.contains(&name) => {
+                    return Err(format!(
+                        "The tag {key:?} gives the label {name}, which our metrics have already: use \
+                         another tag."
+                    ));
+                }
+                None if route == Route::Metrics => {
+                    return Err(format!(
+                        "The parameter labels has {name:?}: on /metrics, name only tags, as in tag.team."
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a filter if none of its values is a name that AWS allows. It would never match
+    /// anything.
     fn check_names(&self) -> Result<(), Mistake> {
         let check = |parameter: &str, values: &[String], is_possible: fn(&str) -> bool, form| {
             let impossible = values.first().filter(|_| !values.iter().any(|it| is_possible(it)));
             let Some(value) = impossible else { return Ok(()) };
             let message = format!(
-                "The parameter {parameter} is {value:?}, which no {parameter} can be called: use {form}."
+                "The parameter {parameter} is {value:?}, which is not a valid name: use {form}."
             );
             Err(Mistake { parameter: parameter.to_owned(), message })
         };
@@ -132,16 +168,20 @@ impl Parameters {
         check("namespace", namespaces, is_namespace, "its name, in ASCII with no spaces")
     }
 
-    /// So would one that names only clusters that the stack ignores. A source may have others.
+    /// Refuses a filter that names only clusters that the stack ignores, since it would never match
+    /// anything. The check is skipped if there are sources, which may have other clusters.
     fn check_clusters(&self, settings: &Settings) -> Result<(), Mistake> {
         let may_be_one = |a: &String, b: &String| {
             let names = |arn: &str, name| arn.parse::<ClusterArn>().is_ok_and(|it| it.is(name));
             a == b || names(a, b) || names(b, a)
         };
         let (named, watched) = (&self.filter.clusters, &settings.clusters);
-        let is_open = named.is_empty() || self.filter.keeps_any_cluster;
-        let has_any = watched.is_empty() || !settings.sources.is_empty();
-        if is_open || has_any || named.iter().any(|a| watched.iter().any(|b| may_be_one(a, b))) {
+        let keeps_all = named.is_empty() || self.filter.keeps_any_cluster;
+        let may_have_any = watched.is_empty() || !settings.sources.is_empty();
+        if keeps_all
+            || may_have_any
+            || named.iter().any(|a| watched.iter().any(|b| may_be_one(a, b)))
+        {
             return Ok(());
         }
         let message = format!(

@@ -1,13 +1,14 @@
 //! What a URL asks for: its own parameters, and for Traefik's routes the stack's defaults too.
 
-use render::Filter;
 use render::fleet::Fleet;
 use render::prometheus::Shape;
 use render::traefik::{Options, Version};
+use render::{Filter, Limit};
 use shared::settings::Variable;
 use shared::{SettingError, Settings, Snapshot};
 
 use super::parameters::{self, Mistake, Pairs, Parameters};
+use super::response::{fits_as_base64, gzip};
 use crate::route::Route;
 
 /// Lambda itself allows 10,240 bytes for the request line and headers together.
@@ -29,7 +30,7 @@ pub struct Query {
     /// Which labels Prometheus's targets get.
     pub(crate) shape: Shape,
     /// The parameters behind `traefik_filter` and `traefik`.
-    traefik_pairs: Pairs,
+    pub(crate) traefik_pairs: Pairs,
     /// The keys of the labels that the URL itself tests.
     pub(crate) own_label_keys: Vec<String>,
 }
@@ -39,7 +40,8 @@ pub struct Query {
 #[error("{message}")]
 pub struct QueryError {
     pub(super) message: String,
-    /// For `/traefik`, the parameters to use, with a placeholder for each value that we cannot know.
+    /// For `/traefik`, the parameters to use, with a placeholder for each value that we cannot
+    /// know.
     pub(super) correction: Option<String>,
 }
 
@@ -114,7 +116,7 @@ impl Query {
         REQUIRED.into_iter().filter(|name| !has(&self.traefik_pairs, name)).collect()
     }
 
-    /// What a report takes those for, each as `name=value`.
+    /// The values that a report assumes for the missing parameters, each as `name=value`.
     pub fn assumed(&self) -> Vec<String> {
         let assume = |name| match name {
             "version" => format!("version={}", Version::NEWEST),
@@ -123,17 +125,32 @@ impl Query {
         self.missing().into_iter().map(assume).collect()
     }
 
-    /// The parameters of a URL of `/traefik` that gives these routes. For one that is missing it has
-    /// what `fill` gives, or else a placeholder.
+    /// The query string of a `/traefik` URL that gives these routes. A missing parameter gets its
+    /// value from `fill`, or else a placeholder.
     pub fn traefik_parameters(&self, fill: impl Fn(&str) -> Option<String>) -> String {
         join(&self.traefik_pairs, &self.missing(), fill)
     }
 
-    /// Both answers and all their problems, from a server that can send `limit` bytes.
-    pub fn fleet(&self, snapshot: &Snapshot, limit: Option<usize>) -> Fleet {
+    /// Both answers and all their problems, from a server with this `limit`. Assumes that Traefik
+    /// asks for gzip and Prometheus does not.
+    pub fn fleet(&self, snapshot: &Snapshot, limit: Limit) -> Fleet {
         let Snapshot { records, home, .. } = snapshot;
-        let mut fleet =
-            Fleet::of(records, &self.filter, &self.traefik_filter, &self.traefik, home, limit);
+        let build = |options: &Options| {
+            Fleet::of(
+                records,
+                &self.filter,
+                &self.traefik_filter,
+                &self.shape,
+                options,
+                home,
+                limit,
+            )
+        };
+        let mut fleet = build(&self.traefik);
+        if limit == Limit::Lambda && !fits_as_base64(&gzip(|to| fleet.configuration.write(to))) {
+            drop(fleet);
+            fleet = build(&self.traefik.clone().within(limit));
+        }
         let unrecorded = snapshot.unrecorded().filter(|it| self.filter.may_keep(it));
         fleet.notices.problems.extend(unrecorded.cloned());
         fleet
@@ -158,28 +175,29 @@ fn has(pairs: &Pairs, name: &str) -> bool {
     pairs.iter().any(|(it, _)| it == name)
 }
 
-/// The URL's own parameters, without `wrong` and with those that it needs.
+/// A corrected query string: the URL's own parameters without `wrong`, plus those that it needs.
 fn correct(mut own: Pairs, wrong: &str, settings: &Settings) -> String {
     let known = parameters::names(Route::Traefik);
     own.retain(|(name, _)| name != wrong && known.contains(&name.as_str()));
     let all = with_defaults(own.clone(), settings);
-    let mut open = Vec::from_iter(REQUIRED.into_iter().filter(|name| !has(&all, name)));
-    // To drop a filter or a supplier would be no fix.
-    if known.contains(&wrong) && !open.contains(&wrong) {
-        open.push(wrong);
+    let mut to_fill = Vec::from_iter(REQUIRED.into_iter().filter(|name| !has(&all, name)));
+    // Keep a placeholder for the wrong parameter. Just dropping a filter or a supplier would not
+    // fix the URL.
+    if known.contains(&wrong) && !to_fill.contains(&wrong) {
+        to_fill.push(wrong);
     }
-    join(&own, &open, |name| match (name, &settings.clusters[..]) {
+    join(&own, &to_fill, |name| match (name, &settings.clusters[..]) {
         ("cluster", [only]) => Some(only.clone()),
         _ => None,
     })
 }
 
-/// `pairs` and the `open` names as the part of a URL after `?`. A placeholder is refused if it is
-/// sent as it is.
-fn join(pairs: &Pairs, open: &[&str], fill: impl Fn(&str) -> Option<String>) -> String {
+/// A query string with `pairs` and the `to_fill` names. A name for which `fill` has no value gets a
+/// placeholder, which is refused if it is sent unchanged.
+fn join(pairs: &Pairs, to_fill: &[&str], fill: impl Fn(&str) -> Option<String>) -> String {
     let encode = |value: &str| String::from_iter(form_urlencoded::byte_serialize(value.as_bytes()));
     let given = pairs.iter().map(|(name, value)| format!("{name}={}", encode(value)));
-    let filled = open.iter().map(|name| match fill(name) {
+    let filled = to_fill.iter().map(|name| match fill(name) {
         Some(value) => format!("{name}={}", encode(&value)),
         None => format!("{name}=<{}>", name.to_uppercase()),
     });

@@ -1,14 +1,16 @@
-//! Responses: their headers, their compression, and the form of a refusal.
+//! Responses: their headers, their compression, and the format of errors.
 
-use std::io::Write;
+use std::io::{self, BufWriter};
 use std::time::Duration;
 
 use bytes::Bytes;
+use flate2::write::GzEncoder;
 use http::header::{
     ACCEPT_ENCODING, ALLOW, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use model::text;
+use render::LAMBDA_BYTES;
 use serde::Serialize;
 use serde_json::json;
 
@@ -18,27 +20,27 @@ pub(super) const JSON: &str = "application/json";
 #[derive(Clone, Copy, Debug)]
 pub struct SweepAge(pub Duration);
 
-/// Marks a response that refuses a poll with the right token. Its consumer learns of no change, as
-/// after a 5xx.
+/// Marks a response that counts as a failed poll although it is not a 5xx. It either refuses a poll
+/// that has the right token, or comes from a stale read. Either way the consumer sees no updates.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct WrongPoll;
+pub(super) struct FailedPoll;
 
 /// Whether `response` counts towards the alarm for failing polls.
 pub fn is_failure<B>(response: &Response<B>) -> bool {
-    response.status().is_server_error() || response.extensions().get::<WrongPoll>().is_some()
+    response.status().is_server_error() || response.extensions().get::<FailedPoll>().is_some()
 }
 
 /// Any answer but a 200. Both consumers keep their last state when they get one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
+pub struct HttpError {
     pub(super) status: StatusCode,
     pub(super) message: String,
     /// Whether the caller is admitted, and the URL's parameters are at fault.
     pub(super) is_about_parameters: bool,
 }
 
-impl Refusal {
+impl HttpError {
     /// `message` is a sentence that names the fix.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into(), is_about_parameters: false }
@@ -93,8 +95,16 @@ pub(super) fn accepts_gzip(headers: &HeaderMap) -> bool {
     })
 }
 
-pub(super) fn gzip(body: &[u8]) -> Bytes {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    let bytes = encoder.write_all(body).and_then(|()| encoder.finish());
+/// Compresses the output of `write` as a stream, so that it need not all be in memory at once.
+pub(super) fn gzip(
+    write: impl FnOnce(&mut BufWriter<GzEncoder<Vec<u8>>>) -> io::Result<()>,
+) -> Bytes {
+    let mut encoder = BufWriter::new(GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    let bytes = write(&mut encoder).and_then(|()| encoder.into_inner()?.finish());
     bytes.expect("writing to a Vec cannot fail").into()
+}
+
+/// Whether a Function URL can send this compressed body, which it takes in base64.
+pub(super) fn fits_as_base64(body: &[u8]) -> bool {
+    body.len().div_ceil(3) * 4 <= LAMBDA_BYTES
 }

@@ -1,13 +1,15 @@
 //! `/status`: what is served, when it was last checked, and all that is left out.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use model::{Problem, Warning};
 use render::fleet::{Deployment, Fleet};
 use serde::Serialize;
 use shared::{Settings, Snapshot, Source};
+
+use crate::catalogs::CatalogRead;
 
 /// The most JSON that the problems may take, and the warnings too. Escaped for Lambda, both
 /// together stay under its 6 MB.
@@ -16,6 +18,8 @@ const MAX_LIST_BYTES: usize = 1024 * 1024;
 /// The document at `/status`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
+    /// The release that answers.
+    pub version: &'static str,
     /// Whether a sweep has finished and each required source can be read, so that `/prometheus` and
     /// `/traefik` answer.
     pub ready: bool,
@@ -40,8 +44,12 @@ pub struct Status {
     pub warnings: Vec<Warning>,
     /// How many entries did not fit.
     pub omitted: Omitted,
-    /// What the routers are computed with, where neither the URL nor the stack says.
+    /// The parameters that were assumed for the routers, because neither the URL nor the stack
+    /// gives them.
     pub assumed: Vec<String>,
+    /// How old each catalog's read is.
+    #[serde(skip)]
+    pub reads: Vec<ReadAge>,
     /// What it counts, with all problems and warnings.
     #[serde(skip)]
     pub fleet: Fleet,
@@ -64,16 +72,44 @@ pub struct SourceStatus {
 }
 
 impl SourceStatus {
-    pub(super) fn of(source: &Source, read: &Result<Arc<Snapshot>, String>) -> Self {
+    pub(super) fn of(source: &Source, read: &Result<CatalogRead, String>) -> Self {
+        let snapshot = read.as_ref().ok().map(|read| &read.snapshot);
         let Source { account, region, catalog, is_optional, .. } = source.clone();
         Self {
             account,
             region,
             catalog,
             optional: is_optional,
-            tasks: read.as_ref().map_or(0, |it| it.records.tasks.len()),
-            last_sweep: read.as_ref().ok().and_then(|it| it.sweep()).map(|it| it.finished_at),
+            tasks: snapshot.map_or(0, |it| it.records.tasks.len()),
+            last_sweep: snapshot.and_then(|it| it.sweep()).map(|it| it.finished_at),
             error: read.as_ref().err().cloned(),
+        }
+    }
+}
+
+/// The age of the read that one catalog is served from.
+#[derive(Clone, Debug)]
+pub struct ReadAge {
+    /// The catalog's account.
+    pub account: String,
+    /// Its Region.
+    pub region: String,
+    /// Its id.
+    pub catalog: String,
+    /// The time since the read finished.
+    pub age: Duration,
+    /// Whether this is an old read, used because there is no current one.
+    pub is_stale: bool,
+}
+
+impl ReadAge {
+    pub(super) fn of(catalog: &str, read: &CatalogRead) -> Self {
+        Self {
+            account: read.snapshot.home.account().to_owned(),
+            region: read.snapshot.home.region().to_owned(),
+            catalog: catalog.to_owned(),
+            age: read.finished.elapsed(),
+            is_stale: read.stale_because.is_some(),
         }
     }
 }
@@ -104,11 +140,11 @@ pub struct CatalogUse {
     pub instances: u32,
     /// The lower of its quota and what its shards hold.
     pub capacity: u32,
-    /// The one as a percentage of the other.
+    /// `instances` as a percentage of `capacity`.
     pub percent: f64,
 }
 
-/// The marker's counts. Its failures are among the problems.
+/// The counts in the sweep's marker. The sweep's failures are listed among the problems.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[expect(missing_docs, reason = "the fields are the marker's")]
 pub struct LastSweep {
@@ -129,8 +165,10 @@ impl Status {
             problems: notices.problems.count(|_| true) - problems.len(),
             warnings: notices.warnings.count(|_| true) - warnings.len(),
         };
-        let (instances, capacity) = (snapshot.catalog_instances, settings.capacity());
+        let instances = snapshot.catalog_instances;
+        let capacity = settings.capacity();
         Self {
+            version: model::VERSION,
             ready: snapshot.sweep().is_some(),
             placement: settings.placement.to_string(),
             shards: settings.shards,
@@ -159,6 +197,7 @@ impl Status {
             warnings,
             omitted,
             assumed: Vec::new(),
+            reads: Vec::new(),
             fleet,
         }
     }

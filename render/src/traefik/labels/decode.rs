@@ -1,7 +1,7 @@
-//! A container's labels as a typed configuration.
+//! Decodes a container's labels into a typed configuration.
 //!
-//! Decoding goes on after a problem, and reads a near miss as the field that was meant. That object
-//! is then never served, but a router needs its rule to fail closed.
+//! Decoding continues after an error, and reads a misspelt field as the one that was probably
+//! meant. Such an object is never served, but a router needs its rule in order to fail closed.
 
 use std::fmt::Display;
 
@@ -18,10 +18,10 @@ use crate::typo;
 /// Older releases garble a plugin option of the form `a.b[0].c[0]` in a document.
 const NESTED_LISTS_SINCE: [&str; 2] = ["2.11.21", "3.3.4"];
 
-/// It stands for the names in a list that cannot be read. No label can define it.
+/// A placeholder for a list of middlewares that cannot be read. No label can define this name.
 const UNREADABLE_NAME: &str = "cloudmap-sd.unreadable";
 
-/// The configuration in `labels`, in the shape of a document, and what is wrong with them.
+/// The configuration in `labels`, in the shape of a document, and the errors found in them.
 pub(crate) fn decode(labels: &Labels, version: Version) -> (Map<String, Value>, Vec<LabelError>) {
     let mut decoder = Decoder { version, errors: Vec::new() };
     let root = tree::build(labels, &mut decoder.errors);
@@ -45,7 +45,9 @@ impl Decoder {
             let named =
                 || schema.fields.iter().filter(|it| it.name.eq_ignore_ascii_case(child.name));
             if let Some(field) = named().find(|field| self.version.has(&field.since)) {
-                object.extend(self.value(field, child).map(|it| (field.name.to_owned(), it)));
+                if let Some(value) = self.value(field, child) {
+                    object.insert(field.name.to_owned(), value);
+                }
             } else if let Some(field) = named().next() {
                 self.too_new(&field.since, child);
             } else if let Some((name, value)) = self.unknown(schema, child) {
@@ -65,7 +67,7 @@ impl Decoder {
         self.refuse::<()>(node, Reason::NeedsNewerTraefik, rest);
     }
 
-    /// Reports a segment that is no field, and reads it as its near miss, if it has one.
+    /// Reports a segment that is not a field. If it looks like a misspelt field, reads it as that.
     fn unknown(&mut self, schema: &Field, node: &Node) -> Option<(&'static str, Value)> {
         let typed = node.name.to_lowercase();
         let allowed = || schema.fields.iter().filter(|field| field.ty != Type::Forbidden);
@@ -138,24 +140,27 @@ impl Decoder {
         }
     }
 
-    /// Traefik drops a value that is set directly on a name. Most often the name was left out, and
-    /// the value is the rule or the middlewares of a router that would be served without them.
+    /// Reads a named object. Traefik drops a value that is set directly on a name, but we report
+    /// it. Usually the author forgot the name, and the value is a router's rule or middlewares. The
+    /// router would then be served without them.
     fn named(&mut self, section: &Field, node: &Node) -> Option<Value> {
         if node.value.is_empty() {
             return Some(self.object(section, node).into());
         }
         let is_field = section.fields.iter().any(|it| it.name.eq_ignore_ascii_case(node.name));
-        let example = match is_field {
-            true => node.label_with(&format!("<name>.{}", node.name)),
-            false => format!("{}.<field>", node.label),
+        let example = if is_field {
+            node.label_with(&format!("<name>.{}", node.name))
+        } else {
+            format!("{}.<field>", node.label)
         };
-        let rest = format!("sets a value on a name: write {}", example.escape_debug());
+        let rest = format!("lacks a name or a field: write {}", example.escape_debug());
         self.refuse::<()>(node, Reason::InvalidLabel, rest);
         (!node.children.is_empty()).then(|| self.object(section, node).into())
     }
 
-    /// Any value but `true` or none turns a switch off, whatever stands under it. For `tls`
-    /// that would serve a route in the clear, so there the value must plainly mean off.
+    /// Reads a switch: a label such as `tls` that takes `true` and may also have fields. Any value
+    /// other than `true` or an empty one turns it off, whatever its fields say. For `tls` that
+    /// would serve the route unencrypted, so there the value must clearly mean off.
     fn switch(&mut self, field: &Field, node: &Node) -> Value {
         let mut inner = Self { version: self.version, errors: Vec::new() };
         let object = inner.object(field, node);
@@ -188,12 +193,13 @@ impl Decoder {
                 Type::TextMap | Type::IntMap => ", as a name cannot hold a dot",
                 _ => "",
             };
-            let rest = format!("goes on after a field that takes a value: set {key}{hint}");
+            let rest = format!("adds to a field that takes only a value: set {key}{hint}");
             return self.refuse(child, Reason::UnknownLabel, rest);
         }
-        scalar::read(field.ty, node.value).map_or_else(
-            |expected| {
-                // A middleware's values, and lists, may hold secrets.
+        match scalar::read(field.ty, node.value) {
+            Ok(value) => Some(value),
+            Err(expected) => {
+                // Do not quote lists or a middleware's values, which may hold secrets.
                 let is_secret = matches!(field.ty, Type::List | Type::Middlewares)
                     || !node.label.split('.').nth(2).is_some_and(is_public_section);
                 let rest = if is_secret {
@@ -202,9 +208,8 @@ impl Decoder {
                     format!("is {:?}, but must be {expected}", mask(node.value))
                 };
                 self.refuse(node, Reason::InvalidLabel, rest)
-            },
-            Some,
-        )
+            }
+        }
     }
 
     fn plugin(&mut self, node: &Node) -> Option<Value> {
@@ -236,9 +241,9 @@ impl Decoder {
             }
             return Some(node.value.into());
         };
-        // Traefik's decoder would lose one sort or the other.
-        let sort = |it: &Node| it.is_index().then_some(it.children.is_empty());
-        if let Some(odd) = node.children.iter().find(|child| sort(child) != sort(first)) {
+        // All children must have the same form, or Traefik's decoder would lose some of them.
+        let form = |it: &Node| it.is_index().then_some(it.children.is_empty());
+        if let Some(odd) = node.children.iter().find(|child| form(child) != form(first)) {
             let rest = "mixes a plugin's list with other options: give all its items one form";
             return self.refuse(odd, Reason::InvalidLabel, rest);
         }
@@ -249,7 +254,7 @@ impl Decoder {
         }
     }
 
-    /// `node`, unless a label ends at it although it takes no value.
+    /// Returns `node` if it has children. Otherwise reports that a label sets a value on it.
     fn with_fields<'n, 'a>(&mut self, field: &Field, node: &'n Node<'a>) -> Option<&'n Node<'a>> {
         if !node.children.is_empty() {
             return Some(node);

@@ -5,7 +5,7 @@ use model::{Container, Home, Labels, Problem, Reason, TaskRecord, Warning, Warni
 use serde_json::{Map, Value};
 
 use super::error::LabelError;
-use super::hold_back::{self, Doubt};
+use super::hold_back::{self, UncertainRouter};
 use super::object::{Kind, Object, Section};
 use super::server::Server;
 use super::{decode, incomplete, middleware, permission, router, tree, v1};
@@ -15,35 +15,38 @@ use crate::traefik::syntax::{Protocol, normalize, yaml};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Definition {
     pub objects: Vec<Object>,
-    /// One for each service in `objects` that has a load balancer, by its index there.
+    /// The server of each service that has a load balancer, with the service's index in `objects`.
+    /// Sorted by that index.
     pub servers: Vec<(usize, Server)>,
     pub problems: Vec<Problem>,
     pub warnings: Vec<Warning>,
-    /// Whether a label could not be read, for which Traefik's provider drops the whole container.
+    /// Whether a label could not be read. Traefik's provider would drop the whole container.
     pub has_unreadable_label: bool,
-    /// Whether a problem belongs to no one object. Its routers then fail closed, and the rest is
-    /// served only to other containers that need it, since Traefik's provider may well do so.
+    /// Whether there is a problem that cannot be tied to one object. The container's routers then
+    /// fail closed. Its other objects are served only if another container refers to them, since
+    /// Traefik's provider might serve them too.
     pub is_held_back: bool,
-    /// Whether a router could not fail closed, so that its requests may reach another router.
+    /// Whether a router had to be left out or could not fully fail closed, so that its requests may
+    /// reach another router.
     pub lacks_a_router: bool,
     /// Whether `traefik.traffic=all` asks for every ready task of its service to be a server.
     pub wants_all_traffic: bool,
 }
 
 impl Definition {
-    /// `refusals` are the problems with `traefik.enable`, for which nothing of it is served.
+    /// `enable_errors` are the problems with `traefik.enable`. Any of them holds back every object.
     pub fn of(
         record: &TaskRecord,
         container: &Container,
         options: &Options,
         home: &Home,
-        refusals: Vec<LabelError>,
+        enable_errors: Vec<LabelError>,
     ) -> Self {
         let labels = &container.labels;
         let (configuration, mut errors) = decode::decode(labels, options.version);
         incomplete::report(labels, &mut errors);
         let mut definition = Self { objects: objects(configuration), ..Self::default() };
-        definition.has_unreadable_label = !errors.is_empty() || !refusals.is_empty();
+        definition.has_unreadable_label = !errors.is_empty() || !enable_errors.is_empty();
         let ignored_keys = labels.keys().filter(|key| tree::is_ignored(key));
         definition.warnings.extend(ignored_keys.map(|key| ignored(key)));
         definition.wants_all_traffic = wants_all_traffic(labels, &mut definition.warnings);
@@ -54,11 +57,13 @@ impl Definition {
 
         let owner = record.owner();
         let permit = options.permit(&owner, home);
-        let (mut doubts, is_unplaced) = hold_back::place(&errors, &mut definition.objects);
-        definition.is_held_back = is_unplaced || v1_route.is_some() || !refusals.is_empty();
+        let (mut uncertain, is_unplaced) =
+            hold_back::apply_errors(&errors, &mut definition.objects);
+        definition.is_held_back = is_unplaced || v1_route.is_some() || !enable_errors.is_empty();
         for mut object in std::mem::take(&mut definition.objects) {
             let is_shared = matches!(object.kind.section, Section::Services | Section::Middlewares);
-            object.is_held_back |= !refusals.is_empty() || (definition.is_held_back && !is_shared);
+            object.is_held_back |=
+                !enable_errors.is_empty() || (definition.is_held_back && !is_shared);
             let checked = match object.kind.section {
                 Section::Services => definition.take_server(&mut object, labels),
                 Section::Middlewares => {
@@ -74,10 +79,11 @@ impl Definition {
                     if let Err(error) =
                         settled.and_then(|()| permission::check(&object, permit, labels))
                     {
-                        // Without a rule that it may have, a router cannot even fail closed.
+                        // A router needs a valid and permitted rule even to fail closed, so leave
+                        // it out.
                         let may_have_a_guard = object.middlewares().next().is_some();
                         if may_have_a_guard {
-                            doubts.push(Doubt::about(&object, errors.len()));
+                            uncertain.push(UncertainRouter::about(&object, errors.len()));
                         }
                         if may_have_a_guard || !object.is_held_back {
                             errors.push(error);
@@ -85,27 +91,29 @@ impl Definition {
                         continue;
                     }
                     let priority = router::check_priority(&mut object, labels).inspect_err(|_| {
-                        doubts.push(Doubt::about(&object, errors.len()));
+                        uncertain.push(UncertainRouter::about(&object, errors.len()));
                     });
                     let tls = router::check_tls_options(&mut object, labels);
                     priority.and(tls).and(definition.link_service(&mut object, labels))
                 }
             };
-            // After one problem, a second is most often its echo.
+            // Report only an object's first problem. Later ones usually follow from it.
             if let Err(error) = checked
-                && !std::mem::replace(&mut object.is_held_back, true)
+                && !object.is_held_back
             {
+                object.is_held_back = true;
                 errors.push(error);
             }
             object.find_references();
             definition.objects.push(object);
         }
-        definition.lacks_a_router = hold_back::close(&doubts, &mut definition.objects, &mut errors);
+        definition.lacks_a_router =
+            hold_back::close_uncertain(&uncertain, &mut definition.objects, &mut errors);
         if has_rule {
             let Self { objects, warnings, .. } = &mut definition;
             errors.extend(v1::as_leftovers(labels, objects, warnings));
         }
-        errors.extend(refusals.into_iter().chain(v1_route));
+        errors.extend(enable_errors.into_iter().chain(v1_route));
         Self { problems: errors.into_iter().map(Problem::from).collect(), ..definition }
     }
 
@@ -113,7 +121,8 @@ impl Definition {
         self.objects.iter().filter(move |object| object.kind == Kind { protocol, section })
     }
 
-    /// Leaves the routers last, so that they find their services.
+    /// Adds the service and router that Traefik's provider would add. Also sorts the routers last,
+    /// so that their services are processed before them.
     fn add_default_objects(&mut self, name: &str, options: &Options) {
         let count = |it: &Self, protocol, section| it.of_kind(protocol, section).count();
         let is_used = |protocol| {
@@ -163,7 +172,7 @@ impl Definition {
     }
 }
 
-/// A value that we do not know leaves the traffic as ECS shares it.
+/// Reads the label `traefik.traffic`. An unknown value gets a warning, and ECS's weights apply.
 fn wants_all_traffic(labels: &Labels, warnings: &mut Vec<Warning>) -> bool {
     const KEY: &str = "traefik.traffic";
     let Some((key, value)) = labels.iter().find(|(key, _)| key.eq_ignore_ascii_case(KEY)) else {

@@ -1,4 +1,4 @@
-//! What is wrong with one label. It becomes a problem once its cost is known.
+//! What is wrong with one label. It becomes a [`Problem`] once its consequences are known.
 
 use std::fmt::Display;
 
@@ -10,7 +10,7 @@ pub(crate) struct LabelError {
     pub reason: Reason,
     /// The rest of a sentence that starts with the key.
     rest: String,
-    /// A further sentence, if it costs more than its own object.
+    /// A further sentence for the message, if the error affects more than its own object.
     pub consequence: &'static str,
 }
 

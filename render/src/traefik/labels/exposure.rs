@@ -30,8 +30,8 @@ pub enum Exposure {
     HeldBack,
 }
 
-/// Whether the container's labels are read, as `traefik.enable` and the URL decide. What goes into
-/// `errors` for a container that is admitted holds it back.
+/// Decides from `traefik.enable` and the URL whether the container's labels are read. If the
+/// container is admitted and anything was added to `errors`, the container is held back.
 pub(crate) fn admit(
     record: &TaskRecord,
     container: &Container,
@@ -49,7 +49,8 @@ pub(crate) fn admit(
     } else if options.constraints.as_ref().is_some_and(|it| !it.admit(labels)) {
         return Err(Exposure::FailsConstraints);
     }
-    // Behind an unreadable switch the routers fail closed, unless it was plainly meant to be off.
+    // If `traefik.enable` is unreadable, admit the container so that its routers fail closed,
+    // unless the value was clearly meant to be off.
     let means_off =
         |error: &LabelError| labels.get(&error.key).is_some_and(|it| scalar::means_off(it));
     let is_admitted = enable.unwrap_or(match &unreadable[..] {
@@ -65,7 +66,8 @@ pub(crate) fn admit(
     Err(if errors.is_empty() { Exposure::NotEnabled } else { Exposure::HeldBack })
 }
 
-/// Traefik decodes every key that starts with `traefik.enable`, and skips the container if one fails.
+/// Traefik decodes every key that starts with `traefik.enable`, and skips the container if one
+/// fails.
 fn read_enable(labels: &Labels, errors: &mut Vec<LabelError>) -> Option<bool> {
     let mut enable = None;
     for (key, value) in labels {

@@ -1,4 +1,5 @@
-//! The labels whose values a record lacks. Each may have been a guard, so each is an error.
+//! Reports labels whose values are missing from a record, because they were too large or their key
+//! misspells `traefik`. Any of them may have been a guard, so each is an error.
 
 use model::{Labels, LeftOut, Reason, misspells_traefik};
 

@@ -1,7 +1,8 @@
-//! Middlewares that decode, but that Traefik cannot build.
+//! Finds middlewares that decode, but that Traefik cannot build.
 //!
-//! Mostly it then disables their routers, and a broader router takes the requests that a guard
-//! should have seen. On a few it panics, and applies no configuration again until it restarts.
+//! For most of them Traefik disables their routers, and a broader router then takes the requests
+//! that a guard should have seen. For a few it panics, and applies no further configuration until
+//! it restarts.
 
 use std::sync::LazyLock;
 
@@ -19,10 +20,11 @@ const STATUSES: &str = "must be a list of statuses or ranges, such as 500-599";
 const REGEX: &str = "must be a regex in Go's syntax";
 const REQUIRED: &str = "is missing or empty: set it";
 
-/// A field under the middleware's type, and the rest of a sentence that starts with its label.
+/// An error has the field's path below the middleware's type, and the message that follows the
+/// label's key.
 type Check = Result<(), (&'static str, &'static str)>;
 
-/// The path to the field at fault, and the rest of a sentence that starts with its label.
+/// An error has the field's full path, and the message that follows the label's key.
 pub(crate) fn check(middleware: &Object, version: Version) -> Result<(), (String, &'static str)> {
     let mut types = middleware.fields.iter().filter(|(_, options)| options.is_object());
     let (Some((ty, options)), None) = (types.next(), types.next()) else {
@@ -132,7 +134,7 @@ fn compress(options: &Value) -> Check {
     for field in [excluded, included] {
         ensure(list(&options[field]).all(|it| MEDIA_TYPE.is_match(it)), field, TYPES)?;
     }
-    let rest = "excludes excludedContentTypes: set one or the other";
+    let rest = "cannot be used with excludedContentTypes: set one or the other";
     ensure(is_zero(&options[excluded]) || is_zero(&options[included]), included, rest)?;
     let known = ["gzip", "br", "zstd"];
     let encodings = options.get("encodings").map_or(known.to_vec(), |it| list(it).collect());
@@ -155,7 +157,8 @@ fn source_criterion(criterion: &Value) -> Check {
     ip_strategy(strategy, "sourceCriterion.ipStrategy")
 }
 
-/// A depth makes Traefik ignore the excluded addresses, and those make it ignore the subnet.
+/// Traefik ignores `excludedIPs` if `depth` is set, and ignores `ipv6Subnet` if it uses
+/// `excludedIPs`.
 fn ip_strategy(strategy: &Value, field: &'static str) -> Check {
     if strategy["depth"].as_i64().is_none_or(|it| it <= 0) && !is_zero(&strategy["excludedIPs"]) {
         let rest = "belongs to a strategy whose excludedIPs must be addresses or ranges, such as 10.0.0.0/8";
@@ -177,7 +180,7 @@ static BREAKER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r"{ratio}{operator}{float}|LatencyAtQuantileMS\({float}\){operator}{int}"))
 });
 
-/// Those that a buffer's `retryExpression` takes.
+/// The comparisons that a buffer's `retryExpression` takes.
 static RETRY: LazyLock<Regex> = LazyLock::new(|| {
     let number = r"(Attempts|ResponseCode)\(\s*\)\s*([<>]=?|[=!]=)\s*\d+";
     pattern(&format!(

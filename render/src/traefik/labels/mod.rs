@@ -1,4 +1,11 @@
-//! One container's labels as routers, services and middlewares, whatever other containers say.
+//! Turns one container's labels into routers, services and middlewares, without regard to other
+//! containers.
+//!
+//! A *guard* is a middleware that controls access. An object is *held back* if a problem with its
+//! labels keeps it from being served. A held-back router *fails closed*: it keeps its rule and
+//! answers 503, so that a broader router does not get its requests.
+//!
+//! A variable called `rest` holds the rest of a message that starts with a label's key.
 
 mod decode;
 mod definition;
@@ -21,7 +28,8 @@ pub(crate) use object::{Kind, Object, Reference, Section};
 pub(crate) use router::MAX_PRIORITY;
 pub(crate) use server::{Server, Unreachable};
 
-/// Whether the label configures Traefik, or was meant to. Switches and tags do not.
+/// Whether the label configures a Traefik object, or was meant to. Labels such as `traefik.enable`
+/// and `traefik.tags` do not.
 pub(crate) fn may_hold_a_secret(key: &str) -> bool {
     tree::after_root(key).is_some_and(tree::is_configuration) || v1::is_v1(key)
 }

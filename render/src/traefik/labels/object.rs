@@ -23,7 +23,7 @@ pub(crate) enum Section {
     Stores,
 }
 
-/// A space of names.
+/// A protocol and a section. Each kind has its own namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Kind {
     pub protocol: Protocol,
@@ -36,7 +36,7 @@ pub(crate) struct Object {
     pub name: String,
     /// Its fields as a document holds them. A service has no servers yet.
     pub fields: Map<String, Value>,
-    /// The objects of ours that it names.
+    /// Its references to other objects from labels. References to other providers are not listed.
     pub references: Vec<Reference>,
     /// Whether a problem keeps it from being served.
     pub is_held_back: bool,
@@ -45,7 +45,7 @@ pub(crate) struct Object {
     /// Whether a router's rule comes from `defaultRule`.
     pub has_default_rule: bool,
     /// Whether it names a plugin, a file or another provider's object, which Traefik may lack.
-    pub needs_outside: bool,
+    pub has_external_dependency: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -80,11 +80,12 @@ impl Object {
             is_held_back: false,
             rule: Rule::default(),
             has_default_rule: false,
-            needs_outside: false,
+            has_external_dependency: false,
         }
     }
 
-    /// Finds what it names. `name@ecs` meant an object from labels, and those are `@http` now.
+    /// Fills in `references`. It also strips `@ecs` and `@http` from names: both mean an object
+    /// from labels, which was `@ecs` under Traefik's ECS provider and is `@http` here.
     pub fn find_references(&mut self) {
         let (kind, references) = (self.kind, &mut self.references);
         references.clear();
@@ -100,7 +101,7 @@ impl Object {
                 references.push(Reference { kind, name: name.clone(), field });
             }
         });
-        self.needs_outside = needs_outside(&self.fields);
+        self.has_external_dependency = has_external_dependency(&self.fields);
     }
 
     /// Its fields, with `names` in the place of its references.
@@ -128,7 +129,8 @@ impl Object {
         self.kind == Kind { protocol: Protocol::Http, section: Section::Routers }
     }
 
-    /// Whether a middleware itself decides who gets in. One whose type could not be read may.
+    /// Whether a middleware controls access by itself, not counting chains. One whose type could
+    /// not be read counts as a guard.
     pub fn is_guard(&self) -> bool {
         self.fields.is_empty() || model::GUARD_TYPES.iter().any(|ty| self.fields.contains_key(*ty))
     }
@@ -140,7 +142,7 @@ impl Object {
         list.into_iter().flatten().filter_map(Value::as_str)
     }
 
-    /// Whether a router ends or passes TLS.
+    /// Whether a router terminates TLS or passes it through.
     pub fn has_tls(&self) -> bool {
         self.fields.get("tls").is_some_and(Value::is_object)
     }
@@ -162,14 +164,14 @@ impl Object {
         format!("traefik.{}.{section}.{}", self.kind.protocol, self.name)
     }
 
-    /// A router's entry points. None stands for Traefik's default ones.
+    /// A router's entry points. An empty list means Traefik's default ones.
     pub fn entry_points(&self) -> impl Iterator<Item = &str> {
         let list = self.fields.get("entryPoints").and_then(Value::as_array);
         list.into_iter().flatten().filter_map(Value::as_str)
     }
 
-    /// The key of the label that sets `field`, as its author spelt it, else the key that would.
-    /// With no `field`, the object's first label.
+    /// The key of the label that sets `field`, as its author spelt it. If there is no such label,
+    /// the key that it would have. An empty `field` gives the object's first label.
     pub fn label(&self, labels: &Labels, field: &str) -> String {
         let object = self.key();
         let wanted =
@@ -180,20 +182,20 @@ impl Object {
     }
 }
 
-fn needs_outside(fields: &Map<String, Value>) -> bool {
+fn has_external_dependency(fields: &Map<String, Value>) -> bool {
     let is_another_providers =
         |it: &Value| it.as_str().is_some_and(|it| it.contains('@') && !it.ends_with("@internal"));
     fields.iter().any(|(field, value)| match value {
         _ if ON_TRAEFIKS_HOST.contains(&field.as_str()) => true,
-        Value::Object(inner) => needs_outside(inner),
+        Value::Object(inner) => has_external_dependency(inner),
         _ if !NAMING.contains(&field.as_str()) => false,
         Value::Array(names) => names.iter().any(is_another_providers),
         name => is_another_providers(name),
     })
 }
 
-/// For the name of what no label can define, such as a servers transport: the rest of a sentence,
-/// unless it names another provider's.
+/// Checks a reference to something that labels cannot define, such as a servers transport. Returns
+/// the rest of an error message, unless `name` is empty or belongs to another provider.
 pub(crate) fn lacks_provider(name: &str) -> Option<String> {
     let (bare, provider) = name.split_once('@').unwrap_or((name, "ecs"));
     (!name.is_empty() && ["ecs", "http"].contains(&provider)).then(|| {

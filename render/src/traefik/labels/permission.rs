@@ -1,4 +1,4 @@
-//! What an owner may not have, once hosts are reserved.
+//! Refuses the routers and middlewares that an owner may not have when the URL reserves hosts.
 
 use model::{Labels, Reason};
 use serde_json::Value;
@@ -8,7 +8,7 @@ use super::object::{Object, Section};
 use crate::traefik::hosts::Permit;
 use crate::traefik::syntax::Protocol;
 
-/// Checks a router, whose rule is settled, or a middleware.
+/// Checks a middleware, or a router whose rule has been parsed.
 pub(crate) fn check(
     object: &Object,
     permit: Option<Permit>,
@@ -29,13 +29,13 @@ pub(crate) fn check(
         return refuse(field, rest);
     }
     let has_rule = object.kind.section == Section::Routers && object.kind.protocol != Protocol::Udp;
-    match has_rule.then(|| permit.refuses(&object.rule)).flatten() {
-        Some(rest) => refuse("rule", &rest),
-        None => Ok(()),
+    if has_rule && let Some(rest) = permit.refuses(&object.rule) {
+        return refuse("rule", &rest);
     }
+    Ok(())
 }
 
-/// Traefik takes every name that ends so for one of its own.
+/// Traefik treats every name that ends in `@internal` as one of its own services.
 fn is_traefiks_own(service: &str) -> bool {
     service.ends_with("@internal") && service != "noop@internal"
 }

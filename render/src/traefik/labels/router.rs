@@ -9,7 +9,7 @@ use crate::traefik::options::Options;
 use crate::traefik::syntax::rule::{self, Rule};
 use crate::traefik::syntax::{Protocol, matchers};
 
-/// Traefik keeps the thousand highest for its own routers.
+/// Traefik reserves the thousand highest priorities for its own routers.
 pub(crate) const MAX_PRIORITY: i64 = i64::MAX - 1000;
 
 /// Gives the router the default rule if it has none, and checks that Traefik takes its rule. `name`
@@ -63,7 +63,7 @@ fn at_rule(router: &Object, labels: &Labels, reason: Reason, rest: &str) -> Labe
     LabelError::new(&router.label(labels, "rule"), reason, rest)
 }
 
-/// It also removes the priority, over which Traefik would disable the closed router too.
+/// Also removes a priority that is too high, or Traefik would disable the closed router too.
 pub(crate) fn check_priority(router: &mut Object, labels: &Labels) -> Result<(), LabelError> {
     if router.priority() <= MAX_PRIORITY {
         return Ok(());
@@ -79,7 +79,7 @@ pub(crate) fn check_tls_options(router: &mut Object, labels: &Labels) -> Result<
     let name =
         tls.get("options").and_then(Value::as_str).filter(|it| *it != "default" && !is_unused);
     let Some(rest) = name.and_then(lacks_provider) else { return Ok(()) };
-    // Or Traefik would disable the closed router too.
+    // Reset the options, or Traefik would disable the closed router too.
     tls.insert("options".to_owned(), "default".into());
     Err(LabelError::new(&router.label(labels, "tls.options"), Reason::MissingReference, rest))
 }

@@ -1,5 +1,7 @@
 //! How a service reaches one task.
 
+use std::net::SocketAddr;
+
 use http::uri::Authority;
 use model::{
     Container, Labels, NetworkMode, Port, PortError, PortMapping, Problem, Protocol as Transport,
@@ -45,7 +47,7 @@ impl Server {
         let server = Self { port: take("port"), scheme: take("scheme"), url: take("url"), fields };
         let has_parts = !server.port.is_empty() || !server.scheme.is_empty();
         if has_parts && !server.url.is_empty() {
-            let rest = "excludes server.port and server.scheme: set one or the other";
+            let rest = "cannot be used with server.port or server.scheme: set one or the other";
             refuse("loadBalancer.server.url", rest)
         } else if !server.scheme.is_empty() && !is_scheme(&server.scheme) {
             let rest = format!(
@@ -67,17 +69,33 @@ impl Server {
         record: &TaskRecord,
         container: &Container,
     ) -> Result<String, Unreachable> {
-        if !self.url.is_empty() {
+        let Some(socket) = self.socket(service, record, container)? else {
             return Ok(self.url.clone());
-        }
-        let port = self.port(service, record, container)?;
-        let socket =
-            record.socket(port.dial).ok_or(Unreachable::NoAddress(record.address_advice()))?;
+        };
         Ok(match (service.kind.protocol, self.scheme.as_str()) {
             (Protocol::Http, "") => format!("http://{socket}"),
             (Protocol::Http, scheme) => format!("{scheme}://{socket}"),
             _ => socket.to_string(),
         })
+    }
+
+    /// Whether its labels give one URL for all tasks.
+    pub fn has_fixed_url(&self) -> bool {
+        !self.url.is_empty()
+    }
+
+    /// The address and port at which to reach the task. `None` if the server has a fixed URL.
+    pub fn socket(
+        &self,
+        service: &Object,
+        record: &TaskRecord,
+        container: &Container,
+    ) -> Result<Option<SocketAddr>, Unreachable> {
+        if self.has_fixed_url() {
+            return Ok(None);
+        }
+        let socket = record.socket(self.port(service, record, container)?.dial);
+        socket.map(Some).ok_or(Unreachable::NoAddress(record.address_advice()))
     }
 
     /// Whether Traefik would speak in the clear to a port where Service Connect answers with TLS.
@@ -125,8 +143,9 @@ impl Server {
         lowest.map(|(_, port)| port).ok_or(Unreachable::NoPort)
     }
 
-    /// A service has one health check port for all its servers, but in bridge mode each task has
-    /// its own host ports. Without a port, the check follows the server.
+    /// Adapts the health check to bridge mode. A service has one health check port for all its
+    /// servers, but each task has its own host ports. So a check on the server's own port loses its
+    /// port, which makes Traefik check each server where it listens.
     pub fn adapt_health_check(
         &self,
         service: &mut Object,
@@ -160,7 +179,7 @@ impl Server {
 /// Why Traefik cannot reach a task.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unreachable {
-    /// With the fix.
+    /// Holds the advice on how to fix it.
     NoAddress(&'static str),
     NoPort,
     Port(PortError),
@@ -201,7 +220,7 @@ impl Unreachable {
     }
 }
 
-/// The options over which Traefik disables a service's routers.
+/// Refuses the load balancer options that would make Traefik disable the service's routers.
 fn check_balancer(service: &Object, labels: &Labels) -> Result<(), LabelError> {
     const STRATEGIES: [&str; 5] = ["", "wrr", "p2c", "hrw", "leasttime"];
     let balancer = &service.fields["loadBalancer"];

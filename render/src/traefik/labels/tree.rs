@@ -5,7 +5,7 @@ use model::{Labels, Reason, strip_prefix};
 use super::error::LabelError;
 use crate::traefik::syntax::yaml;
 
-/// No field is half as deep. It bounds the recursion over a plugin's free-form options.
+/// Bounds the recursion over a plugin's free-form options. No field of the schema is half as deep.
 const MAX_DEPTH: usize = 32;
 
 /// The prefixes that Traefik decodes. It ignores the other `traefik.*` labels.
@@ -59,8 +59,9 @@ pub(crate) fn build<'a>(labels: &'a Labels, errors: &mut Vec<LabelError>) -> Nod
     root
 }
 
-/// Also true of `traefik.htp.routers.a.middlewares`, which Traefik would ignore, and with it the
-/// router's authentication.
+/// Whether `key`, without `traefik.`, is meant as configuration. This includes misspellings such as
+/// `htp.routers.a.middlewares`. Traefik would ignore that label, and serve the router without its
+/// authentication.
 pub(crate) fn is_configuration(key: &str) -> bool {
     let is_section = |segment: &str| SECTIONS.iter().any(|it| it.eq_ignore_ascii_case(segment));
     DECODED.iter().any(|prefix| strip_prefix(key, prefix).is_some())
@@ -110,7 +111,7 @@ fn segments(key: &str) -> Result<Vec<(usize, &str)>, &'static str> {
 impl<'a> Node<'a> {
     fn insert(&mut self, path: &[(usize, &'a str)], label: &'a str, value: &'a str) {
         let Some((&(offset, name), rest)) = path.split_first() else { return };
-        // Sorted keys make the last child the likeliest.
+        // Search from the end: the keys are sorted, so the last child is the likeliest match.
         let known = self.children.iter().rposition(|child| same_name(child.name, name));
         let index = known.unwrap_or_else(|| {
             self.children.push(Node { name, label, offset, ..Node::default() });

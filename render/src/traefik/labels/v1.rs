@@ -18,7 +18,7 @@ fn is_guard(key: &str) -> bool {
     key.contains(".frontend.auth.") || key.contains(".frontend.whitelist")
 }
 
-/// The error of a container whose only route is in v1 labels.
+/// The error for a container that has v1 labels and no other route. `None` if it has no v1 labels.
 pub(crate) fn as_only_route(labels: &Labels) -> Option<LabelError> {
     let key = labels.keys().find(|key| is_v1(key))?;
     let rest = "is a Traefik v1 label: replace the v1 labels with traefik.http.routers.* and \
@@ -26,8 +26,8 @@ pub(crate) fn as_only_route(labels: &Labels) -> Option<LabelError> {
     Some(LabelError::new(key, Reason::TraefikV1Label, rest))
 }
 
-/// Beside a router with a rule they are leftovers, and only warnings. But if one is a guard, each
-/// HTTP router that has none is held back.
+/// Handles v1 labels in a container that also has a router with a rule. They are leftovers, and get
+/// only warnings. But if one is a guard, every HTTP router without a guard is held back.
 pub(crate) fn as_leftovers(
     labels: &Labels,
     objects: &mut [Object],
@@ -40,15 +40,15 @@ pub(crate) fn as_leftovers(
                         guard answer 503: move it to a middleware and name that, or remove it";
             error.get_or_insert(LabelError::new(key, Reason::TraefikV1Label, rest));
         } else {
-            let rest = "is a Traefik v1 label, which has no effect: remove it, or set its like \
-                        under traefik.http.*";
+            let rest = "is a Traefik v1 label, which has no effect: remove it, or set its \
+                        equivalent under traefik.http.*";
             warnings.push(Warning::about(key, WarningReason::IgnoredLabel, rest));
         }
     }
     error
 }
 
-/// Returns whether there was such a router.
+/// Holds back each HTTP router that has no guard. Returns whether there was one.
 fn hold_back_unguarded(objects: &mut [Object]) -> bool {
     let is_harmless = |it: &&Object| {
         it.kind.section == Section::Middlewares

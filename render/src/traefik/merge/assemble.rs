@@ -1,11 +1,9 @@
-//! From settled claims to the document: what is served, and what fails closed.
-
-use std::sync::OnceLock;
+//! Builds the document from the settled claims and the chosen routers.
 
 use foldhash::HashSet;
 use serde_json::{Map, Value, json};
 
-use super::document::{Configuration, Json};
+use super::document::Configuration;
 use super::groups::{Claims, Group};
 use super::routers::Router;
 use super::safeguards::{self, Safeguards};
@@ -14,7 +12,8 @@ use crate::traefik::labels::{Kind, Section};
 use crate::traefik::options::Options;
 use crate::traefik::syntax::Protocol;
 
-/// The service of every router that fails closed. No label can give a name with a dot.
+/// The service of every closed router. It has no servers, so Traefik answers 503. The name cannot
+/// clash, because a name from a label never has a dot.
 pub(super) const UNAVAILABLE: &str = "cloudmap-sd.unavailable";
 
 /// The fields of a router that decide which requests it gets.
@@ -40,14 +39,16 @@ pub(crate) fn assemble<'a>(
     let needed: HashSet<_> = references.filter_map(|(_, group)| group).collect();
     for (index, group) in usable() {
         let served = claims.served(group);
-        let is_wanted = needed.contains(&index) || !served.revision.definition.is_held_back;
+        let is_withheld = served.revision.definition.is_held_back || served.revision.is_cut;
+        let is_wanted = needed.contains(&index) || !is_withheld;
         if is_wanted && served.object.kind.section != Section::Routers {
             assembly.add_object(group);
         }
     }
-    let safeguards = match options.omits_safeguards {
-        true => vec![Safeguards::default(); routers.len()],
-        false => safeguards::plan(routers, claims),
+    let safeguards = if options.omits_safeguards {
+        vec![Safeguards::default(); routers.len()]
+    } else {
+        safeguards::plan(routers, claims)
     };
     for (router, safeguards) in routers.iter().zip(safeguards) {
         assembly.add_router(router, safeguards);
@@ -63,47 +64,31 @@ impl<'a> Assembly<'a> {
         served.object.fields_naming(targets.map(|it| self.claims.groups[it].name.clone()))
     }
 
-    /// Where the group's JSON is kept from one answer to the next, if no other revision has a say in
-    /// it: one candidate supplies it, and all that it names have kept their names.
-    fn kept(&self, group: &Group) -> Option<&'a OnceLock<Json>> {
-        let (claims, served) = (self.claims, self.claims.served(group));
-        let is_alone = matches!(group.members[..], [it] if claims.claims[it].candidates.len() == 1);
-        let mut references = claims.references(served);
-        let has_its_names =
-            references.all(|(it, group)| group.is_some_and(|at| claims.groups[at].name == it.name));
-        (is_alone && has_its_names).then(|| &served.revision.kept[served.index])
-    }
-
     /// Adds the group's object as its labels have it, with its servers if it takes any.
     fn add_object(&mut self, group: &Group) {
-        let (object, kept) = (self.claims.served(group).object, self.kept(group));
-        if object.kind.section == Section::Stores && group.rival.is_some() {
-            return;
-        }
-        if let Some(json) = kept.and_then(OnceLock::get) {
-            return self.configuration.insert(object.kind, &group.name, json.clone());
-        }
-        let objects = match object.is_load_balancer() {
-            true => self.services(group, object.kind.protocol),
-            false => vec![(group.name.clone(), self.fields(group).into())],
-        };
-        for (name, value) in objects {
-            let json = Json::from(value);
-            kept.inspect(|it| drop(it.set(json.clone())));
-            self.configuration.insert(object.kind, &name, json);
+        let object = self.claims.served(group).object;
+        if object.is_load_balancer() {
+            self.add_load_balancer(group, object.kind);
+        } else if object.kind.section != Section::Stores || group.rival.is_none() {
+            self.configuration.insert(object.kind, &group.name, &self.fields(group).into());
         }
     }
 
-    /// A load balancer is one service, unless its servers are of several deployments.
-    fn services(&self, group: &Group, protocol: Protocol) -> Vec<(String, Value)> {
-        let key = if protocol == Protocol::Http { "url" } else { "address" };
+    /// Adds one service, or a weighted service if the servers belong to several deployments.
+    fn add_load_balancer(&mut self, group: &Group, kind: Kind) {
+        let key = if kind.protocol == Protocol::Http { "url" } else { "address" };
         let servers = self.claims.servers_of(group).into_iter();
         let listed = servers.map(|(address, (fields, candidate))| {
             let mut server = fields.clone();
             server.insert(key.to_owned(), address.into());
             (server.into(), candidate)
         });
-        weighted::services(&group.name, self.fields(group), listed.collect())
+        for service in weighted::services(&group.name, self.fields(group), listed.collect()) {
+            self.configuration.insert(kind, &service.name, &service.fields);
+            for deployment in service.deployments {
+                self.configuration.add_balancer(deployment, &service.name);
+            }
+        }
     }
 
     fn add_router(&mut self, router: &Router<'a>, safeguards: Safeguards) {
@@ -129,11 +114,12 @@ impl<'a> Assembly<'a> {
         if safeguards.stops_loops {
             self.stop_loops(router, priority, &mut fields);
         }
-        self.configuration.insert(object.kind, name, Value::from(fields));
+        self.configuration.insert(object.kind, name, &fields.into());
     }
 
-    /// Makes the router with these `fields` mark its requests, and adds one above it that refuses
-    /// them. Its own rule stays as it is, or a client could send the mark to pass by its guard.
+    /// Makes the router with these `fields` mark its requests with a header, and adds a router
+    /// above it that refuses marked requests. The router's own rule does not exclude marked
+    /// requests, because a client could then send the header to bypass the router's guard.
     fn stop_loops(&mut self, router: &Router, priority: i64, fields: &mut Map<String, Value>) {
         let object = router.served.object;
         let name = format!("{}.cloudmap-sd.loop", router.group.name);
@@ -149,7 +135,7 @@ impl<'a> Assembly<'a> {
 
         let middleware = json!({ "headers": { "customRequestHeaders": { LOOP_HEADER: mark } } });
         let kind = Kind { section: Section::Middlewares, ..object.kind };
-        self.configuration.insert(kind, &name, middleware);
+        self.configuration.insert(kind, &name, &middleware);
         if let Value::Array(names) = fields.entry("middlewares").or_insert_with(|| json!([])) {
             names.push(name.into());
         }
@@ -158,9 +144,9 @@ impl<'a> Assembly<'a> {
     /// Adds a router that matches what `fields` match, and answers 503.
     fn add_closed(&mut self, kind: Kind, name: &str, mut fields: Map<String, Value>) {
         let service = Kind { section: Section::Services, ..kind };
-        self.configuration.insert(service, UNAVAILABLE, json!({"loadBalancer": {"servers": []}}));
+        self.configuration.insert(service, UNAVAILABLE, &json!({"loadBalancer": {"servers": []}}));
         fields.retain(|name, _| MATCHING.contains(&name.as_str()));
         fields.insert("service".to_owned(), UNAVAILABLE.into());
-        self.configuration.insert(kind, name, Value::from(fields));
+        self.configuration.insert(kind, name, &fields.into());
     }
 }

@@ -1,4 +1,4 @@
-//! Each owner claims the names that its revisions declare.
+//! Collects the claims: which parties declare an object under each name.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,31 +7,32 @@ use model::Owner;
 use smallvec::SmallVec;
 
 use super::exposed::Readiness;
-use super::revision::Revision;
+use super::revision::RevisionContainer;
 use super::trust::Trust;
 use crate::traefik::labels::{Kind, Object};
 use crate::traefik::syntax::normalize;
 
-/// An owner. A container that contradicts another of its own task definition counts as a further one.
+/// Who makes a claim. This is normally an owner. A container that defines a name differently from
+/// another container of its task definition is a party of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Party<'a> {
     pub owner: &'a Owner,
     container: Option<&'a str>,
-    /// The source that it is in, unless it is in the stack's own catalog.
+    /// The other stack that the owner was read from. `None` for this stack's own catalog.
     pub source: Option<&'a str>,
 }
 
 pub(crate) type Name<'a> = (Kind, &'a str);
-/// The indexes of some claims, and nearly always of one.
+/// Indexes into the list of claims. There is nearly always just one.
 pub(crate) type Members = SmallVec<[usize; 2]>;
 
 /// One revision's version of an object.
 pub(crate) struct Candidate<'a> {
-    pub revision: &'a Revision<'a>,
+    pub revision: &'a RevisionContainer<'a>,
     pub object: &'a Object,
     /// The object's index in the revision's definition.
     pub index: usize,
-    /// For each of the object's references, the claim that it means.
+    /// For each of the object's references, the index of the claim that it resolves to.
     pub targets: SmallVec<[Option<usize>; 2]>,
 }
 
@@ -52,7 +53,7 @@ impl Candidate<'_> {
         self.revision.readiness_of(self.object)
     }
 
-    /// Whether it can be served, given which claims can.
+    /// Whether the object can be served. `is_usable` says so for each claim that it refers to.
     pub fn is_usable(&self, is_usable: impl Fn(usize) -> bool) -> bool {
         self.readiness() > Readiness::Absent
             && self.targets.iter().all(|it| it.is_some_and(&is_usable))
@@ -72,15 +73,17 @@ impl<'a> Claim<'a> {
         self.party.owner.service().is_none()
     }
 
-    /// The lowest has the best right to a name or a rule: suppliers, then ECS services, then the
-    /// stack's own owners, since a source could claim any age, and then the oldest.
+    /// A sort key: the claim with the lowest has the best right to a name or a rule. Suppliers come
+    /// first, then ECS services, then owners in the stack's own catalog, and then the oldest. Age
+    /// comes last because a source could report any age.
     pub fn seniority(&self) -> (bool, bool, bool, Option<Timestamp>) {
         let age = self.candidates.iter().map(|it| it.revision.oldest).min();
         (!self.is_supplier, self.is_standalone(), self.party.source.is_some(), age)
     }
 
-    /// No label can hold a dot in a name, so this one is free. The checksum tells apart owners
-    /// whose names normalise alike.
+    /// The name to serve the object under when another claim holds the plain name. It cannot clash,
+    /// because a name from a label never has a dot. The checksum tells apart owners whose names are
+    /// equal once normalised.
     pub fn suffixed_name(&self) -> String {
         let (owner, container) = (self.party.owner, self.party.container.unwrap_or_default());
         let readable: String =
@@ -90,8 +93,8 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// The claims by name, and for each name by seniority.
-pub(crate) fn collect<'a>(revisions: &'a [Revision<'a>], trust: Trust) -> Vec<Claim<'a>> {
+/// All claims, sorted by name and then by seniority.
+pub(crate) fn collect<'a>(revisions: &'a [RevisionContainer<'a>], trust: Trust) -> Vec<Claim<'a>> {
     let conflicting = conflicting(revisions);
     let mut claims = Vec::new();
     for revision in revisions {
@@ -115,13 +118,14 @@ pub(crate) fn collect<'a>(revisions: &'a [Revision<'a>], trust: Trust) -> Vec<Cl
     });
     for rivals in claims.chunk_by_mut(|a, b| a.name == b.name).filter(|it| it.len() > 1) {
         rivals.iter_mut().for_each(|claim| claim.has_rivals = true);
-        rivals.sort_by_key(Claim::seniority);
+        rivals.sort_by_cached_key(Claim::seniority);
     }
     claims
 }
 
-/// The containers that give a name another meaning than an earlier one of their task definition.
-fn conflicting<'a>(revisions: &'a [Revision<'a>]) -> HashSet<(&'a Owner, &'a str)> {
+/// The containers that define a name differently from an earlier container of their task
+/// definition.
+fn conflicting<'a>(revisions: &'a [RevisionContainer<'a>]) -> HashSet<(&'a Owner, &'a str)> {
     let mut conflicting = HashSet::new();
     let by_definition = revisions.chunk_by(|a, b| std::ptr::eq(a.replicas, b.replicas));
     for siblings in by_definition.filter(|it| it.len() > 1) {
@@ -140,7 +144,8 @@ fn conflicting<'a>(revisions: &'a [Revision<'a>]) -> HashSet<(&'a Owner, &'a str
     conflicting
 }
 
-/// The smallest set that `holds` keeps true. What only a cycle supports stays out, as Traefik
+/// Starts with an empty set of indexes, and adds each index for which `holds` is true until nothing
+/// changes. An index that depends only on a cycle is never added. This matches Traefik, which
 /// disables a router whose chain contains itself.
 pub(crate) fn least_fixed_point(count: usize, holds: impl Fn(usize, &[bool]) -> bool) -> Vec<bool> {
     let mut set = vec![false; count];

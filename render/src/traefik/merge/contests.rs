@@ -1,5 +1,8 @@
-//! Which claims a name can mean. A reference looks in scopes, nearest first, and the claims that
-//! reach the first scope with any make up its *contest*.
+//! Finds the claims that a name may refer to.
+//!
+//! A *scope* is an area in which names are looked up: the party, its owner, its cluster, and so on
+//! out to the whole document. A *contest* is the list of claims to one name that are visible in one
+//! scope. A reference tries its scopes from the nearest outwards, and uses the first contest.
 
 use foldhash::HashMap;
 use model::{ClusterArn, Owner};
@@ -16,37 +19,37 @@ enum Scope<'a> {
     /// The clusters that the URL names, within the stack's own catalog or one source.
     NamedClusters(Option<&'a str>),
     Source(&'a str),
-    /// Where Traefik's other providers look.
+    /// The whole document, where Traefik's other providers look names up.
     Document,
 }
 
 /// How many of a reference's scopes are within its cluster.
 const NEAR_SCOPES: usize = 3;
 
-/// Where a reference of `party` looks. It stays in its cluster, unless the URL names both clusters
-/// or a supplier has the object.
+/// The scopes in which `party` looks names up, nearest first. A reference stays in its cluster,
+/// unless the URL names both clusters or a supplier has the object.
 fn scopes<'a>(party: Party<'a>, trust: Trust) -> impl Iterator<Item = Scope<'a>> + use<'a> {
     let Party { owner, source, .. } = party;
     let near: [_; NEAR_SCOPES] =
         [Scope::Party(party), Scope::Owner(owner), Scope::Cluster(&owner.cluster)];
     let far = [
-        trust.names(&owner.cluster).then_some(Scope::NamedClusters(source)),
+        trust.names_cluster(&owner.cluster).then_some(Scope::NamedClusters(source)),
         source.filter(|_| trust.has_suppliers()).map(Scope::Source),
         trust.has_suppliers().then_some(Scope::Document),
     ];
     near.into_iter().chain(far.into_iter().flatten())
 }
 
-/// How far a claim's object can be seen.
+/// What decides the scopes in which a claim's object is visible.
 #[derive(Clone, Copy)]
-struct Reach<'a> {
+struct Visibility<'a> {
     party: Party<'a>,
     is_supplier: bool,
 }
 
-impl<'a> Reach<'a> {
-    /// With suppliers, nobody else's objects reach past their owner. Without, those of the stack's
-    /// own catalog also reach other providers.
+impl<'a> Visibility<'a> {
+    /// If the URL names suppliers, other owners' objects are visible only to their own owner. If it
+    /// names none, objects in the stack's own catalog are visible to other providers too.
     fn scopes(self, trust: Trust) -> impl Iterator<Item = Scope<'a>> + use<'a> {
         let count = if trust.has_suppliers() && !self.is_supplier { 2 } else { usize::MAX };
         let is_public = !trust.has_suppliers() && self.party.source.is_none();
@@ -54,10 +57,11 @@ impl<'a> Reach<'a> {
     }
 }
 
-/// For each name in each scope, the claims that reach it.
+/// For each name and scope, the claims that are visible there.
 pub(crate) struct Contests<'a> {
-    /// Most names have one claim. Its scopes share one contest, and need no entry each.
-    lone: HashMap<Name<'a>, (Reach<'a>, usize)>,
+    /// The names with only one claim, which is most of them. All scopes of such a name share one
+    /// contest, so it needs no entries in `by_scope`.
+    lone: HashMap<Name<'a>, (Visibility<'a>, usize)>,
     by_scope: HashMap<(Name<'a>, Scope<'a>), usize>,
     /// The claims of each contest, by seniority.
     pub members: Vec<Members>,
@@ -72,13 +76,13 @@ impl<'a> Contests<'a> {
         let mut by_scope = HashMap::default();
         let mut members = Vec::<Members>::new();
         for (index, claim) in claims.iter().enumerate() {
-            let reach = Reach { party: claim.party, is_supplier: claim.is_supplier };
+            let visibility = Visibility { party: claim.party, is_supplier: claim.is_supplier };
             if !claim.has_rivals {
-                lone.insert(claim.name(), (reach, members.len()));
+                lone.insert(claim.name(), (visibility, members.len()));
                 members.push(smallvec![index]);
                 continue;
             }
-            for scope in reach.scopes(trust) {
+            for scope in visibility.scopes(trust) {
                 let contest = *by_scope.entry((claim.name(), scope)).or_insert(members.len());
                 match members.get_mut(contest) {
                     Some(rivals) => rivals.push(index),
@@ -96,12 +100,12 @@ impl<'a> Contests<'a> {
         if let Some(near) = self.first(name, scopes().take(NEAR_SCOPES)) {
             return Some(near);
         }
-        // Another cluster's supplier must not stand in for this one's: not while that is down, and
-        // not for what a copy of the same service lacks.
+        // Another cluster's supplier must not replace this cluster's. That could happen while this
+        // cluster's supplier is down, or if its copy of the same service lacks the object.
         let far = self.first(name, scopes().skip(NEAR_SCOPES))?;
-        let is_a_copy = |claim: &usize| self.trust.has_its_own(cluster, self.owners[*claim]);
-        let stands_in =
-            self.trust.lacks_a_supplier(cluster) || self.members[far].iter().any(is_a_copy);
+        let is_a_copy = |claim: &usize| self.trust.has_own_copy_of(cluster, self.owners[*claim]);
+        let stands_in = self.trust.has_suppliers()
+            && (self.trust.lacks_a_supplier(cluster) || self.members[far].iter().any(is_a_copy));
         (!stands_in).then_some(far)
     }
 
@@ -113,8 +117,8 @@ impl<'a> Contests<'a> {
     /// The contest for `name` in the first of `scopes` that has one.
     fn first(&self, name: Name<'a>, mut scopes: impl Iterator<Item = Scope<'a>>) -> Option<usize> {
         match self.lone.get(&name) {
-            Some(&(reach, contest)) => scopes
-                .any(|scope| reach.scopes(self.trust).any(|it| it == scope))
+            Some(&(visibility, contest)) => scopes
+                .any(|scope| visibility.scopes(self.trust).any(|it| it == scope))
                 .then_some(contest),
             None => scopes.find_map(|scope| self.by_scope.get(&(name, scope)).copied()),
         }

@@ -9,19 +9,21 @@ use super::claim::Claim;
 use super::exposed::Readiness;
 use crate::traefik::labels::Section;
 
-/// Numbers the claims so that equal ones share a number. Those of two clusters can be equal only if
-/// `is_joined` holds for both.
+/// Numbers the claims so that equal ones share a number. Claims from two clusters can be equal only
+/// if `is_joined` is true for both clusters.
 ///
-/// Two chains that read the same are still unequal if their members are, and two services if their
-/// routers are. So the classes are split until all that they are tied to agrees.
+/// Equal fields are not enough. Two chains differ if the middlewares that they name differ, and two
+/// services differ if their routers do. So classes are split repeatedly, until the claims in each
+/// class also agree on those related objects.
 pub(crate) fn classes(claims: &[Claim], is_joined: impl Fn(&ClusterArn) -> bool) -> Vec<usize> {
     let mut classes = number(claims, |_, claim| {
         let (section, best) = (claim.name().0.section, claim.best());
         // There is only one default store, whatever the cluster.
         let cluster = Some(&claim.party.owner.cluster)
             .filter(|cluster| section != Section::Stores && !is_joined(cluster));
-        // What is held back only seems equal. Nobody stands in for a supplier or adds to its
-        // servers, and no standalone task joins those of an ECS service.
+        // These flags keep claims apart even if their fields are equal. A held-back object may have
+        // lost the field in which it differs. Nobody may replace a supplier or add to its servers,
+        // and a standalone task may not join the servers of an ECS service.
         let apart = match section {
             Section::Middlewares | Section::Stores => {
                 [best.readiness() == Readiness::Absent, false, false]
@@ -46,8 +48,8 @@ pub(crate) fn classes(claims: &[Claim], is_joined: impl Fn(&ClusterArn) -> bool)
     }
 }
 
-/// For each service that has rivals, its owner's routers that lead to it. If none does, all of its
-/// owner's routers tell what it is for.
+/// For each service whose name has rivals, the routers of its owner that lead to it. If there are
+/// none, all of the owner's routers are used instead, to show what the service is for.
 fn routers_of_services(claims: &[Claim]) -> HashMap<usize, Vec<usize>> {
     let of_section = |section| {
         claims.iter().enumerate().filter(move |(_, claim)| claim.name().0.section == section)
@@ -73,12 +75,14 @@ fn number<'c, 'a, K: Eq + Hash>(
     claims: &'c [Claim<'a>],
     key: impl Fn(usize, &'c Claim<'a>) -> K,
 ) -> Vec<usize> {
-    let (mut numbers, mut next) = (HashMap::default(), 0);
-    let number = |(index, claim): (usize, &'c Claim<'a>)| {
+    let mut by_key = HashMap::default();
+    let mut next = 0;
+    let mut numbers = Vec::with_capacity(claims.len());
+    for (index, claim) in claims.iter().enumerate() {
         let number =
-            if claim.has_rivals { *numbers.entry(key(index, claim)).or_insert(next) } else { next };
+            if claim.has_rivals { *by_key.entry(key(index, claim)).or_insert(next) } else { next };
         next = next.max(number + 1);
-        number
-    };
-    claims.iter().enumerate().map(number).collect()
+        numbers.push(number);
+    }
+    numbers
 }

@@ -1,5 +1,5 @@
-//! From claims to the objects of the document: the newest ready revision supplies each claim, equal
-//! claims merge into a group, and one group keeps the name.
+//! Turns claims into the objects of the document. Each claim takes its object from the newest ready
+//! revision, equal claims merge into a group, and one group keeps the plain name.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::claim::{self, Candidate, Claim, Members, least_fixed_point};
 use super::equality;
 use super::exposed::Readiness;
 use super::holders::{Holder, Holders};
-use super::revision::Revision;
+use super::revision::RevisionContainer;
 use super::trust::Trust;
 use crate::traefik::labels::{Reference, Section};
 
@@ -23,9 +23,9 @@ pub(crate) struct Group {
     pub members: Members,
     /// The member whose object is served.
     pub served: usize,
-    /// Who has the name that its labels give it, unless it has that itself.
+    /// Who holds the name that its labels ask for. `None` if this group holds it.
     pub rival: Option<Holder>,
-    /// Whether it is valid, and so is all that it names.
+    /// Whether its object is valid, and so is every object that it refers to.
     pub is_usable: bool,
 }
 
@@ -37,16 +37,16 @@ pub(crate) struct Claims<'a> {
     pub group_of: Vec<usize>,
     pub holders: Holders<'a>,
     pub trust: Trust<'a>,
-    /// The revisions that have a router with middlewares that cannot be served.
-    with_broken_guard: HashSet<*const Revision<'a>>,
+    /// The revisions with a router that has middlewares and cannot be served.
+    with_broken_guard: HashSet<*const RevisionContainer<'a>>,
 }
 
 impl<'a> Claims<'a> {
-    pub fn settle(revisions: &'a [Revision<'a>], trust: Trust<'a>) -> Self {
+    pub fn settle(revisions: &'a [RevisionContainer<'a>], trust: Trust<'a>) -> Self {
         let mut claims = claim::collect(revisions, trust);
         let mut holders = Holders::of(&claims, trust);
         let mut group_of = merge(&mut claims, &holders, trust);
-        if contest(&claims, &group_of, &mut holders) {
+        if mark_contested(&claims, &group_of, &mut holders) {
             group_of = merge(&mut claims, &holders, trust);
         }
         let groups = groups(&claims, &group_of, &holders);
@@ -67,7 +67,7 @@ impl<'a> Claims<'a> {
         settled
     }
 
-    /// Whether the candidate is valid, and so is all that it names.
+    /// Whether the candidate is valid, and so is every object that it refers to.
     pub fn is_usable(&self, candidate: &Candidate) -> bool {
         candidate.is_usable(|claim| self.groups[self.group_of[claim]].is_usable)
     }
@@ -78,36 +78,39 @@ impl<'a> Claims<'a> {
 
     /// The ready servers of every revision of every member, each address once.
     ///
-    /// Another revision's router could lead past a guard that only this one asks for. So a revision
-    /// is the last resort if it lacks a router, is held back, or has broken a guard that was sound.
+    /// Requests reach all of these servers through one revision's routers, which may lack a guard
+    /// that another revision asks for. So a revision is used only as a last resort if it lost a
+    /// router, is held back, or has a broken guard where an older revision's works.
     pub fn servers_of(
         &self,
         group: &Group,
-    ) -> BTreeMap<&'a str, (&'a Map<String, Value>, &Candidate<'a>)> {
+    ) -> BTreeMap<String, (&'a Map<String, Value>, &Candidate<'a>)> {
         let mut servers = BTreeMap::new();
         let all = || group.members.iter().flat_map(|it| &self.claims[*it].candidates);
         let is_broken = |it: &Candidate<'a>| self.with_broken_guard.contains(&(it.revision as _));
         let sound = all().filter(|it| !is_broken(it) && it.readiness() == Readiness::Ready);
         let first_sound = sound.map(|it| it.revision.newest).min();
-        let is_whole = |it: &Candidate<'a>| {
-            let Revision { definition, newest, .. } = it.revision;
+        let is_intact = |it: &Candidate<'a>| {
+            let RevisionContainer { definition, newest, .. } = it.revision;
             let broke_a_guard = is_broken(it) && first_sound.is_some_and(|at| at < *newest);
             !definition.lacks_a_router && !definition.is_held_back && !broke_a_guard
         };
-        let has_whole = all().any(|it| is_whole(it) && it.readiness() == Readiness::Ready);
-        for candidate in all().filter(|it| is_whole(it) || !has_whole) {
+        let has_intact = all().any(|it| is_intact(it) && it.readiness() == Readiness::Ready);
+        for candidate in all().filter(|it| is_intact(it) || !has_intact) {
             let revision = candidate.revision;
-            let declared = revision.definition.servers.iter().zip(revision.addresses);
-            for ((_, server), addresses) in declared.filter(|((at, _), _)| *at == candidate.index) {
-                for address in addresses {
-                    servers.entry(address.as_str()).or_insert((&server.fields, candidate));
-                }
+            let declared = &revision.definition.servers;
+            let Ok(index) = declared.binary_search_by_key(&candidate.index, |(at, _)| *at) else {
+                continue;
+            };
+            let (_, server) = &declared[index];
+            for address in revision.addresses(index) {
+                servers.entry(address).or_insert((&server.fields, candidate));
             }
         }
         servers
     }
 
-    /// The candidate's references, each with the group that it means, if that can be served.
+    /// The candidate's references, each with the group that it resolves to if that is usable.
     pub fn references(
         &self,
         candidate: &Candidate<'a>,
@@ -119,18 +122,18 @@ impl<'a> Claims<'a> {
     }
 }
 
-/// Gives each claim its group's number.
+/// Resolves references, ranks candidates, and returns the group number of each claim.
 fn merge<'a>(claims: &mut [Claim<'a>], holders: &Holders<'a>, trust: Trust) -> Vec<usize> {
     link(claims, holders);
     rank(claims);
-    equality::classes(claims, |cluster| trust.names(cluster))
+    equality::classes(claims, |cluster| trust.names_cluster(cluster))
 }
 
-/// Returns whether any name is contested. Equal guards of two clusters do not merge, but either will
-/// do for a route that names them.
-fn contest(claims: &[Claim], group_of: &[usize], holders: &mut Holders) -> bool {
+/// Marks the contested names, and returns whether there are any. Equal guards in two clusters do
+/// not merge, but their name is not contested, because either one protects a route equally well.
+fn mark_contested(claims: &[Claim], group_of: &[usize], holders: &mut Holders) -> bool {
     let mut in_any_cluster = None;
-    holders.contest(claims, |a, b| {
+    holders.mark_contested(claims, |a, b| {
         if group_of[a] == group_of[b] || claims[a].name().0.section == Section::Services {
             return group_of[a] == group_of[b];
         }
@@ -154,7 +157,7 @@ fn link<'a>(claims: &mut [Claim<'a>], holders: &Holders<'a>) {
     }
 }
 
-/// Puts first the ready revision of the highest precedence whose object can be served.
+/// Sorts each claim's candidates, best first: usable, then ready, then highest in precedence.
 fn rank(claims: &mut [Claim]) {
     let usable = least_fixed_point(claims.len(), |claim, usable| {
         claims[claim].candidates.iter().any(|it| it.is_usable(|target| usable[target]))
@@ -178,7 +181,8 @@ fn groups<'a>(claims: &[Claim<'a>], group_of: &[usize], holders: &Holders<'a>) -
             }
             continue;
         }
-        // A middleware that no supplier has keeps no name that another provider could mean.
+        // If nobody holds the name in the document, a middleware still gets a suffixed name, so
+        // that another provider cannot refer to it. Other objects go to the senior claim.
         let holder = match holders.in_document(claim.name()) {
             Holder::Contested(senior, _) if claim.name().0.section == Section::Services => {
                 Holder::Claim(senior)
@@ -191,7 +195,8 @@ fn groups<'a>(claims: &[Claim<'a>], group_of: &[usize], holders: &Holders<'a>) -
         let has_name = matches!(holder, Holder::Claim(it) if group_of[it] == number);
         let name = if has_name { claim.name().1 } else { &claim.suffixed_name() };
         groups.push(Group {
-            // Traefik would look for the object's references in the provider after the `@`.
+            // With an `@` in the name, Traefik would look up the object's references in the
+            // provider that follows the `@`.
             name: name.replace('@', "."),
             members: smallvec![index],
             served: index,

@@ -1,21 +1,26 @@
-//! Which middlewares decide who gets in, themselves or through a chain.
+//! Finds the guards: middlewares that control access, directly or through a chain.
 
 use super::claim::{Candidate, Claim, Name, Party, least_fixed_point};
 use super::contests::Contests;
 use super::exposed::Readiness;
 use crate::traefik::labels::{Kind, Object, Section};
 
-/// For each claim, whether it is a guard in all of its revisions, and in any.
+/// Both lists have one entry for each claim, followed by one for each contest. A contest counts as
+/// a guard if any of its claims does.
 pub(crate) struct Guards {
+    /// Whether it is a guard in all of its revisions.
     pub always: Vec<bool>,
+    /// Whether it is a guard in at least one of its revisions.
     pub ever: Vec<bool>,
 }
 
 impl Guards {
     pub fn of<'a>(claims: &[Claim<'a>], contests: &Contests<'a>) -> Self {
         let find = |in_all: bool| {
-            least_fixed_point(claims.len(), |index, guards| {
-                let claim @ Claim { party, candidates, .. } = &claims[index];
+            least_fixed_point(claims.len() + contests.members.len(), |index, guards| {
+                let Some(claim @ Claim { party, candidates, .. }) = claims.get(index) else {
+                    return contests.members[index - claims.len()].iter().any(|it| guards[*it]);
+                };
                 if claim.name().0.section != Section::Middlewares {
                     return false;
                 }
@@ -42,8 +47,9 @@ pub(crate) fn names_a_guard<'a>(
     object.middlewares().any(|name| is_a_guard(party, (object.kind, name), contests, guards))
 }
 
-/// Whether the middleware that an object of this kind names is one of `guards`. One that another
-/// provider has, or that nobody supplies, may be anything, and counts as one.
+/// Whether the middleware `name`, as used by an object of this `kind`, is one of `guards`. A
+/// middleware that belongs to another provider, or that nobody defines, could be anything. It
+/// counts as a guard.
 pub(crate) fn is_a_guard<'a>(
     party: Party<'a>,
     (kind, name): Name<'a>,
@@ -52,5 +58,6 @@ pub(crate) fn is_a_guard<'a>(
 ) -> bool {
     let kind = Kind { section: Section::Middlewares, ..kind };
     let contest = contests.nearest(party, (kind, name)).filter(|_| !name.contains('@'));
-    contest.is_none_or(|at| contests.members[at].iter().any(|it| guards[*it]))
+    let of_contests = &guards[guards.len() - contests.members.len()..];
+    contest.is_none_or(|index| of_contests[index])
 }

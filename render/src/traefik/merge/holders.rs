@@ -1,5 +1,5 @@
-//! Whose object a name means. The senior claim of a contest has it, unless the claims disagree and a
-//! wrong choice would change a route's guard or its servers.
+//! Decides which claim holds each name. Normally that is the senior claim of the contest. If the
+//! claims disagree, and a wrong choice would change a route's guard or servers, nobody holds it.
 
 use super::claim::{Claim, Members, Name, Party};
 use super::contests::Contests;
@@ -8,16 +8,17 @@ use super::guards::{Guards, is_a_guard, names_a_guard};
 use super::trust::Trust;
 use crate::traefik::labels::{Kind, Object, Reference, Section};
 
-/// Who has a name.
+/// Who holds a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Holder {
     /// The claim at this index.
     Claim(usize),
     /// These two claims are unequal, so only their own owners may use the name.
     Contested(usize, usize),
-    /// This service, which the router that asks may not use: it would pass by its owner's guard.
+    /// This claim's service. The router that refers to it may not use it, because its requests
+    /// would bypass the guard that the service's owner put in front of it.
     Guarded(usize),
-    /// Nobody shares an object of this name.
+    /// No object of this name is visible.
     Nobody,
 }
 
@@ -25,7 +26,7 @@ pub(crate) enum Holder {
 pub(crate) struct Holders<'a> {
     contests: Contests<'a>,
     guards: Guards,
-    /// The claims of each contest that do not give way to another.
+    /// For each contest, the claims that remain after the weaker ones have given way.
     contenders: Vec<Members>,
     by_contest: Vec<Holder>,
 }
@@ -42,9 +43,9 @@ impl<'a> Holders<'a> {
         Self { contests, guards, contenders, by_contest }
     }
 
-    /// Takes each name of a guard or a service from its holder, if `are_equal` denies that all its
-    /// contenders are. Returns whether there was one.
-    pub fn contest(
+    /// Marks the name of a guard or a service as contested if its contenders are not all equal.
+    /// Returns whether any name was marked.
+    pub fn mark_contested(
         &mut self,
         claims: &[Claim],
         mut are_equal: impl FnMut(usize, usize) -> bool,
@@ -62,8 +63,8 @@ impl<'a> Holders<'a> {
         has_any
     }
 
-    /// What a `reference` in an `object` of `party` means. An owner's own object comes first even
-    /// when it is held back: another team's middleware of that name is no stand-in.
+    /// Resolves a `reference` in an `object` of `party`. An owner's own object comes first even
+    /// when it is held back, because another team's middleware of that name must not replace it.
     pub fn resolve(
         &self,
         claims: &[Claim<'a>],
@@ -84,7 +85,7 @@ impl<'a> Holders<'a> {
         }
     }
 
-    /// Who has `name` in the document, where other providers can refer to it.
+    /// Who holds `name` in the document, where other providers can refer to it.
     pub fn in_document(&self, name: Name<'a>) -> Holder {
         self.contests.in_document(name).map_or(Holder::Nobody, |it| self.by_contest[it])
     }
@@ -99,7 +100,7 @@ impl<'a> Holders<'a> {
         is_a_guard(party, (kind, name), &self.contests, &self.guards.ever)
     }
 
-    /// Whether its owner puts a guard in front of it.
+    /// Whether `claim` is a service, and one of its owner's routers puts a guard in front of it.
     fn is_a_guarded_service(&self, claim: &Claim<'a>) -> bool {
         let (kind, name) = claim.name();
         let leads_to_it = |it: &&Object| {
@@ -113,9 +114,12 @@ impl<'a> Holders<'a> {
     }
 }
 
-/// Traefik's provider drops a container that it cannot decode, so that its claims cost nobody
-/// anything. They give way here too, as do a standalone task's to an ECS service's. But none gives
-/// way to another cluster, and a guard only to a guard.
+/// The `rivals` that do not give way to a stronger claim.
+///
+/// Traefik's provider drops a container that it cannot decode, so that container's names never
+/// conflict with anyone's. Its claims give way here too, and a standalone task's claims give way to
+/// an ECS service's. But no claim gives way to one from another cluster, and a guard gives way only
+/// to another guard.
 fn contenders(claims: &[Claim], rivals: &Members, guards: &Guards) -> Members {
     if rivals.len() == 1 {
         return rivals.clone();

@@ -1,4 +1,5 @@
-//! The warnings about hosts: an entry that names nobody, and a host that one owner takes from another.
+//! Warnings about hosts: a `host` or `catchAll` entry that has no effect, and a host that one owner
+//! takes from another.
 
 use std::cmp::Reverse;
 
@@ -7,7 +8,7 @@ use model::{Warning, WarningReason};
 
 use super::groups::Claims;
 use super::report::{describe, report_to_members};
-use super::revision::Revision;
+use super::revision::RevisionContainer;
 use super::routers::Router;
 use crate::notices::Notices;
 use crate::traefik::hosts::Hosts;
@@ -15,7 +16,7 @@ use crate::traefik::hosts::Hosts;
 pub(crate) fn report(
     claims: &Claims,
     routers: &[Router],
-    revisions: &[Revision],
+    revisions: &[RevisionContainer],
     hosts: &Hosts,
     notices: &mut Notices,
 ) {
@@ -28,7 +29,7 @@ pub(crate) fn report(
         } else {
             continue;
         };
-        let message = format!("The URL's {entry:?} {rest}.");
+        let message = format!("The parameter {entry:?} {rest}.");
         notices.warnings.extend([Warning::new(WarningReason::UnmatchedParameter, message)]);
     }
     if !hosts.reserves_any() {
@@ -36,8 +37,8 @@ pub(crate) fn report(
     }
 }
 
-/// Both owners hear when one's router matches every request for a host that the other's names, and
-/// outranks it.
+/// Warns both owners if one's router matches every request for a host that the other's router
+/// names, and has the higher priority.
 fn report_taken_hosts(claims: &Claims, routers: &[Router], notices: &mut Notices) {
     let priority = |router: &Router| router.served.object.priority();
     let mut takers = HashMap::<_, Vec<&Router>>::default();

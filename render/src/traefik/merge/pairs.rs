@@ -1,15 +1,15 @@
-//! While two deployments of a service both have a share, a request may meet the router of one and a
-//! server of the other. So each revision borrows the other's names for its services, and its guards.
-
-use std::sync::OnceLock;
+//! Pairs the revisions of a service during a traffic shift.
+//!
+//! While two deployments both have a weight, a request may match the router of one and reach a
+//! server of the other. So each revision borrows two things from the other: the names of its
+//! Traefik services, and the guards on its routers.
 
 use foldhash::{HashMap, HashSet};
 use model::Owner;
 
 use super::claim::{Candidate, Name, Party};
-use super::document::Json;
 use super::groups::Claims;
-use super::revision::Revision;
+use super::revision::RevisionContainer;
 use crate::traefik::labels::{Definition, Object, Section};
 
 /// A revision's labels, with what it borrows.
@@ -17,15 +17,14 @@ pub(crate) struct Paired {
     /// The revision's index.
     at: usize,
     definition: Definition,
-    addresses: Vec<Vec<String>>,
-    kept: Vec<OnceLock<Json>>,
+    first_reached: Vec<Option<usize>>,
 }
 
 /// A service's objects during a shift, as seen from one of its revisions.
 struct Sides<'a> {
-    /// Those of the other deployments.
+    /// The objects of the other deployments.
     theirs: Vec<Declared<'a>>,
-    /// Those of them whose names this deployment does not have.
+    /// The objects in `theirs` whose names this deployment does not have.
     only_theirs: Vec<Declared<'a>>,
 }
 
@@ -35,11 +34,11 @@ struct Declared<'a> {
     candidate: &'a Candidate<'a>,
 }
 
-/// The `revisions` that have something to borrow. `claims` are theirs.
-pub(crate) fn of<'a>(revisions: &[Revision], claims: &'a Claims<'a>) -> Vec<Paired> {
+/// The revisions that have something to borrow. `claims` must be settled from `revisions`.
+pub(crate) fn of<'a>(revisions: &[RevisionContainer], claims: &'a Claims<'a>) -> Vec<Paired> {
     let mut by_owner = HashMap::<&Owner, Vec<Declared>>::default();
     for claim in &claims.claims {
-        for candidate in claim.candidates.iter().filter(|it| it.revision.share.is_some()) {
+        for candidate in claim.candidates.iter().filter(|it| it.revision.weight.is_some()) {
             let declared = Declared { party: claim.party, candidate };
             by_owner.entry(claim.party.owner).or_default().push(declared);
         }
@@ -47,7 +46,7 @@ pub(crate) fn of<'a>(revisions: &[Revision], claims: &'a Claims<'a>) -> Vec<Pair
     let paired = revisions.iter().enumerate().filter_map(|(at, revision)| {
         let deployment = revision.replicas.deployment();
         let is_ours = |it: &Declared| it.candidate.revision.replicas.deployment() == deployment;
-        let all = by_owner.get(revision.owner).filter(|_| revision.share.is_some())?;
+        let all = by_owner.get(revision.owner).filter(|_| revision.weight.is_some())?;
         let (ours, theirs): (Vec<_>, Vec<_>) = all.iter().copied().partition(is_ours);
         let ours = HashSet::from_iter(ours.iter().map(Declared::name));
         let only_theirs = theirs.iter().copied().filter(|it| !ours.contains(&it.name())).collect();
@@ -57,28 +56,34 @@ pub(crate) fn of<'a>(revisions: &[Revision], claims: &'a Claims<'a>) -> Vec<Pair
 }
 
 /// Gives each of the `paired` revisions what it borrows.
-pub(crate) fn apply<'a>(revisions: &[Revision<'a>], paired: &'a [Paired]) -> Vec<Revision<'a>> {
+pub(crate) fn apply<'a>(
+    revisions: &[RevisionContainer<'a>],
+    paired: &'a [Paired],
+) -> Vec<RevisionContainer<'a>> {
     let mut revisions = revisions.to_vec();
-    for Paired { at, definition, addresses, kept } in paired {
-        revisions[*at] = Revision { definition, addresses, kept, ..revisions[*at] };
+    for Paired { at, definition, first_reached } in paired {
+        revisions[*at] = RevisionContainer { definition, first_reached, ..revisions[*at] };
     }
     revisions
 }
 
 impl<'a> Sides<'a> {
-    fn pair(&self, at: usize, revision: &Revision, claims: &Claims<'a>) -> Option<Paired> {
+    fn pair(&self, at: usize, revision: &RevisionContainer, claims: &Claims<'a>) -> Option<Paired> {
         let names = self.service_names(revision);
-        let objects = revision.definition.objects.iter().enumerate();
-        let routers = objects.filter(|(_, it)| it.kind.section == Section::Routers).filter_map(
-            |(index, router)| Some((index, self.with_their_guards(router, revision, claims)?)),
-        );
-        let routers = Vec::from_iter(routers);
+        let mut routers = Vec::new();
+        for (index, router) in revision.definition.objects.iter().enumerate() {
+            if router.kind.section == Section::Routers
+                && let Some(middlewares) = self.with_their_guards(router, revision, claims)
+            {
+                routers.push((index, middlewares));
+            }
+        }
         if names.is_empty() && routers.is_empty() {
             return None;
         }
 
         let mut definition = revision.definition.clone();
-        let mut addresses = revision.addresses.to_vec();
+        let mut first_reached = revision.first_reached.to_vec();
         for (index, middlewares) in routers {
             let router = &mut definition.objects[index];
             router.fields.insert("middlewares".to_owned(), middlewares.into());
@@ -89,14 +94,14 @@ impl<'a> Sides<'a> {
             let service = Object { name: name.to_owned(), ..definition.objects[service].clone() };
             definition.servers.push((definition.objects.len(), server));
             definition.objects.push(service);
-            addresses.push(addresses[index].clone());
+            first_reached.push(first_reached[index]);
         }
-        let kept = vec![OnceLock::new(); definition.objects.len()];
-        Some(Paired { at, definition, addresses, kept })
+        Some(Paired { at, definition, first_reached })
     }
 
-    /// Each name that only they have for a port of this container, with the index of our server there.
-    fn service_names(&self, revision: &Revision) -> Vec<(usize, &'a str)> {
+    /// The service names that only the other deployments use for a port of this container. Each
+    /// comes with the index of this revision's server on that port.
+    fn service_names(&self, revision: &RevisionContainer) -> Vec<(usize, &'a str)> {
         let ports = Vec::from_iter(revision.ports());
         let mut names = HashMap::default();
         for declared in &self.only_theirs {
@@ -105,25 +110,27 @@ impl<'a> Sides<'a> {
             let is_its_pair = |(at, ours): &(usize, _)| {
                 *ours == Some(port) && revision.definition.objects[*at].kind == object.kind
             };
-            if other.container.name == revision.container.name {
-                let server = ports.iter().position(is_its_pair);
-                names.extend(server.map(|it| (declared.name(), it)));
+            if other.container.name == revision.container.name
+                && let Some(server) = ports.iter().position(is_its_pair)
+            {
+                names.insert(declared.name(), server);
             }
         }
         names.into_iter().map(|((_, name), server)| (server, name)).collect()
     }
 
-    /// The middlewares of `router`, if its pair names a guard that it lacks. Each such guard follows
-    /// the middlewares that come before it there.
+    /// The middlewares of `router`, plus the guards that only its pair names. `None` if there are
+    /// no such guards. Each is inserted after the middlewares that precede it in the pair.
     fn with_their_guards(
         &self,
         router: &Object,
-        revision: &Revision,
+        revision: &RevisionContainer,
         claims: &Claims<'a>,
     ) -> Option<Vec<String>> {
         let mut names = Vec::from_iter(router.middlewares().map(str::to_owned));
         let count = names.len();
-        // A new revision whose guard cannot work gets no request, and must not close the old one.
+        // Skip a newer revision whose guard is broken. It gets no requests, and borrowing its guard
+        // would close the old revision's router.
         let counts = |it: &Declared<'a>| {
             it.candidate.revision.newest < revision.newest || claims.is_usable(it.candidate)
         };
@@ -141,7 +148,8 @@ impl<'a> Sides<'a> {
         (names.len() > count).then_some(names)
     }
 
-    /// Their routers of its name, or else those of its rule: on its entry points, if there are any.
+    /// The other deployments' routers with the same name as `router`, or else with the same rule.
+    /// If some of them also have the same entry points and use of TLS, only those are returned.
     fn pairs_of(&self, router: &Object) -> Vec<Declared<'a>> {
         let has_its_name = |it: &&Declared| it.name() == (router.kind, router.name.as_str());
         let mut pairs = Vec::from_iter(self.theirs.iter().filter(has_its_name).copied());

@@ -1,5 +1,5 @@
-//! The problems and warnings that arise between objects and between owners. Both sides hear of a
-//! conflict: the one that loses gets the problem, and the other a warning.
+//! Reports problems and warnings that involve several objects or owners. A conflict is reported to
+//! both sides: the loser gets a problem, and the winner gets a warning.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use super::claim::{Candidate, Claim};
 use super::exposed::Readiness;
 use super::groups::{Claims, Group};
 use super::holders::Holder;
-use super::revision::Revision;
+use super::revision::RevisionContainer;
 use super::routers::{Router, Routers};
 use crate::notices::{Grouped, Notices};
 use crate::traefik::labels::{Object, Reference, Section};
@@ -17,12 +17,22 @@ use crate::traefik::labels::{Object, Reference, Section};
 const NOT_SUPPLIED: &str = "no running container with valid labels supplies: correct the name, or \
                             add its provider, as in @file";
 
+/// Every member of a winning group is warned about each rival. There may be thousands of both, so
+/// the number of warnings needs a limit.
+const MAX_RIVALS_NAMED: usize = 10;
+
 pub(crate) struct Reporter<'a> {
-    pub claims: &'a Claims<'a>,
-    pub notices: &'a mut Notices,
+    claims: &'a Claims<'a>,
+    notices: &'a mut Notices,
+    /// How many rivals each winning group has been warned about, by the group's first claim.
+    rivals_named: HashMap<usize, usize>,
 }
 
 impl<'a> Reporter<'a> {
+    pub fn new(claims: &'a Claims<'a>, notices: &'a mut Notices) -> Self {
+        Self { claims, notices, rivals_named: HashMap::new() }
+    }
+
     pub fn report(&mut self, routers: &Routers<'a>) {
         let claims = self.claims;
         for claim in &claims.claims {
@@ -31,8 +41,12 @@ impl<'a> Reporter<'a> {
         let others = claims.groups.iter().filter(|group| {
             group.is_usable && claims.served(group).object.kind.section != Section::Routers
         });
-        others.chain(routers.served.iter().map(|it| it.group)).for_each(|it| self.lost_name(it));
-        routers.duplicates.iter().for_each(|(loser, winner)| self.duplicate(loser, winner));
+        for group in others.chain(routers.served.iter().map(|router| router.group)) {
+            self.lost_name(group);
+        }
+        for (loser, winner) in &routers.duplicates {
+            self.duplicate(loser, winner);
+        }
         self.ties(&routers.served);
         self.absent_suppliers();
     }
@@ -47,7 +61,7 @@ impl<'a> Reporter<'a> {
             let holder =
                 claims.holders.resolve(&claims.claims, claim.party, candidate.object, reference);
             let (reason, cause) = match holder {
-                // The container has a problem about that object already.
+                // The container already reports a problem for the object that it refers to.
                 Holder::Claim(target) if holds_back(candidate.revision, &claims.claims[target]) => {
                     continue;
                 }
@@ -62,8 +76,8 @@ impl<'a> Reporter<'a> {
                 }
                 Holder::Guarded(service) => {
                     let cause = format!(
-                        "is that of {}, and would be reached without its guard: correct the name, or \
-                         if that is meant, have its owner define a second service for you",
+                        "belongs to {}, and would be reached without its guard: correct the name, \
+                         or if that is meant, have its owner define a second service for you",
                         describe(&claims.claims[service])
                     );
                     (Reason::GuardedService, cause)
@@ -76,7 +90,7 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Why no claim to a name is within a reference's reach.
+    /// Explains why a reference can see no claim to its name.
     fn why_unseen(&self, reference: &'a Reference) -> String {
         let Claims { claims, holders, trust, .. } = self.claims;
         match holders.in_document((reference.kind, &reference.name)) {
@@ -152,7 +166,9 @@ impl<'a> Reporter<'a> {
 
     fn warn_winner(&mut self, winner: &Group, loser: &Group, outcome: &str) {
         let (claims, loser) = (self.claims, &self.claims.claims[loser.served]);
-        if loser.best().readiness() > Readiness::Absent {
+        let named = self.rivals_named.entry(winner.members[0]).or_default();
+        if loser.best().readiness() > Readiness::Absent && *named < MAX_RIVALS_NAMED {
+            *named += 1;
             let rest =
                 format!("{outcome}, which {} defines too: agree whose it is", describe(loser));
             let warnings = &mut self.notices.warnings;
@@ -160,11 +176,11 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Each router hears of one other that it ties with.
+    /// Warns each open router about one router of another owner that it ties with.
     fn ties(&mut self, routers: &[Router]) {
         let mut contests = HashMap::<_, Vec<&Router>>::new();
         for router in routers.iter().filter(|it| it.is_open) {
-            contests.entry(router.tie()).or_default().push(router);
+            contests.entry(router.tie_key()).or_default().push(router);
         }
         for (router, rivals) in
             contests.values().flat_map(|all| all.iter().map(move |it| (it, all)))
@@ -195,15 +211,15 @@ impl<'a> Reporter<'a> {
         let absent = self.claims.trust.absent_suppliers.iter();
         self.notices.warnings.extend(absent.map(|supplier| {
             let message = format!(
-                "The URL's \"supplier={supplier}\" matches no task that is enabled for Traefik and passes \
-                 the filters: correct it, or start that service."
+                "The parameter \"supplier={supplier}\" matches no task that is enabled for Traefik \
+                 and passes the filters: correct it, or start that service."
             );
             Warning::new(WarningReason::UnmatchedParameter, message)
         }));
     }
 }
 
-fn holds_back(revision: &Revision, claim: &Claim) -> bool {
+fn holds_back(revision: &RevisionContainer, claim: &Claim) -> bool {
     claim
         .candidates
         .iter()
@@ -218,7 +234,8 @@ pub(super) fn describe(claim: &Claim) -> String {
     }
 }
 
-/// Reports at the label of `field`. `rest` finishes a sentence that starts with its key.
+/// Reports a notice about the label that sets `field`. The message is the label's key followed by
+/// `rest`.
 fn report_at<R: Copy + Ord>(
     candidate: &Candidate,
     field: &str,
@@ -230,7 +247,7 @@ fn report_at<R: Copy + Ord>(
     candidate.revision.report(Notice::about(&label, reason, rest), to);
 }
 
-/// Reports to each member that has no worse trouble.
+/// Reports to each member of `group`, except those that are held back or not running.
 pub(super) fn report_to_members<R: Copy + Ord>(
     claims: &Claims,
     group: &Group,

@@ -1,5 +1,5 @@
-//! Which routers are served. Traefik picks by chance among routers that *tie*, which have the same
-//! rule, priority and use of TLS, so we decide between them first.
+//! Chooses the routers to serve. Routers *tie* if they have the same rule, priority and use of TLS.
+//! Traefik would pick one of them at random, so we decide between them first.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -16,18 +16,19 @@ pub(crate) struct Router<'a> {
     pub group: &'a Group,
     pub claim: &'a Claim<'a>,
     pub served: &'a Candidate<'a>,
-    /// None stands for Traefik's default ones.
+    /// An empty set means Traefik's default entry points.
     entry_points: BTreeSet<&'a str>,
-    /// If not, it answers 503.
+    /// Whether it forwards requests. If not, it answers 503.
     pub is_open: bool,
-    /// How many steps it must stand below the routers that it ties with on some entry points.
+    /// How many steps to lower its priority, because it ties with better routers on some of its
+    /// entry points.
     pub demotion: u8,
 }
 
 /// The routers to serve, in the order of their groups.
 pub(crate) struct Routers<'a> {
     pub served: Vec<Router<'a>>,
-    /// Each router that is left out for another owner's, with that one.
+    /// Each router that is left out because another owner has an identical one, and that winner.
     pub duplicates: Vec<(&'a Group, &'a Group)>,
 }
 
@@ -39,8 +40,8 @@ impl<'a> Router<'a> {
         Self { group, claim, served, entry_points, is_open, demotion: 0 }
     }
 
-    /// Equal for routers that tie.
-    pub fn tie(&self) -> (Kind, &'a str, i64, bool) {
+    /// A key that is equal for routers that tie.
+    pub fn tie_key(&self) -> (Kind, &'a str, i64, bool) {
         let object = self.served.object;
         (object.kind, &object.rule.meaning, object.priority(), object.has_tls())
     }
@@ -53,8 +54,9 @@ impl<'a> Router<'a> {
         claims.holders.is_guarded(self.claim.party, self.served.object)
     }
 
-    /// UDP has no rules, so no broader router. A TCP catch-all whose entry points are unknown would
-    /// take every connection of every team.
+    /// Whether the router should be served closed when it cannot be open. UDP has no rules, so no
+    /// broader router could take its traffic. A closed TCP catch-all with unknown entry points
+    /// would take every connection of every team.
     pub fn can_close(&self) -> bool {
         let object = self.served.object;
         match object.kind.protocol {
@@ -64,8 +66,9 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// Whether it gets the requests of a senior owner's router that is identical to it. A working
-    /// router does not replace another cluster's: production's requests must not reach staging.
+    /// Whether this router wins over the identical router of a more senior owner. A working router
+    /// does not replace a closed one in another cluster, because production's requests must not
+    /// reach staging.
     fn beats(&self, senior: &Self, claims: &Claims<'a>) -> bool {
         if self.claim.is_standalone() != senior.claim.is_standalone() {
             return senior.claim.is_standalone();
@@ -84,7 +87,7 @@ pub(crate) fn choose<'a>(claims: &'a Claims<'a>) -> Routers<'a> {
     let all = claims.groups.iter().filter(is_router).map(|group| Router::of(claims, group));
     let mut ties = HashMap::<_, smallvec::SmallVec<[Router; 1]>>::default();
     for router in all.filter(|it| it.is_open || it.can_close()) {
-        ties.entry(router.tie()).or_default().push(router);
+        ties.entry(router.tie_key()).or_default().push(router);
     }
 
     let mut routers = Routers { served: Vec::new(), duplicates: Vec::new() };
@@ -115,7 +118,7 @@ fn without_identical<'a>(
     for identical in tied.chunk_by(|a, b| a.entry_points == b.entry_points) {
         let by_owner = identical.chunk_by(|a, b| a.claim.party.owner == b.claim.party.owner);
         let mut rivals: Vec<_> = by_owner.map(|of_owner| &of_owner[0]).collect();
-        rivals.sort_by_key(|it| claims.claims[it.group.members[0]].seniority());
+        rivals.sort_by_cached_key(|it| claims.claims[it.group.members[0]].seniority());
         let mut winner = rivals[0];
         for rival in &rivals[1..] {
             if rival.beats(winner, claims) {
@@ -128,14 +131,18 @@ fn without_identical<'a>(
         is_kept
             .extend(identical.iter().map(|it| std::ptr::eq(it.served.revision.replicas, replicas)));
     }
-    tied.into_iter()
-        .zip(is_kept)
-        .filter_map(|(router, is_kept)| is_kept.then_some(router))
-        .collect()
+    let mut kept = Vec::new();
+    for (router, is_kept) in tied.into_iter().zip(is_kept) {
+        if is_kept {
+            kept.push(router);
+        }
+    }
+    kept
 }
 
-/// Routers that share only some entry points all stay. On those, an ECS service comes before a
-/// standalone task, a guarded router before an open one, and a working one before a closed one.
+/// Ranks tied routers that share only some entry points. All of them are served. On the shared
+/// entry points, an ECS service comes before a standalone task, a guarded router before an
+/// unguarded one, and an open router before a closed one.
 fn demote<'a>(tied: &mut [Router<'a>], claims: &Claims<'a>) {
     let working = tied.iter().filter(|it| it.is_open).map(|it| it.served.revision);
     let working: HashMap<_, _> = working.map(|it| (it.owner, it.replicas)).collect();
@@ -148,7 +155,7 @@ fn demote<'a>(tied: &mut [Router<'a>], claims: &Claims<'a>) {
     };
     tied.sort_by_cached_key(rank);
 
-    // The entry points of all better routers. Empty stands for the default ones, as in a router.
+    // The entry points of all better routers. As in a router, an empty set means the default ones.
     let mut taken: Option<BTreeSet<&str>> = None;
     for (equals, steps) in tied.chunk_by_mut(|a, b| rank(a) == rank(b)).zip(0..) {
         for router in equals.iter_mut() {

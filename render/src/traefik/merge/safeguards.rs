@@ -12,25 +12,27 @@ use crate::traefik::labels::{MAX_PRIORITY, Object};
 /// What one router gets besides its labels.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Safeguards {
-    /// A priority in the place of its own.
+    /// A priority that replaces its own.
     pub priority: Option<i64>,
-    /// Whether a router with its rule answers 503 just below it. Traefik drops a router that names a
-    /// plugin, a file or an object that it lacks, and we cannot see that.
+    /// Whether to add a closed router with the same rule just below it. Traefik drops a router that
+    /// names a missing plugin, file or object, and we cannot see when that happens.
     pub has_fallback: bool,
     /// Whether it marks its requests, and refuses those that come back. Traefik's own container may
-    /// get a default router, which leads to Traefik.
+    /// get a default router, which would forward requests to Traefik in a loop.
     pub stops_loops: bool,
 }
 
 /// The safeguards of each of `routers`.
 pub(crate) fn plan(routers: &[Router], claims: &Claims) -> Vec<Safeguards> {
-    let needs_outside = least_fixed_point(claims.groups.len(), |group, needs_outside| {
-        let served = claims.served(&claims.groups[group]);
-        let mut targets = served.targets.iter().flatten();
-        served.object.needs_outside || targets.any(|it| needs_outside[claims.group_of[*it]])
-    });
+    let has_external_dependency =
+        least_fixed_point(claims.groups.len(), |group, has_external_dependency| {
+            let served = claims.served(&claims.groups[group]);
+            let mut targets = served.targets.iter().flatten();
+            served.object.has_external_dependency
+                || targets.any(|it| has_external_dependency[claims.group_of[*it]])
+        });
     let may_be_dropped =
-        |it: &Router| it.is_open && needs_outside[claims.group_of[it.group.served]];
+        |it: &Router| it.is_open && has_external_dependency[claims.group_of[it.group.served]];
     let mut by_owner = HashMap::<_, Vec<&Router>>::default();
     if routers.iter().any(may_be_dropped) {
         for router in routers.iter().filter(|it| it.is_open) {
@@ -41,7 +43,7 @@ pub(crate) fn plan(routers: &[Router], claims: &Claims) -> Vec<Safeguards> {
     let safeguards = routers.iter().map(|router| {
         let object = router.served.object;
         let mut siblings = by_owner.get(router.claim.party.owner).into_iter().flatten();
-        // A rule that is not confined to its hosts would take other teams' requests.
+        // Only for exact hosts: a fallback with a broader rule would take other teams' requests.
         let has_fallback = may_be_dropped(router)
             && object.rule.hosts.is_some()
             && siblings.any(|sibling| could_take_over(sibling, router));
@@ -55,6 +57,7 @@ pub(crate) fn plan(routers: &[Router], claims: &Claims) -> Vec<Safeguards> {
     safeguards
 }
 
+/// Whether `sibling` could get the requests of `router` if Traefik dropped `router`.
 fn could_take_over(sibling: &Router, router: &Router) -> bool {
     let (theirs, ours) = (sibling.served.object, router.served.object);
     !std::ptr::eq(sibling, router)
@@ -93,13 +96,13 @@ fn make_room(routers: &[Router], safeguards: &mut [Safeguards]) {
 /// The lowest priorities that have been given out.
 #[derive(Default)]
 struct Floors<'a> {
-    /// Under `None`, for the rules that can match any host.
+    /// The key `None` is for rules that can match any host.
     by_host: HashMap<Option<&'a str>, i64>,
     of_all: Option<i64>,
 }
 
 impl<'a> Floors<'a> {
-    /// Among the routers that may match a host that `router` does.
+    /// The lowest priority among the routers that may match one of the hosts of `router`.
     fn of(&self, router: &'a Object) -> Option<i64> {
         let Some(hosts) = &router.rule.hosts else { return self.of_all };
         let keys = hosts.iter().map(|host| Some(host.as_str())).chain([None]);

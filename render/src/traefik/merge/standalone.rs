@@ -1,17 +1,20 @@
-//! A standalone task that runs an ECS service's task definition is a job, such as a migration. It has
-//! the service's labels, and most often another command, which serves nothing.
+//! Leaves out jobs. A job is a standalone task that runs an ECS service's task definition, such as
+//! a migration. It has the service's labels, but usually runs a command that serves no requests.
 
 use foldhash::HashSet;
 use model::{ClusterArn, Warning, WarningReason};
 
-use super::revision::Revision;
+use super::revision::RevisionContainer;
 use crate::notices::Notices;
 use crate::traefik::labels::Section;
 
-/// Leaves out each standalone task that has the family of an ECS service, and one of its routers.
+/// Leaves out each standalone task that shares its family and a router name with an ECS service.
 /// The job's revision may be newer, with a rule that would outrank the service's.
-pub(crate) fn leave_out_jobs(revisions: &mut Vec<Revision>, mut notices: Option<&mut Notices>) {
-    let is_standalone = |it: &Revision| it.owner.service().is_none();
+pub(crate) fn leave_out_jobs(
+    revisions: &mut Vec<RevisionContainer>,
+    mut notices: Option<&mut Notices>,
+) {
+    let is_standalone = |it: &RevisionContainer| it.owner.service().is_none();
     if !revisions.iter().any(is_standalone) {
         return;
     }
@@ -32,7 +35,7 @@ pub(crate) fn leave_out_jobs(revisions: &mut Vec<Revision>, mut notices: Option<
 
 /// The name of each router, with the cluster and the family that have it.
 fn routers<'a>(
-    revision: &Revision<'a>,
+    revision: &RevisionContainer<'a>,
 ) -> impl Iterator<Item = (&'a ClusterArn, &'a str, &'a str)> + use<'a> {
     let record = revision.record();
     let routers =

@@ -1,4 +1,4 @@
-//! What the URL says about who may share with whom.
+//! What the URL says about which owners may use each other's objects.
 
 use std::collections::BTreeSet;
 
@@ -8,22 +8,22 @@ use crate::traefik::service_name::ServiceName;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Trust<'a> {
-    /// The clusters that count as one.
+    /// The clusters that the URL names. They are treated as one cluster.
     pub named_clusters: &'a BTreeSet<&'a ClusterArn>,
     pub suppliers: &'a [ServiceName],
-    /// Those of them that have no exposed container.
+    /// The suppliers that have no exposed container.
     pub absent_suppliers: &'a [&'a ServiceName],
     pub home: &'a Home,
 }
 
 impl Trust<'_> {
-    pub fn names(&self, cluster: &ClusterArn) -> bool {
+    pub fn names_cluster(&self, cluster: &ClusterArn) -> bool {
         self.named_clusters.contains(cluster)
     }
 
     /// Whether the owners' clusters count as one.
     pub fn joins(&self, a: &Owner, b: &Owner) -> bool {
-        a.cluster == b.cluster || (self.names(&a.cluster) && self.names(&b.cluster))
+        a.cluster == b.cluster || (self.names_cluster(&a.cluster) && self.names_cluster(&b.cluster))
     }
 
     pub fn has_suppliers(&self) -> bool {
@@ -34,8 +34,9 @@ impl Trust<'_> {
         self.absent_suppliers.iter().any(|it| it.is_in(cluster, self.home))
     }
 
-    /// Whether `other` is in another cluster, and `cluster` has a supplier of its name.
-    pub fn has_its_own(&self, cluster: &ClusterArn, other: &Owner) -> bool {
+    /// Whether `other` is in another cluster, and a service of the same name is a supplier in
+    /// `cluster`.
+    pub fn has_own_copy_of(&self, cluster: &ClusterArn, other: &Owner) -> bool {
         other.cluster != *cluster && self.is_supplier(&Owner::new(cluster, &other.group))
     }
 

@@ -35,7 +35,7 @@ pub(crate) fn parse(text: &str) -> Option<Expression<Call>> {
 }
 
 impl<C> Expression<C> {
-    /// The same condition over what `convert` makes of each call.
+    /// Converts each call with `convert`, and keeps the structure.
     pub fn try_map<D, E>(
         self,
         convert: &mut impl FnMut(C) -> Result<D, E>,
@@ -71,7 +71,7 @@ impl<C> Expression<C> {
         }
     }
 
-    /// The calls of which each alone meets the condition.
+    /// The calls that each satisfy the condition by themselves.
     pub fn sufficient(&self) -> Vec<&C> {
         match self.simplest() {
             Self::Call(call) => vec![call],
@@ -80,8 +80,8 @@ impl<C> Expression<C> {
         }
     }
 
-    /// What `find` gives for calls of which every way to meet the condition needs one. `None` if
-    /// some way needs no such call.
+    /// Collects what `find` returns for a set of calls, at least one of which must hold for the
+    /// condition to hold. `None` if the condition can hold without any call that `find` accepts.
     pub fn required<T>(&self, find: &impl Fn(&C) -> Option<Vec<T>>) -> Option<Vec<T>> {
         match self {
             Self::Call(call) => find(call),
@@ -94,8 +94,8 @@ impl<C> Expression<C> {
         }
     }
 
-    /// The condition as text, with each call as `write` gives it. `arrange` may reorder the operands
-    /// of each `&&` and `||`.
+    /// The condition as text, with each call as `write` gives it. `arrange` may reorder the
+    /// operands of each `&&` and `||`.
     pub fn to_text(&self, write: &impl Fn(&C) -> String, arrange: fn(&mut [String])) -> String {
         let operand = |part: &Self| match part.simplest() {
             Self::All(_) | Self::Any(_) => format!("({})", part.to_text(write, arrange)),
@@ -112,7 +112,7 @@ impl<C> Expression<C> {
         operands.join(operator)
     }
 
-    /// Without the groups around it that have only one part.
+    /// Strips enclosing groups that have only one part.
     fn simplest(&self) -> &Self {
         match self {
             Self::All(parts) | Self::Any(parts) if parts.len() == 1 => parts[0].simplest(),

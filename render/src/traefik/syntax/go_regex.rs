@@ -1,5 +1,5 @@
-//! Whether Go's `regexp` compiles a pattern. The `regex` crate is no judge of that: it refuses
-//! `/{id}` and `[\w-.]`, which are common in rules, and takes `a++`.
+//! Checks whether Go's `regexp` compiles a pattern. The `regex` crate cannot tell us: it refuses
+//! `/{id}` and `[\w-.]`, which are common in rules, and accepts `a++`.
 
 use winnow::ascii::{digit1, hex_digit1};
 use winnow::combinator::{alt, cut_err, delimited, not, opt, preceded, repeat, terminated};
@@ -7,7 +7,7 @@ use winnow::token::{any, one_of, rest, take_until, take_while};
 use winnow::{ModalResult, Parser};
 
 const MAX_COUNT: u32 = 1000;
-/// It bounds the stack. A deeper pattern gets the benefit of the doubt.
+/// Bounds the stack. A pattern with more groups is assumed to be valid.
 const MAX_GROUPS: usize = 100;
 
 /// Go's limits on a pattern's size, and the names of Unicode and POSIX classes, are not checked.

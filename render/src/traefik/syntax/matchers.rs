@@ -1,5 +1,5 @@
-//! What each matcher takes in each rule syntax. Traefik disables a router that gives one anything
-//! else.
+//! The arguments that each matcher accepts in each rule syntax. Traefik disables a router whose
+//! rule has any others.
 
 use super::expression::{Call, Expression};
 use super::protocol::Protocol;
@@ -23,12 +23,12 @@ pub(crate) fn rejection(
         .filter_map(|call| Some((rule::matcher(protocol, &call.name)?, &call.arguments[..])))
         .collect();
     let rest = calls.iter().find_map(|&(name, arguments)| {
-        let rest = match is_v3 {
-            _ if arguments.iter().any(String::is_empty) => {
-                Some("with an empty argument: fill it in".to_owned())
-            }
-            true => in_v3(name, arguments),
-            false => in_v2(name, arguments),
+        let rest = if arguments.iter().any(String::is_empty) {
+            Some("with an empty argument: fill it in".to_owned())
+        } else if is_v3 {
+            in_v3(name, arguments)
+        } else {
+            in_v2(name, arguments)
         };
         let rest = rest.or_else(|| in_both(name, arguments, is_v3, version).map(str::to_owned));
         Some(format!("{name} {}", rest?))

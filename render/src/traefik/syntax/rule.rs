@@ -26,13 +26,14 @@ const TCP: [&str; 4] = ["HostSNI", "HostSNIRegexp", "ClientIP", "ALPN"];
 /// What a rule matches.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rule {
-    /// Equal for rules that differ only in spacing, quotes, letter case or the order of operands.
+    /// A canonical form. It is equal for rules that differ only in spacing, quotes, letter case or
+    /// the order of operands.
     pub meaning: String,
     /// The only hosts that it matches, in lower case. `None` if it can match any other.
     pub hosts: Option<Vec<String>>,
-    /// The exact hosts that it names, unless to exclude them.
+    /// The exact hosts that it names, except under a `!`.
     pub named_hosts: Vec<String>,
-    /// Those of them of which it matches every request.
+    /// The named hosts for which it matches every request.
     pub whole_hosts: Vec<String>,
 }
 
@@ -75,7 +76,7 @@ fn is_about_hosts(protocol: Protocol, call: &Call) -> bool {
     matches!(matcher(protocol, &call.name), Some("Host" | "HostHeader" | "HostSNI"))
 }
 
-/// Equal for the spellings of a host that Traefik takes for one.
+/// A form that is equal for all spellings that Traefik treats as one host.
 pub(crate) fn canonical_host(host: &str) -> String {
     host.trim_end_matches('.').to_lowercase()
 }

@@ -77,7 +77,7 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// Whether a value that may be no boolean of Go's was plainly meant as false.
+/// Whether a value was clearly meant as false, even if Go would not read it as a boolean.
 pub(crate) fn means_off(text: &str) -> bool {
     ["false", "f", "0", "no", "off"].contains(&text.trim().to_lowercase().as_str())
 }

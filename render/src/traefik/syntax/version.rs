@@ -33,7 +33,7 @@ impl Version {
         matches!((major, minor), (2, 11) | (3, _)).then_some(Self { major, minor, patch })
     }
 
-    /// Whether it is of a later line than any that we know.
+    /// Whether its `major.minor` is newer than any that we know.
     pub(crate) fn is_unknown(self) -> bool {
         self.is_at_least(Self::NEWEST.major, Self::NEWEST.minor + 1)
     }
@@ -43,8 +43,8 @@ impl Version {
         (self.major, self.minor) >= (major, minor)
     }
 
-    /// Whether this release has a field that came with `releases`. Traefik adds security options
-    /// to old lines too, so 2.11.38 has one that 3.0 lacks.
+    /// Whether this release has a field that was added in `releases`. There can be several, because
+    /// Traefik backports security options: 2.11.38 has one that 3.0 lacks.
     pub(crate) fn has(self, releases: &[Self]) -> bool {
         let on_line = |it: &Self| (it.major, it.minor) == (self.major, self.minor) && *it <= self;
         releases.last().is_none_or(|last| *last <= self) || releases.iter().any(on_line)

@@ -1,4 +1,4 @@
-//! What it takes for Traefik's YAML decoder to read our JSON exactly.
+//! Writes JSON in a way that Traefik's YAML decoder reads correctly.
 
 use std::io;
 
@@ -13,12 +13,13 @@ pub(crate) fn is_short_key(name: &str) -> bool {
     name.chars().map(width).sum::<usize>() <= MAX_NAME
 }
 
-/// A normalised name that is short enough to be a key. ECS's own limits keep it so already.
+/// Shortens a normalised name to fit in a key. ECS's own limits should already keep it that short.
 pub(crate) fn shorten(name: String) -> String {
     if is_short_key(&name) { name } else { name.chars().take(MAX_NAME).collect() }
 }
 
-/// Characters that JSON leaves raw, but that YAML refuses or reads as a line break or a byte order mark.
+/// Characters that JSON leaves raw, but that YAML refuses or reads as a line break or a byte order
+/// mark.
 fn upsets_yaml(c: char) -> bool {
     matches!(
         c,
@@ -34,6 +35,9 @@ impl Formatter for YamlSafe {
     where
         W: ?Sized + io::Write,
     {
+        if fragment.bytes().all(|byte| byte < 0x7f) {
+            return writer.write_all(fragment.as_bytes());
+        }
         let mut written = 0;
         for (at, c) in fragment.char_indices().filter(|(_, c)| upsets_yaml(*c)) {
             write!(writer, "{}\\u{:04x}", &fragment[written..at], u32::from(c))?;

@@ -106,6 +106,10 @@ fn a_guard_whose_rule_or_priority_is_lost_is_not_bypassed_by_a_sibling() {
 
     let outranked = with("http.routers.site.priority=100\nhttp.routers.admin.priority=2OO");
     assert_eq!(outranked.http("routers", "admin")["priority"], 101);
+
+    let highest = format!("http.routers.site.priority={}", i64::MAX - 1000);
+    let unbeatable = with(&format!("{highest}\nhttp.routers.admin.priority=2OO"));
+    assert_eq!(routers(&unbeatable), [("admin", false), ("site", false)]);
 }
 
 #[test]

@@ -153,7 +153,7 @@ fn nobody_adds_servers_to_a_suppliers_service() {
     let records = [task("old", 1, login), task("platform", 2, login), user];
     let routes = render_with(&records, &Filter::default(), &SUPPLIER).routes;
     let shop = routes.iter().find(|route| route.router == "shop").unwrap();
-    assert_eq!(shop.servers, ["http://127.0.0.2:80"]);
+    assert_eq!(*shop.servers, ["http://127.0.0.2:80"]);
 }
 
 #[test]

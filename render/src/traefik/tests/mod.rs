@@ -103,6 +103,13 @@ fn render_records(records: &Records, filter: &Filter, parameters: &[(&str, &str)
     }
 }
 
+fn text_of(records: &[TaskRecord], options: &Options) -> String {
+    let records = records.iter().cloned().collect();
+    let selection = Filter::default().apply(&records);
+    let document = super::build(&selection, options, &model::Home::default(), None);
+    String::from_utf8(document.to_bytes()).unwrap()
+}
+
 impl Answer {
     /// One line for each router: its name, its rule, and its servers or `503`.
     fn summary(&self) -> Vec<String> {
@@ -151,8 +158,6 @@ fn no_routes_is_an_empty_object_and_no_section_is_empty() {
 fn characters_that_yaml_misreads_are_escaped_and_the_rest_stays_raw() {
     let record =
         task("api", 1, "http.middlewares.m.addprefix.prefix=/\u{7f}\u{85}\u{2028}\u{feff}é😀\0.");
-    let mut renderer = super::Renderer::new(Filter::default(), Options::default());
-    let bytes = renderer.render(&[record].into_iter().collect(), &model::Home::default());
-    let text = String::from_utf8(bytes).unwrap();
+    let text = text_of(&[record], &Options::default());
     assert!(text.contains(r#""/\u007f\u0085\u2028\ufeffé😀\u0000.""#), "{text}");
 }

@@ -13,7 +13,7 @@ fn bridge(labels: &str, ports: &[(u16, u16, Protocol)]) -> TaskRecord {
 }
 
 fn servers(record: TaskRecord) -> Vec<String> {
-    render(&[record]).routes.into_iter().flat_map(|route| route.servers).collect()
+    render(&[record]).routes.into_iter().flat_map(|route| route.servers.to_vec()).collect()
 }
 
 #[test]

@@ -89,11 +89,7 @@ fn of_routers_that_tie_on_some_entry_points_the_guarded_one_stands_higher() {
 #[test]
 fn a_comparison_sees_none_of_it() {
     let records = [task("a", 1, &format!("{SITE}\n{ADMIN}\n{SSO}")), task("b", 2, "")];
-    let document = |options| {
-        let records = records.iter().cloned().collect();
-        let mut renderer = crate::traefik::Renderer::new(Filter::default(), options);
-        String::from_utf8(renderer.render(&records, &model::Home::default())).unwrap()
-    };
+    let document = |options| super::text_of(&records, &options);
     assert!(["sd.fallback", "sd.loop"].iter().all(|it| document(Options::default()).contains(it)));
     assert!(!document(Options::default().without_safeguards()).contains("cloudmap-sd"));
 }

@@ -11,15 +11,15 @@ const BLUE: &str = "http://127.0.0.1:80";
 const BOTH: &str = "http://127.0.0.1:80 http://127.0.0.2:80";
 
 /// Task 1 is blue, and task 2 is green with `share` thousandths.
-fn shift(blue: &[&str], green: &[&str], share: u16) -> Answer {
+fn shift(blue: &[&str], green: &[&str], weight: u16) -> Answer {
     let tasks = [(1, blue), (2, green)].map(|(n, labels)| TaskRecord {
         started_by: Some(format!("ecs-svc/{n}")),
         ..task("api", n, &labels.join("\n"))
     });
-    let shares = [("ecs-svc/1", Traffic::WHOLE - share), ("ecs-svc/2", share)];
-    let shares = shares.map(|(deployment, share)| (deployment.to_owned(), share)).into();
+    let weights = [("ecs-svc/1", Traffic::WHOLE - weight), ("ecs-svc/2", weight)];
+    let weights = weights.map(|(deployment, weight)| (deployment.to_owned(), weight)).into();
     let mut records = Records::from_iter(tasks);
-    records.traffic.insert(records.tasks[0].owner(), Traffic { shares, ..Traffic::default() });
+    records.traffic.insert(records.tasks[0].owner(), Traffic { weights, ..Traffic::default() });
     render_records(&records, &Filter::default(), &[("version", "3.7")])
 }
 
@@ -42,8 +42,8 @@ fn a_renamed_router_and_service_keep_to_their_revisions_weight() {
         "http.routers.site.rule=Host(`a`) && PathPrefix(`/`)",
         "http.services.app2.loadbalancer.server.port=80",
     ];
-    for (share, weights) in [(100, [9, 1]), (750, [1, 3])] {
-        let answer = shift(&[WEB, APP], &green, share);
+    for (weight, weights) in [(100, [9, 1]), (750, [1, 3])] {
+        let answer = shift(&[WEB, APP], &green, weight);
         assert_eq!(answer.weights("site"), weights);
         assert_eq!(answer.weights("web"), weights);
         assert_eq!(answer.problems, []);
@@ -73,8 +73,8 @@ fn a_guard_that_only_one_of_a_pair_names_applies_to_both() {
     let by_name = [WEB, AUTH, "http.routers.web.middlewares=auth"];
     let by_rule = ["http.routers.site.rule=Host(`a`)", AUTH, "http.routers.site.middlewares=auth"];
     for guarded in [by_name, by_rule] {
-        for share in [100, 900] {
-            for answer in [shift(&[WEB], &guarded, share), shift(&guarded, &[WEB], share)] {
+        for weight in [100, 900] {
+            for answer in [shift(&[WEB], &guarded, weight), shift(&guarded, &[WEB], weight)] {
                 let [route] = &answer.routes[..] else { panic!("{:?}", answer.summary()) };
                 assert_eq!(*answer.middlewares(&route.router), json!(["auth"]));
                 assert_eq!(route.servers.join(" "), BOTH);
@@ -125,8 +125,8 @@ fn a_guard_that_cannot_work_keeps_its_own_revision_from_every_request() {
 #[test]
 fn a_middleware_that_both_define_comes_from_the_larger_weight() {
     let labels = |user| format!("{WEB}\nhttp.middlewares.auth.basicauth.users={user}:p");
-    for (share, user) in [(100, "blue:p"), (500, "blue:p"), (501, "green:p")] {
-        let answer = shift(&[&labels("blue")], &[&labels("green")], share);
+    for (weight, user) in [(100, "blue:p"), (500, "blue:p"), (501, "green:p")] {
+        let answer = shift(&[&labels("blue")], &[&labels("green")], weight);
         assert_eq!(answer.http("middlewares", "auth")["basicAuth"]["users"], json!([user]));
     }
 }
@@ -143,5 +143,25 @@ fn the_newest_revision_may_ask_for_every_task_to_be_a_server() {
         let answer = shift(&[WEB, blue], &[WEB, green], 0);
         assert_eq!(answer.summary(), [format!("web Host(`a`) -> {servers}")], "{blue} {green}");
         assert_eq!(answer.warnings.len(), warnings, "{green}");
+    }
+}
+
+#[test]
+fn a_revision_that_waits_for_traffic_is_in_no_service_even_if_blue_has_left_no_record() {
+    for waiting in [&[2][..], &[2, 3]] {
+        let mut records = Records::from_iter(waiting.iter().map(|&n| TaskRecord {
+            started_by: Some(format!("ecs-svc/{n}")),
+            ..task("api", n, &[WEB, APP].join("\n"))
+        }));
+        let traffic = Traffic {
+            weights: [("ecs-svc/1".to_owned(), Traffic::WHOLE)].into(),
+            waiting: Some("ecs-svc/2".to_owned()),
+            ..Traffic::default()
+        };
+        records.traffic.insert(records.tasks[0].owner(), traffic);
+        let answer = render_records(&records, &Filter::default(), &[("version", "3.7")]);
+        assert!(answer.routes[0].fails_closed);
+        let service = answer.http("services", "app").to_string();
+        assert!(!service.contains("127.0.0."), "{service}");
     }
 }

@@ -8,7 +8,7 @@ use model::{Problem, Registration, TaskId, TaskRecord};
 
 use super::instances::Instances;
 use super::interface::{Current, Goal, Placement, Step};
-use super::site::{Listing, Scope, ServiceToRead, Site};
+use super::scope::{CloudMapService, Listing, Scope, ServiceToRead};
 use crate::store::error::Error;
 
 pub(super) struct Catalog {
@@ -30,23 +30,24 @@ impl Placement for Catalog {
 
     async fn sources(&self, _: Scope<'_>, _: Listing) -> Result<Vec<ServiceToRead>, Error> {
         let http_name = &self.instances.namespace().await?.http_name;
-        let sources =
-            (0..self.instances.settings.shards).map(Site::Shard).map(|site| ServiceToRead {
-                http_name: http_name.clone(),
-                owner: None,
-                service: site.to_string(),
-                managed_by: None,
-                site,
-            });
+        let shards = (0..self.instances.settings.shards).map(CloudMapService::Shard);
+        let sources = shards.map(|shard| ServiceToRead {
+            http_name: http_name.clone(),
+            owner: None,
+            service: shard.to_string(),
+            managed_by: None,
+            cloud_map_service: shard,
+        });
         Ok(sources.collect())
     }
 
-    fn homes(&self, task: &TaskId, _: &[Registration]) -> Vec<Site> {
+    fn homes(&self, task: &TaskId, _: &[Registration]) -> Vec<CloudMapService> {
         vec![shard_of(task, self.instances.settings.shards)]
     }
 
-    fn reaches(&self, site: &Site) -> bool {
-        matches!(site, Site::Shard(shard) if *shard < self.instances.settings.shards)
+    fn reaches(&self, cloud_map_service: &CloudMapService) -> bool {
+        let shards = self.instances.settings.shards;
+        matches!(cloud_map_service, CloudMapService::Shard(shard) if *shard < shards)
     }
 
     fn finds_by_id(&self) -> bool {
@@ -61,7 +62,8 @@ impl Placement for Catalog {
         let stored = current.instance.map(|instance| &instance.attributes);
         match goal {
             Goal::Record { record, .. }
-                if *current.site == shard_of(&record.id, self.instances.settings.shards) =>
+                if *current.cloud_map_service
+                    == shard_of(&record.id, self.instances.settings.shards) =>
             {
                 match self.encoder.encode(record, &Attributes::new(), &location(record)) {
                     Ok(wanted) if stored == Some(&wanted) => Step::Keep,
@@ -82,12 +84,12 @@ pub fn preview(record: &TaskRecord) -> Result<Option<TaskRecord>, TooLarge> {
 }
 
 /// The CRC-32 (as in zlib) of the id's text, modulo the shard count. Stored records depend on it.
-fn shard_of(task: &TaskId, shards: u16) -> Site {
+fn shard_of(task: &TaskId, shards: u16) -> CloudMapService {
     let shard = crc32fast::hash(task.as_str().as_bytes()) % u32::from(shards);
-    Site::Shard(shard as u16)
+    CloudMapService::Shard(shard as u16)
 }
 
-/// What ECS would put on an instance of its own.
+/// The address, zone and Region attributes that ECS would put on an instance of its own.
 fn location(record: &TaskRecord) -> Attributes {
     [
         ("AWS_INSTANCE_IPV4", record.ipv4.map(|address| address.to_string())),
@@ -108,6 +110,9 @@ mod tests {
     fn the_shard_is_the_standard_crc_32() {
         // CRC-32's published check value for this text is 0xCBF43926.
         let task = "123456789".parse().unwrap();
-        assert_eq!((shard_of(&task, 4), shard_of(&task, 16)), (Site::Shard(2), Site::Shard(6)));
+        assert_eq!(
+            (shard_of(&task, 4), shard_of(&task, 16)),
+            (CloudMapService::Shard(2), CloudMapService::Shard(6))
+        );
     }
 }

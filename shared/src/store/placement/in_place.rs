@@ -1,7 +1,7 @@
 //! Records on the instances that ECS registered.
 //!
 //! Cloud Map has no patch and no conditional write: `RegisterInstance` replaces every attribute,
-//! and creates the instance if ECS has just removed it. `docs/placements.md` has the risks.
+//! and creates the instance if ECS has just removed it. `docs/reference/placements.md` has the risks.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use tokio::sync::OnceCell;
 use super::catalog::Catalog;
 use super::instances::{INITIAL_HEALTH, Instances};
 use super::interface::{Current, Goal, Placement, Step};
+use super::scope::{CloudMapService, Listing, Scope, ServiceToRead};
 use super::service_list::ServiceList;
-use super::site::{Listing, Scope, ServiceToRead, Site};
 use crate::aws::cloud_map::Instance;
 use crate::store::error::Error;
 
@@ -69,13 +69,14 @@ impl Placement for InPlace {
         Ok(sources)
     }
 
-    fn homes(&self, _: &TaskId, registrations: &[Registration]) -> Vec<Site> {
+    fn homes(&self, _: &TaskId, registrations: &[Registration]) -> Vec<CloudMapService> {
         let named = registrations.iter().filter(|it| self.names.contains(&it.namespace));
-        named.map(|registration| Site::Ecs(registration.arn.clone())).collect()
+        named.map(|registration| CloudMapService::Ecs(registration.arn.clone())).collect()
     }
 
-    fn reaches(&self, site: &Site) -> bool {
-        matches!(site, Site::Ecs(_)) || self.catalog.reaches(site)
+    fn reaches(&self, cloud_map_service: &CloudMapService) -> bool {
+        matches!(cloud_map_service, CloudMapService::Ecs(_))
+            || self.catalog.reaches(cloud_map_service)
     }
 
     fn finds_by_id(&self) -> bool {
@@ -93,7 +94,7 @@ impl Placement for InPlace {
     }
 
     fn plan(&self, goal: Goal<'_>, current: Current<'_>) -> Step {
-        if let Site::Shard(_) = current.site {
+        if let CloudMapService::Shard(_) = current.cloud_map_service {
             // Left by the catalog placement.
             return self.catalog.plan(Goal::NoRecord, current);
         }
@@ -105,7 +106,7 @@ impl Placement for InPlace {
         let from_ecs = codec::strip(&instance.attributes);
         match goal {
             Goal::Record { record, in_service } => {
-                let port = stands_for(record, current.site);
+                let port = port_attributes(record, current.cloud_map_service);
                 match self.catalog.encoder.encode(record, &from_ecs, &port) {
                     Ok(wanted) => rewrite(instance, wanted, in_service && ours),
                     Err(too_large) => Step::Refuse(too_large),
@@ -119,10 +120,13 @@ impl Placement for InPlace {
     }
 }
 
-/// Registering again may reset an instance's health to `AWS_INIT_HEALTH_STATUS`, so that attribute
-/// follows the current health. If ECS marked the instance healthy between our read and our write,
-/// the write undid it and ECS will not say it twice. So once the task is in service, we `revive` an
-/// instance that we wrote as UNHEALTHY, whatever a possibly stale read shows.
+/// The step that gives `instance` the `wanted` attributes without changing its health.
+///
+/// Registering again may reset an instance's health to `AWS_INIT_HEALTH_STATUS`, so we set that
+/// attribute to the current health. But if ECS marked the instance healthy between our read and our
+/// write, the write undid that, and ECS does not repeat it. So once the task is in service,
+/// `revive` marks an instance that we wrote as UNHEALTHY healthy again, whatever a possibly stale
+/// read says.
 fn rewrite(instance: &Instance, mut wanted: Attributes, revive: bool) -> Step {
     let unchanged = wanted == instance.attributes;
     let Some(initial) = wanted.get_mut(INITIAL_HEALTH) else {
@@ -138,9 +142,9 @@ fn rewrite(instance: &Instance, mut wanted: Attributes, revive: bool) -> Step {
     Step::Register(wanted)
 }
 
-/// Which container and port an instance is, as plain attributes.
-fn stands_for(record: &TaskRecord, site: &Site) -> Attributes {
-    let pairs = site.registration_in(record).into_iter().flat_map(|it| {
+/// The container and port that the instance stands for, as plain attributes.
+fn port_attributes(record: &TaskRecord, cloud_map_service: &CloudMapService) -> Attributes {
+    let pairs = cloud_map_service.registration_in(record).into_iter().flat_map(|it| {
         [
             ("ECS_CONTAINER_NAME", it.container.clone()),
             ("ECS_CONTAINER_PORT", it.port.map(|port| port.to_string())),

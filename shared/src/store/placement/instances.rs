@@ -1,4 +1,5 @@
-//! Reads and writes instances by their site. It knows the stack's namespace and its shards.
+//! Reads and writes instances by their Cloud Map service. It knows the stack's namespace and its
+//! shards.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,8 +9,8 @@ use model::{Problem, Reason};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
+use super::scope::{CloudMapService, Scope, ServiceToRead};
 use super::service_list::Pages;
-use super::site::{Scope, ServiceToRead, Site};
 use crate::aws::AwsError;
 use crate::aws::cloud_map::{CloudMap, Discoveries, Instance, Namespace};
 use crate::settings::{SettingError, Settings, Variable};
@@ -18,7 +19,8 @@ use crate::store::error::Error;
 /// Present on instances whose health ECS reports to Cloud Map.
 pub(super) const INITIAL_HEALTH: &str = "AWS_INIT_HEALTH_STATUS";
 
-/// While a shard is missing, each of its tasks would otherwise list the account's services.
+/// The least time between two listings. While a shard is missing, each of its tasks would otherwise
+/// list the account's services.
 const MISSING_SHARD_PAUSE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Instances {
@@ -56,7 +58,8 @@ impl Instances {
     /// Only writes need a shard's id: `DiscoverInstances` takes its name. `stale` is an id that
     /// Cloud Map has just refused.
     async fn shard_id(&self, shard: u16, stale: Option<&str>) -> Result<String, Error> {
-        let (name, mut ids) = (Site::Shard(shard).to_string(), self.shard_ids.lock().await);
+        let name = CloudMapService::Shard(shard).to_string();
+        let mut ids = self.shard_ids.lock().await;
         if stale.is_some() && ids.by_name.get(&name).map(String::as_str) == stale {
             ids.by_name.remove(&name);
             ids.listed_at = None;
@@ -85,7 +88,7 @@ impl Instances {
         source: &ServiceToRead,
         scope: Scope<'_>,
     ) -> Result<Discoveries, Error> {
-        let ServiceToRead { site, http_name, owner, service, managed_by } = source;
+        let ServiceToRead { cloud_map_service, http_name, owner, service, managed_by } = source;
         let address;
         let matching = match scope {
             // Service Connect's instances name no ECS service until we have written to them.
@@ -99,16 +102,20 @@ impl Instances {
             _ => &[],
         };
         let found = self.cloud_map.discover(http_name, owner.as_deref(), service, matching).await;
-        match (found, site) {
-            (Err(error), Site::Shard(shard)) if error.is("ServiceNotFound") => {
+        match (found, cloud_map_service) {
+            (Err(error), CloudMapService::Shard(shard)) if error.is("ServiceNotFound") => {
                 Err(self.no_shard(*shard).into())
             }
             (found, _) => Ok(found?),
         }
     }
 
-    pub async fn get(&self, site: &Site, id: &str) -> Result<Option<Instance>, Error> {
-        let read = self.in_service(site, |service| async move {
+    pub async fn get(
+        &self,
+        cloud_map_service: &CloudMapService,
+        id: &str,
+    ) -> Result<Option<Instance>, Error> {
+        let read = self.with_service_id(cloud_map_service, |service| async move {
             let Some(attributes) = self.cloud_map.instance(&service, id).await? else {
                 return Ok(None);
             };
@@ -126,46 +133,53 @@ impl Instances {
 
     pub async fn register(
         &self,
-        site: &Site,
+        cloud_map_service: &CloudMapService,
         id: &str,
         attributes: &Attributes,
     ) -> Result<(), Error> {
         let call =
             |it: String| async move { self.cloud_map.register(&it, id, attributes.clone()).await };
-        self.in_service(site, call).await
+        self.with_service_id(cloud_map_service, call).await
     }
 
-    pub async fn deregister(&self, site: &Site, id: &str) -> Result<(), Error> {
-        self.in_service(site, |it| async move { self.cloud_map.deregister(&it, id).await }).await
-    }
-
-    /// Makes a call with the id of `site`'s service. A shard that was deleted and made again has
-    /// a new id.
-    async fn in_service<T, Call: Future<Output = Result<T, AwsError>>>(
+    pub async fn deregister(
         &self,
-        site: &Site,
+        cloud_map_service: &CloudMapService,
+        id: &str,
+    ) -> Result<(), Error> {
+        self.with_service_id(cloud_map_service, |it| async move {
+            self.cloud_map.deregister(&it, id).await
+        })
+        .await
+    }
+
+    /// Makes a call with the id of `cloud_map_service`. If a shard is not found, it looks the id up
+    /// again and retries, because a recreated shard has a new id.
+    async fn with_service_id<T, Call: Future<Output = Result<T, AwsError>>>(
+        &self,
+        cloud_map_service: &CloudMapService,
         call: impl Fn(String) -> Call,
     ) -> Result<T, Error> {
-        let service = match site {
-            Site::Shard(shard) => self.shard_id(*shard, None).await?,
-            Site::Ecs(arn) if arn.account() == self.namespace().await?.account() => {
+        let service = match cloud_map_service {
+            CloudMapService::Shard(shard) => self.shard_id(*shard, None).await?,
+            CloudMapService::Ecs(arn) if arn.account() == self.namespace().await?.account() => {
                 arn.id().to_owned()
             }
-            Site::Ecs(shared) => shared.to_string(),
+            CloudMapService::Ecs(shared) => shared.to_string(),
         };
-        match (call(service.clone()).await, site) {
-            (Err(error), Site::Shard(shard)) if error.is("ServiceNotFound") => {
+        match (call(service.clone()).await, cloud_map_service) {
+            (Err(error), CloudMapService::Shard(shard)) if error.is("ServiceNotFound") => {
                 Ok(call(self.shard_id(*shard, Some(&service)).await?).await?)
             }
             (result, _) => Ok(result?),
         }
     }
 
-    pub fn why_full(&self, site: &Site) -> Problem {
+    pub fn why_full(&self, cloud_map_service: &CloudMapService) -> Problem {
         let message = format!(
-            "Cloud Map has no room in {site}. Raise the quota \"Instances per namespace\" (set here \
-             as {}) in Service Quotas, or, if the shard is at the fixed quota of 1,000 \"Instances \
-             per service\", deploy with more than {} shards.",
+            "Cloud Map has no room in {cloud_map_service}. Raise the quota \"Instances per \
+             namespace\" (set here as {}) in Service Quotas, or, if the shard is at the fixed \
+             quota of 1,000 \"Instances per service\", deploy with more than {} shards.",
             self.settings.namespace_quota, self.settings.shards
         );
         Problem::new(Reason::CatalogFull, message)

@@ -1,22 +1,23 @@
-//! What a placement is asked, and what it answers.
+//! The interface that each placement implements.
 
 use async_trait::async_trait;
 use model::codec::{Attributes, TooLarge};
 use model::{Problem, Registration, TaskId, TaskRecord};
 
 use super::entry::{Entry, digest};
-use super::site::{Listing, Scope, ServiceToRead, Site};
+use super::scope::{CloudMapService, Listing, Scope, ServiceToRead};
 use crate::aws::cloud_map::Instance;
 use crate::store::error::Error;
 
-/// What Cloud Map should come to say about a task.
+/// What Cloud Map should say about a task after the reconcile.
 #[derive(Clone, Copy, Debug)]
 pub enum Goal<'a> {
     /// It runs, and this is its record.
     Record {
         /// The record.
         record: &'a TaskRecord,
-        /// Whether ECS has had reason and time to report the task's own instances healthy.
+        /// Whether ECS should by now have marked the task's instances healthy in Cloud Map: the
+        /// task is healthy or has no health check, and did not start just now.
         in_service: bool,
     },
     /// It runs, and needs no record.
@@ -27,11 +28,11 @@ pub enum Goal<'a> {
     Ended,
 }
 
-/// A task's instance at one site, as it was just read.
+/// A task's instance at one Cloud Map service, as it was just read.
 #[derive(Clone, Copy, Debug)]
 pub struct Current<'a> {
-    /// The service.
-    pub site: &'a Site,
+    /// The Cloud Map service.
+    pub cloud_map_service: &'a CloudMapService,
     /// The instance, if there is one.
     pub instance: Option<&'a Instance>,
     /// Whether we have written to it lately.
@@ -39,18 +40,22 @@ pub struct Current<'a> {
 }
 
 impl<'a> Current<'a> {
-    /// From what `site` holds about the task.
-    pub fn new(site: &'a Site, entry: Option<&'a Entry>, follows_write: bool) -> Self {
-        Self { site, instance: entry.map(|entry| &entry.instance), follows_write }
+    /// From what `cloud_map_service` holds about the task.
+    pub fn new(
+        cloud_map_service: &'a CloudMapService,
+        entry: Option<&'a Entry>,
+        follows_write: bool,
+    ) -> Self {
+        Self { cloud_map_service, instance: entry.map(|entry| &entry.instance), follows_write }
     }
 }
 
 /// What to do about one instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Nothing: it is right.
+    /// Nothing: it is up to date.
     Keep,
-    /// Nothing yet: what we need is not there yet.
+    /// Nothing yet: ECS has not registered the instance.
     Wait,
     /// Nothing yet: removing it is ECS's job for now.
     Defer,
@@ -68,7 +73,7 @@ impl Step {
         matches!(self, Self::Register(_) | Self::Deregister)
     }
 
-    /// For a write, what recognises it once it has taken effect.
+    /// For a registration, the digest that the instance will have once it has taken effect.
     pub fn digest(&self) -> Option<u32> {
         if let Self::Register(attributes) = self { Some(digest(attributes)) } else { None }
     }
@@ -86,11 +91,12 @@ pub(crate) trait Placement: Send + Sync {
         listing: Listing,
     ) -> Result<Vec<ServiceToRead>, Error>;
 
-    /// Where the record of a task belongs, given where ECS publishes it.
-    fn homes(&self, task: &TaskId, registrations: &[Registration]) -> Vec<Site>;
+    /// The task's homes: the Cloud Map services in which its record belongs. `registrations` says
+    /// where ECS publishes the task.
+    fn homes(&self, task: &TaskId, registrations: &[Registration]) -> Vec<CloudMapService>;
 
-    /// Whether it may read and write `site`.
-    fn reaches(&self, site: &Site) -> bool;
+    /// Whether it may read and write `cloud_map_service`.
+    fn reaches(&self, cloud_map_service: &CloudMapService) -> bool;
 
     /// Whether `homes` needs no registrations.
     fn finds_by_id(&self) -> bool;

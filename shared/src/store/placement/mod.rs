@@ -1,13 +1,14 @@
-//! Where records are kept. Nothing outside this folder asks which placement is in use, or what a
-//! site is, but for the reader of other stacks, which takes only catalogs.
+//! Where records are kept: in our own catalog, or in place on ECS's instances. Code outside this
+//! folder does not depend on the placement. The exception is the reader of other stacks, which
+//! reads only catalogs.
 
 mod catalog;
 mod entry;
 mod in_place;
 mod instances;
 mod interface;
+mod scope;
 mod service_list;
-mod site;
 
 use std::sync::Arc;
 
@@ -20,8 +21,8 @@ pub use entry::{Entry, digest};
 pub(crate) use instances::Instances;
 pub(crate) use interface::Placement;
 pub use interface::{Current, Goal, Step};
-pub(crate) use site::{Listing, ServiceToRead};
-pub use site::{Scope, Site};
+pub use scope::{CloudMapService, Scope};
+pub(crate) use scope::{Listing, ServiceToRead};
 
 pub(crate) fn choose(instances: Arc<Instances>) -> Box<dyn Placement> {
     match instances.settings.placement {

@@ -10,21 +10,22 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::site::{Listing, ServiceToRead, Site};
+use super::scope::{CloudMapService, Listing, ServiceToRead};
 use crate::aws::AwsError;
 use crate::aws::cloud_map::{CloudMap, Namespace, Service};
 use crate::settings::{Settings, Variable};
 use crate::store::error::Error;
 
 /// How long a list is reused before the next listing starts.
-const LIFE: Duration = Duration::from_secs(30);
-/// Once the limit is met, a list lives this long for each call that it took. A reader then uses an
-/// eighth of the limit.
-const LIFE_PER_CALL: Duration = Duration::from_secs(4);
-/// A list stands in for an unfinished listing until it is this many lives old.
-const LIVES: u32 = 3;
-/// The most that a caller spends on the listing while the last list can stand in.
-const TURN: Duration = Duration::from_secs(1);
+const TTL: Duration = Duration::from_secs(30);
+/// Once a listing has hit the rate limit, its result is reused this long for each call that it
+/// took. A reader then uses an eighth of the limit.
+const TTL_PER_CALL: Duration = Duration::from_secs(4);
+/// While a new listing is unfinished, the last list is used until it is this many times its TTL
+/// old.
+const MAX_STALE_TTLS: u32 = 3;
+/// How long a caller waits for a new listing while the last list is still usable.
+const LISTING_WAIT: Duration = Duration::from_secs(1);
 /// The calls that the limit allows at once.
 const BURST: u32 = 10;
 /// The time in which the limit allows one more call.
@@ -52,7 +53,9 @@ impl Pages {
             match cloud_map.service_page(namespace, self.token.clone()).await {
                 Ok((page, next)) => {
                     self.services.extend(page);
-                    (self.token, self.calls, throttles) = (next, self.calls + 1, 0);
+                    self.token = next;
+                    self.calls += 1;
+                    throttles = 0;
                     if self.token.is_none() {
                         return Ok(std::mem::take(&mut self.services));
                     }
@@ -65,8 +68,9 @@ impl Pages {
                     sleep(REFILL).await;
                 }
                 Err(error) => {
-                    // The token may be what was refused.
-                    (self.services, self.token) = (Vec::new(), None);
+                    // Start over next time, in case the page token caused the error.
+                    self.services = Vec::new();
+                    self.token = None;
                     return Err(error);
                 }
             }
@@ -78,25 +82,25 @@ impl Pages {
 pub(super) struct ServiceList {
     cloud_map: CloudMap,
     names: Vec<String>,
-    least_life: Duration,
+    min_ttl: Duration,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     last: Option<List>,
-    under_way: Option<UnderWay>,
+    partial: Option<PartialListing>,
 }
 
 struct List {
     started: Instant,
-    life: Duration,
+    ttl: Duration,
     sources: Arc<[ServiceToRead]>,
 }
 
-struct UnderWay {
+struct PartialListing {
     started: Instant,
-    /// The namespaces that are left. `pages` is of the last.
+    /// The namespaces that remain to be listed. `pages` belongs to the last of them.
     namespaces: Vec<Namespace>,
     pages: Pages,
     sources: Vec<ServiceToRead>,
@@ -104,11 +108,12 @@ struct UnderWay {
 
 impl ServiceList {
     pub fn new(settings: &Settings, cloud_map: CloudMap) -> Self {
-        let least_life = if settings.cache.is_zero() { Duration::ZERO } else { LIFE };
-        Self { cloud_map, names: settings.namespaces.clone(), least_life, state: Mutex::default() }
+        let min_ttl = if settings.cache.is_zero() { Duration::ZERO } else { TTL };
+        Self { cloud_map, names: settings.namespaces.clone(), min_ttl, state: Mutex::default() }
     }
 
-    /// Asked for each listing: a namespace that is deleted and made again has another id.
+    /// The configured namespaces. Each listing looks them up again, because a recreated namespace
+    /// has a new id.
     pub async fn namespaces(&self) -> Result<Vec<Namespace>, Error> {
         let mut all = self.cloud_map.namespaces().await?;
         if let Some(name) = self.names.iter().find(|name| !all.iter().any(|it| it.name == **name)) {
@@ -127,20 +132,22 @@ impl ServiceList {
     ) -> Result<Arc<[ServiceToRead]>, Error> {
         let mut state = self.state.lock().await;
         if listing == Listing::Fresh && state.last.take().is_some() {
-            state.under_way = None;
+            state.partial = None;
         }
-        let younger_than = |lives: u32| {
-            let last = state.last.as_ref().filter(|it| it.started.elapsed() < it.life * lives);
+        let younger_than = |ttls: u32| {
+            let last = state.last.as_ref().filter(|it| it.started.elapsed() < it.ttl * ttls);
             last.map(|list| list.sources.clone())
         };
-        match (younger_than(1), younger_than(LIVES)) {
+        match (younger_than(1), younger_than(MAX_STALE_TTLS)) {
             (Some(current), _) => Ok(current),
             (None, None) => self.list(&mut state, own_account).await,
-            (None, Some(last)) => match timeout(TURN, self.list(&mut state, own_account)).await {
-                Ok(Err(Error::Aws(error))) if error.is_throttled() => Ok(last),
-                Ok(listed) => listed,
-                Err(_) => Ok(last),
-            },
+            (None, Some(last)) => {
+                match timeout(LISTING_WAIT, self.list(&mut state, own_account)).await {
+                    Ok(Err(Error::Aws(error))) if error.is_throttled() => Ok(last),
+                    Ok(listed) => listed,
+                    Err(_) => Ok(last),
+                }
+            }
         }
     }
 
@@ -149,25 +156,26 @@ impl ServiceList {
         state: &mut State,
         own_account: &str,
     ) -> Result<Arc<[ServiceToRead]>, Error> {
-        let life = |calls| LIFE.max(LIFE_PER_CALL * calls);
-        let is_too_old = |it: &UnderWay| it.started.elapsed() > life(it.pages.calls) * LIVES;
-        let listing = match state.under_way.take().filter(|it| !is_too_old(it)) {
+        let ttl = |calls| TTL.max(TTL_PER_CALL * calls);
+        let is_too_old =
+            |it: &PartialListing| it.started.elapsed() > ttl(it.pages.calls) * MAX_STALE_TTLS;
+        let listing = match state.partial.take().filter(|it| !is_too_old(it)) {
             Some(listing) => listing,
-            None => UnderWay {
+            None => PartialListing {
                 started: Instant::now(),
                 namespaces: self.namespaces().await?,
                 pages: Pages::default(),
                 sources: Vec::new(),
             },
         };
-        let listing = state.under_way.insert(listing);
+        let listing = state.partial.insert(listing);
         while let Some(namespace) = listing.namespaces.last() {
             let owner = Some(namespace.account()).filter(|account| *account != own_account);
             let name = if owner.is_some() { &namespace.arn } else { &namespace.id };
             let services = match listing.pages.finish(&self.cloud_map, name).await {
                 Ok(services) => services,
                 Err(error) => {
-                    state.under_way.take_if(|_| !error.is_throttled());
+                    state.partial.take_if(|_| !error.is_throttled());
                     return Err(error.into());
                 }
             };
@@ -175,20 +183,21 @@ impl ServiceList {
             listing.namespaces.pop();
         }
         // The SDK's own retries hide most throttled calls, but not the time that they take.
-        let has_met_the_limit = listing.pages.calls > BURST && listing.started.elapsed() > TURN;
+        let has_met_the_limit =
+            listing.pages.calls > BURST && listing.started.elapsed() > LISTING_WAIT;
         let list = List {
             started: listing.started,
-            life: if has_met_the_limit { life(listing.pages.calls) } else { self.least_life },
+            ttl: if has_met_the_limit { ttl(listing.pages.calls) } else { self.min_ttl },
             sources: std::mem::take(&mut listing.sources).into(),
         };
-        state.under_way = None;
+        state.partial = None;
         Ok(state.last.insert(list).sources.clone())
     }
 }
 
 fn source(service: Service, namespace: &Namespace, owner: Option<&str>) -> ServiceToRead {
     ServiceToRead {
-        site: Site::Ecs(service.arn),
+        cloud_map_service: CloudMapService::Ecs(service.arn),
         http_name: namespace.http_name.clone(),
         owner: owner.map(str::to_owned),
         service: service.name,

@@ -1,4 +1,4 @@
-//! Router by router, and then all that each leads to.
+//! Compares the routers one by one, and then the services and middlewares that each refers to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::fields::{Labelled, differing};
 use super::table::{Name, Table, items, texts};
-use crate::commands::diff::consumer::{Consumer, Reading};
+use crate::commands::diff::consumer::{ApiAnswer, Consumer};
 use crate::commands::diff::findings::{Cause, Findings, Kind};
 use crate::commands::diff::ours::{Behind, Ours, is_settled};
 
@@ -30,32 +30,34 @@ const CLOSED: &str = "It fails closed: see `cloudmap-sd explain`.";
 const NOT_IN_PROVIDER: &str = "The ECS provider drops what two revisions or services disagree about, \
                                and labels that it cannot read. If it is not meant, name the \
                                provider's clusters with --cluster, or remove its labels.";
-const OTHER_VALUE: &str = "See \"Differences from the ECS provider\" in docs/traefik-labels.md. For a \
+const OTHER_VALUE: &str = "See \"Differences from the ECS provider\" in docs/reference/traefik-labels.md. For a \
                            rule that no label sets, pass the provider's as --default-rule.";
 
-pub fn compare(reading: &Reading, ours: &Ours, findings: &mut Findings) -> anyhow::Result<()> {
-    let theirs = Table::of_rawdata(&reading.document);
-    ensure!(!theirs.0.is_empty(), reading.is_not_of(Consumer::Traefik));
+pub fn compare(answer: &ApiAnswer, ours: &Ours, findings: &mut Findings) -> anyhow::Result<()> {
+    let theirs = Table::of_rawdata(&answer.document);
+    ensure!(!theirs.0.is_empty(), answer.is_not_of(Consumer::Traefik));
     ensure!(
         theirs.routers().next().is_some(),
         "{} has no router of the ECS provider, so there is nothing to compare: name a Traefik that \
          uses it, and has read ECS.",
-        reading.origin
+        answer.origin
     );
     let services = theirs.0.keys().filter(|it| it.is_from_labels());
-    ours.ensure_same_fleet(reading, services.flat_map(|it| theirs.servers(it)))?;
+    ours.ensure_same_fleet(answer, services.flat_map(|it| theirs.servers(it)))?;
 
     let document =
         Table::of_document(&serde_json::from_slice(&ours.fleet.configuration.to_bytes())?);
     let served = ours.running.tasks.iter().filter(|it| ours.fleet.tasks.contains_key(&it.id));
-    let (labels, seen) = (Labelled::of(served.flat_map(|it| &it.containers)), BTreeSet::new());
+    let labels = Labelled::of(served.flat_map(|it| &it.containers));
+    let seen = BTreeSet::new();
     let mut comparison =
-        Comparison { reading, ours, theirs: &theirs, document: &document, labels, seen, findings };
+        Comparison { answer, ours, theirs: &theirs, document: &document, labels, seen, findings };
     comparison.routers();
     for (from, target) in theirs.foreign_references() {
         comparison.rename(from, &target);
     }
-    // During a trial, the HTTP provider may be us already.
+    // Report routers of another HTTP provider. Skip those that we serve too, since during a trial
+    // that provider may already be cloudmap-sd.
     for name in theirs.0.keys().filter(|it| it.section == "routers") {
         let bare = name.name.strip_suffix("@http").map(|it| name.reference("routers", it));
         if bare.is_some_and(|it| !document.0.contains_key(&it)) {
@@ -68,7 +70,7 @@ pub fn compare(reading: &Reading, ours: &Ours, findings: &mut Findings) -> anyho
 }
 
 struct Comparison<'a> {
-    reading: &'a Reading,
+    answer: &'a ApiAnswer,
     ours: &'a Ours<'a>,
     theirs: &'a Table,
     document: &'a Table,
@@ -94,7 +96,8 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Traefik copies a router for each entry point that has TLS or middlewares, under a longer name.
+    /// Traefik copies a router for each entry point that has TLS or middlewares, under a longer
+    /// name.
     fn original_name(&self, name: &Name, router: &Value) -> Name {
         let is_own = self.document.0.contains_key(name)
             || !self.ours.running.declaring(&name.name).is_empty();
@@ -109,9 +112,7 @@ impl<'a> Comparison<'a> {
         let enabled = copies.iter().find(|it| it["status"] != "disabled");
         let mut containers = self.ours.running.declaring(name.as_labelled());
         if let Some(route) = route {
-            containers.retain(|(task, _)| {
-                (task.owner.cluster.name(), &task.owner.group) == (&route.cluster, &route.group)
-            });
+            containers.retain(|(task, _)| route.belongs_to(&task.owner, &self.ours.fleet.home));
         }
         let (kind, difference, otherwise) = match (enabled, route) {
             (None, None) => return,
@@ -150,11 +151,11 @@ impl<'a> Comparison<'a> {
     }
 
     fn cause(&self, containers: &[Behind], otherwise: &str) -> Option<Cause> {
-        self.ours.cause((Consumer::Traefik, self.reading), containers, otherwise)
+        self.ours.cause((Consumer::Traefik, self.answer), containers, otherwise)
     }
 
     fn added_router(&mut self, name: &Name, route: &Route, containers: &[Behind]) {
-        if containers.iter().any(|(task, _)| is_settled(self.reading, task)) {
+        if containers.iter().any(|(task, _)| is_settled(self.answer, task)) {
             let owner = format!("{}/{}", route.cluster, Owner::name_in(&route.group));
             let difference = format!("would be served, for {}", route.rule);
             self.findings.add(Kind::Added, name, difference, Cause::new(NOT_IN_PROVIDER).of(owner));
@@ -204,9 +205,10 @@ impl<'a> Comparison<'a> {
     }
 
     fn rename(&mut self, from: impl ToString, target: &Name) {
-        let fix = match self.document.0.contains_key(target) {
-            true => format!("Change it to {}@http at the switch.", target.name),
-            false => "We would serve nothing of that name: see `cloudmap-sd status`.".to_owned(),
+        let fix = if self.document.0.contains_key(target) {
+            format!("Change it to {}@http at the switch.", target.name)
+        } else {
+            "We would serve nothing of that name: see `cloudmap-sd status`.".to_owned()
         };
         self.findings.add(Kind::Rename, from, format!("names the {target}@ecs"), Cause::new(fix));
         if target.section != "routers" && self.document.0.contains_key(target) {
@@ -232,7 +234,7 @@ impl<'a> Comparison<'a> {
             self.findings.add(
                 Kind::Changed,
                 theirs,
-                "would follow ECS's shares of the traffic",
+                "would follow ECS's weights for the traffic",
                 cause,
             );
             return;
@@ -243,7 +245,7 @@ impl<'a> Comparison<'a> {
         self.objects(&theirs, other, own, owner);
     }
 
-    /// Returns an owner of the service's servers.
+    /// Compares the servers of two services, and returns the owner of one of ours.
     fn servers(&mut self, theirs: &Name, ours: &Name) -> Option<&'a Owner> {
         let before = BTreeSet::from_iter(self.theirs.servers(theirs));
         let after = BTreeSet::from_iter(self.document.servers(ours));
@@ -257,7 +259,7 @@ impl<'a> Comparison<'a> {
                 cause.map(|it| (Kind::Changed, "would lose servers", it))
             } else {
                 let fix = "The ECS provider does not use this address: see `cloudmap-sd explain`.";
-                let finding = self.ours.only_ours(self.reading, server, fix);
+                let finding = self.ours.only_ours(self.answer, server, fix);
                 finding.map(|(kind, cause)| (kind, "would gain servers", cause))
             };
             match finding {

@@ -29,13 +29,15 @@ impl Labelled {
                         .push(field.to_owned());
                 }
             }
-            own.into_iter()
-                .for_each(|(object, fields)| _ = all.entry(object).or_default().insert(fields));
+            for (object, fields) in own {
+                all.entry(object).or_default().insert(fields);
+            }
         }
         Self(all)
     }
 
-    /// Containers that agree with one that leaves a field out only repeat its default.
+    /// Whether every container that defines `object` sets `path`. If one leaves it out, the others
+    /// only repeat the default, or Traefik would not have merged them.
     pub fn sets(&self, object: &Name, path: &str) -> bool {
         let path = path.to_lowercase();
         let is_under = |field: &String| {
@@ -87,7 +89,9 @@ fn compare(
                 || duration(theirs).is_some_and(|it| Some(it) == duration(ours))
         }
     };
-    found.extend((!is_same).then(|| path.to_owned()));
+    if !is_same {
+        found.push(path.to_owned());
+    }
 }
 
 fn is_zero(value: &Value) -> bool {
@@ -99,7 +103,7 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// As Traefik makes it valid.
+/// The cookie's name after Traefik has replaced its invalid characters.
 fn cookie_name(text: &str) -> String {
     text.replace(|c: char| !c.is_ascii_alphanumeric() && !"!#$%&'*+-.^_`|~".contains(c), "_")
 }

@@ -26,7 +26,7 @@ impl fmt::Display for Name {
 }
 
 impl Name {
-    /// What this object means by `name`.
+    /// The object in `section` that this object refers to as `name`.
     pub fn reference(&self, section: &'static str, name: &str) -> Self {
         let name = name.strip_suffix("@ecs").unwrap_or(name).to_owned();
         Self { protocol: self.protocol, section, name }
@@ -40,7 +40,7 @@ impl Name {
         !self.name.contains('@')
     }
 
-    /// Without the suffix that we give a contested name.
+    /// The name as the labels have it, without the suffix that we add after a name conflict.
     pub fn as_labelled(&self) -> &str {
         self.name.split('.').next().filter(|_| self.is_from_labels()).unwrap_or(&self.name)
     }
@@ -87,7 +87,8 @@ impl Table {
     pub fn servers(&self, service: &Name) -> Vec<&str> {
         let servers = self.balancers(service).into_iter().flat_map(|it| items(&it["servers"]));
         let servers = servers.filter_map(|it| it["url"].as_str().or(it["address"].as_str()));
-        // The ECS provider takes a port's name for its number, and that leads nowhere.
+        // Skip invalid URLs. The ECS provider puts a port's name in the place of its number, and
+        // such a server never works.
         servers.filter(|it| !it.contains("://") || Url::parse(it).is_ok()).collect()
     }
 

@@ -1,4 +1,5 @@
-//! What to do about one key, given what ECS and Cloud Map say. No I/O.
+//! The third step of a reconcile: decides what to write and when to requeue, from what ECS and
+//! Cloud Map say. It does no I/O.
 
 mod service;
 mod task;
@@ -10,8 +11,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use model::codec::Attributes;
-use model::{TaskId, TaskRecord};
-use shared::placement::{Current, Goal, Site, Step};
+use model::{ServiceRecord, TaskId, TaskRecord};
+use shared::placement::{CloudMapService, Current, Goal, Step};
 use shared::{Entry, Store};
 
 use super::compose::supersede;
@@ -22,7 +23,8 @@ use super::stored::Stored;
 use crate::failure::Failure;
 use crate::timing::{RECHECK_AFTER, backoff};
 
-/// After its `until`, a chain tries this often. Then the sweep takes over, and reports what is left.
+/// A chain gives up once `until` has passed and it has made this many attempts in a row. The sweep
+/// then takes over, and reports what is still wrong.
 const MAX_ATTEMPTS: u8 = 10;
 
 /// What to do about one key.
@@ -32,28 +34,31 @@ pub(crate) struct Plan {
     pub puts: Vec<TaskChange>,
     pub removals: Vec<TaskChange>,
     pub requeue: Option<Requeue>,
-    /// Whether the removals take away the last record that keeps the service's routers. They then
-    /// wait until the service's own record shows.
+    /// Whether the removals delete the last record that defines the service's routers. If so, they
+    /// wait until the service record, which keeps those labels, is visible.
     pub removes_last_task: bool,
-    /// Whether some change has to wait for one of these to show.
+    /// Whether a further change was left out, because one of these must be visible first.
     pub is_partial: bool,
-    /// The calls that failed, each with the task that needed it, if it was not the service.
+    /// The calls that failed, each with the task that needed it, or `None` for the service.
     pub failures: Vec<(Option<TaskId>, Failure)>,
-    /// The running tasks that lack a current record for another cause. Only the sweep reports them.
+    /// Running tasks whose record is missing or old although no call failed, for the sweep's
+    /// report.
     pub unrecorded: Vec<(TaskId, Failure)>,
-    /// Why the service is served with less than all that ECS knows.
-    pub shortfall: Option<Failure>,
+    /// Why the service is served with incomplete data, such as outdated weights.
+    pub degradation: Option<Failure>,
     /// The failure that the chain has given up on.
     pub given_up: Option<Failure>,
 }
 
-/// A change to the service's own instance.
+/// A change to the service record.
 #[derive(Debug)]
 pub(crate) struct ServiceChange {
     pub id: String,
-    /// `None` removes it.
+    pub record: ServiceRecord,
+    /// The encoded record, or `None` to remove the instance.
     pub attributes: Option<Attributes>,
-    /// The digest of the instance that it was planned from. If that has changed, it is not made.
+    /// The digest of the instance that the plan was based on. If the instance has changed since,
+    /// the write is skipped.
     pub replaces: Option<u32>,
 }
 
@@ -61,20 +66,20 @@ pub(crate) struct ServiceChange {
 #[derive(Clone, Debug)]
 pub(crate) struct TaskChange {
     pub task: TaskId,
-    pub site: Site,
-    pub aim: Aim,
+    pub cloud_map_service: CloudMapService,
+    pub goal: OwnedGoal,
     pub is_removal: bool,
-    /// Whether we have written to the instance lately.
+    /// Whether this chain has written to the instance.
     pub follows_write: bool,
     /// Whether the instance has a readable record now.
     pub is_recorded: bool,
-    /// An instance that may go first, if there is no other room for this one.
-    pub displaces: Option<(Site, String)>,
+    /// An instance that may be removed to make room for this one, if Cloud Map is full.
+    pub displaces: Option<(CloudMapService, String)>,
 }
 
-/// A [`Goal`] that owns its record.
+/// A [`Goal`], which is the state that an instance should reach, with an owned record.
 #[derive(Clone, Debug)]
-pub(crate) enum Aim {
+pub(crate) enum OwnedGoal {
     Record { record: Box<TaskRecord>, in_service: bool },
     NoRecord,
     Stopping,
@@ -82,7 +87,7 @@ pub(crate) enum Aim {
 }
 
 impl TaskChange {
-    /// What a sweep's report calls it.
+    /// The name of this change in a sweep's report.
     pub fn action(&self) -> &'static str {
         if self.is_removal {
             "remove"
@@ -93,25 +98,26 @@ impl TaskChange {
         }
     }
 
-    /// The step that the instance needs, if it is `entry`.
+    /// The step that the instance needs, given that `entry` is its current content.
     pub fn step(&self, store: &Store, entry: Option<&Entry>, now: Timestamp) -> Step {
-        let current = Current::new(&self.site, entry, self.follows_write);
-        match &self.aim {
-            Aim::Record { record, in_service } => {
+        let current = Current::new(&self.cloud_map_service, entry, self.follows_write);
+        match &self.goal {
+            OwnedGoal::Record { record, in_service } => {
                 let stored = entry.and_then(|entry| entry.record()?.ok());
                 let Some(record) = supersede(record, stored.as_ref(), now) else {
                     return Step::Keep;
                 };
                 store.plan(Goal::Record { record: &record, in_service: *in_service }, current)
             }
-            Aim::NoRecord => store.plan(Goal::NoRecord, current),
-            Aim::Stopping => store.plan(Goal::Stopping, current),
-            Aim::Ended => store.plan(Goal::Ended, current),
+            OwnedGoal::NoRecord => store.plan(Goal::NoRecord, current),
+            OwnedGoal::Stopping => store.plan(Goal::Stopping, current),
+            OwnedGoal::Ended => store.plan(Goal::Ended, current),
         }
     }
 }
 
-/// `store` is asked only where a record belongs and how it is encoded, which takes no call.
+/// Plans one reconcile. `store` only says where a record belongs and how it is encoded, and makes
+/// no call.
 pub(super) fn plan(
     request: &Request,
     observed: &Observed,
@@ -135,7 +141,7 @@ pub(super) fn plan(
             ..request.clone()
         },
         delay: None,
-        holds_weights_beside_tasks: false,
+        keeps_legacy_weights: false,
     };
     planner.plan_service();
     for task in BTreeSet::from_iter(request.hints.keys().chain(observed.tasks.keys())) {
@@ -152,11 +158,13 @@ struct Planner<'a> {
     store: &'a Store,
     now: Timestamp,
     plan: Plan,
-    /// The request to queue, and the shortest delay that anything has asked for.
+    /// The request to requeue.
     next: Request,
+    /// The shortest delay that any part of the plan has asked for. `None` means no requeue.
     delay: Option<Duration>,
-    /// Whether weights that an earlier release stored must stay, as the service's record lacks them.
-    holds_weights_beside_tasks: bool,
+    /// Whether the service record still lacks the weights. Until it has them, the weights that an
+    /// earlier release stored on the tasks' instances must not be overwritten.
+    keeps_legacy_weights: bool,
 }
 
 impl Planner<'_> {
@@ -164,13 +172,13 @@ impl Planner<'_> {
         self.delay = Some(self.delay.map_or(delay, |other| other.min(delay)));
     }
 
-    /// Asks for a requeue at `time`, in whole seconds.
+    /// Asks for a requeue at `time`, in whole seconds, and at most `RECHECK_AFTER` from now.
     fn requeue_at(&mut self, time: Timestamp) {
         let seconds = time.duration_since(self.now).as_secs_f64().ceil().max(1.0);
         self.requeue_after(Duration::from_secs(seconds as u64).min(RECHECK_AFTER));
     }
 
-    /// Asks for a requeue that comes later with each attempt.
+    /// Counts an attempt, and asks for a requeue with exponential backoff.
     fn try_again(&mut self) {
         self.next.attempt = self.request.attempt.saturating_add(1);
         self.requeue_after(backoff(self.next.attempt).min(RECHECK_AFTER));
@@ -184,7 +192,7 @@ impl Planner<'_> {
         self.may_wait() || self.request.attempt < MAX_ATTEMPTS
     }
 
-    /// Hands the hints on to the key that they belong to.
+    /// Requeues the hints at once under `key`, the key that they really belong to.
     fn move_to(&mut self, key: &Key) {
         self.next.key = key.clone();
         self.requeue_after(Duration::ZERO);

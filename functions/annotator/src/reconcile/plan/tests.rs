@@ -8,9 +8,9 @@ use shared::{Settings, Variables};
 
 use super::*;
 use crate::ecs::{Demand, Service};
-use crate::reconcile::observe::{Observation, Running, TaskState};
 use crate::reconcile::request::Hint;
 use crate::reconcile::stored::Instance;
+use crate::reconcile::task_state::{Observation, Running, TaskState};
 use crate::timing::after;
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
@@ -57,13 +57,17 @@ fn running(record: &TaskRecord) -> TaskState {
 }
 
 fn weights(green: u16, is_open: bool) -> Traffic {
-    let mut shares = [(BLUE.to_owned(), 1000 - green), (GREEN.to_owned(), green)].to_vec();
-    shares.retain(|(_, share)| *share > 0);
-    Traffic { read_at: NOW, shares: shares.into_iter().collect(), is_open, ..Traffic::default() }
+    let mut weights = [(BLUE.to_owned(), 1000 - green), (GREEN.to_owned(), green)].to_vec();
+    weights.retain(|(_, weight)| *weight > 0);
+    Traffic { read_at: NOW, weights: weights.into_iter().collect(), is_open, ..Traffic::default() }
 }
 
-fn entry(site: Site, id: String, attributes: Attributes) -> Entry {
-    Entry { site, id, instance: cloud_map::Instance { attributes, health: Health::Unknown } }
+fn entry(cloud_map_service: CloudMapService, id: String, attributes: Attributes) -> Entry {
+    Entry {
+        cloud_map_service,
+        id,
+        instance: cloud_map::Instance { attributes, health: Health::Unknown },
+    }
 }
 
 impl Case {
@@ -74,19 +78,21 @@ impl Case {
             store: Store::new(&SdkConfig::builder().build(), Settings::read(&variables).unwrap()),
             request: Request::for_all(Key::of_record(&task("a", BLUE)), NOW),
             observed: Observed::default(),
-            stored: Stored { is_whole: true, service: Some(Ok(None)), ..Stored::default() },
+            stored: Stored { has_all_records: true, service: Some(Ok(None)), ..Stored::default() },
         }
     }
 
     fn stored(mut self, record: &TaskRecord) -> Self {
-        let site = self.store.homes(&record.id, &[]).remove(0);
+        let cloud_map_service = self.store.homes(&record.id, &[]).remove(0);
         let goal = Goal::Record { record, in_service: true };
-        let Step::Register(attributes) = self.store.plan(goal, Current::new(&site, None, false))
+        let Step::Register(attributes) =
+            self.store.plan(goal, Current::new(&cloud_map_service, None, false))
         else {
             panic!("a new record is registered");
         };
-        let instance = Instance::new(entry(site.clone(), record.id.to_string(), attributes));
-        self.stored.set(&record.id, &site, Some(instance));
+        let instance =
+            Instance::new(entry(cloud_map_service.clone(), record.id.to_string(), attributes));
+        self.stored.set(&record.id, &cloud_map_service, Some(instance));
         self
     }
 
@@ -116,7 +122,7 @@ impl Case {
     fn service_record(mut self, traffic: Option<Traffic>, last_task: Option<LastTask>) -> Self {
         let record = ServiceRecord { owner: task("a", BLUE).owner(), traffic, last_task };
         let id = codec::service::id_of(&record.owner);
-        let entry = entry(Site::OF_MARKER, id, codec::service::encode(&record));
+        let entry = entry(CloudMapService::OF_MARKER, id, codec::service::encode(&record));
         self.stored.service = Some(Ok(Some(entry)));
         self
     }
@@ -130,7 +136,9 @@ impl Case {
         let plan = self.plan_at(NOW);
         let mut steps = Vec::from_iter(plan.service.as_ref().map(describe));
         steps.extend(plan.puts.iter().map(|it| format!("put {}", it.task)));
-        steps.extend(plan.removes_last_task.then(|| "wait".to_owned()));
+        if plan.removes_last_task {
+            steps.push("wait".to_owned());
+        }
         steps.extend(plan.removals.iter().map(|it| format!("remove {}", it.task)));
         steps.extend(plan.requeue.map(|it| format!("again in {:?}", it.delay)));
         steps.join(", ")
@@ -142,8 +150,8 @@ fn describe(change: &ServiceChange) -> String {
     let record = codec::service::decode(&change.id, attributes).unwrap();
     let labels = record.last_task.map(|it| format!("keep the labels of {}", it.record.id));
     let weights = record.traffic.map(|it| match it.doubt {
-        Some(_) => format!("doubt {:?}", Vec::from_iter(it.shares.into_values())),
-        None => format!("weigh {:?}", Vec::from_iter(it.shares.into_values())),
+        Some(_) => format!("doubt {:?}", Vec::from_iter(it.weights.into_values())),
+        None => format!("weigh {:?}", Vec::from_iter(it.weights.into_values())),
     });
     Vec::from_iter(weights.into_iter().chain(labels)).join(", ")
 }

@@ -46,7 +46,7 @@ impl Template {
         self.parts.is_empty()
     }
 
-    /// The rule of a container; `None` if it grows beyond all reason.
+    /// The rule for a container. `None` if it grows too long.
     pub fn evaluate(&self, name: &str, labels: &Labels) -> Option<String> {
         let mut rule = String::new();
         Model { name, labels }.print(&self.parts, &mut rule)?;
