@@ -16,6 +16,7 @@ for_both_placements!(paused:
     a_task_is_scraped_while_its_health_is_unknown_and_routed_once_healthy,
     the_wait_for_health_ends_after_ten_minutes,
     a_late_running_event_does_not_bring_a_stopped_task_back,
+    a_task_that_stops_while_its_record_is_being_written_is_gone_within_7_s,
     a_tag_that_is_absent_on_the_first_read_is_served_in_100_of_100_runs,
     fifty_tasks_of_one_revision_cost_one_definition_call,
     a_container_that_exits_leaves_the_answers,
@@ -100,6 +101,27 @@ async fn a_late_running_event_does_not_bring_a_stopped_task_back(placement: Plac
     assert_eq!((stack.targets().await, stack.servers().await), (set([]), set([])));
 }
 
+async fn a_task_that_stops_while_its_record_is_being_written_is_gone_within_7_s(
+    placement: PlacementKind,
+) {
+    for life in (0..3000).step_by(250).map(Duration::from_millis) {
+        let stack = Stack::new(placement).await;
+        let survivor = stack.run(web("api"), TaskSpec::default()).await;
+        stack.drain().await;
+        stack.aws.set_conditions(|conditions| conditions.operation = 1000..=1000);
+        let task = stack.aws.start_task("shop", "api", TaskSpec::default());
+        stack.work_on(stack.aws.try_receive().expect("the start")).await;
+        tokio::time::sleep(life).await;
+        stack.aws.stop_task(&task);
+        // Unlike `settle`, this does not wait for the pending write.
+        while let Some(batch) = stack.aws.try_receive() {
+            stack.work_on(batch).await;
+        }
+        stack.run_for(7 * SECOND).await;
+        assert_eq!(stack.servers().await, addresses(&stack, &[&survivor]), "after {life:?}");
+    }
+}
+
 async fn a_tag_that_is_absent_on_the_first_read_is_served_in_100_of_100_runs(
     placement: PlacementKind,
 ) {
@@ -137,7 +159,8 @@ async fn fifty_tasks_of_one_revision_cost_one_definition_call(placement: Placeme
     let calls = stack.aws.calls();
     let counts = ["ecs:DescribeTaskDefinition", "ecs:DescribeServices", "ecs:DescribeTasks"]
         .map(|it| calls.count("", it));
-    assert_eq!((counts, stack.servers().await.len()), ([1, 1, 5], 50));
+    // Five batches of events, and two that read the records back.
+    assert_eq!((counts, stack.servers().await.len()), ([1, 1, 7], 50));
 }
 
 async fn a_container_that_exits_leaves_the_answers(placement: PlacementKind) {

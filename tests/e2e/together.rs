@@ -36,9 +36,11 @@ async fn the_first_recheck_of_a_deploy_finds_every_lost_stop_in_one_call() {
     let stack = Stack::new(Catalog).await;
     stack.deploy_service(web("api"));
     let tasks = start(&stack, 5, 2 * SECOND).await;
+    // The last task's record is read back now, which would find the stops before any recheck.
+    stack.run_for(SECOND).await;
     stop_unheard(&stack, &tasks);
     describe_calls(&stack);
-    stack.run_for(29 * SECOND).await;
+    stack.run_for(28 * SECOND).await;
     assert_eq!((describe_calls(&stack), stack.servers().await.len()), (0, 5));
     stack.run_for(2 * SECOND).await;
     assert_eq!((describe_calls(&stack), stack.servers().await.len()), (1, 0));

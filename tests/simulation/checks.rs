@@ -17,6 +17,8 @@ use crate::schedule::{FaultProfile, Schedule};
 pub const TWO_RECHECKS: Duration = Duration::from_secs(2 * 40 + 10);
 /// From a worker's first read to its write, with retries.
 const ONE_RECONCILE: Duration = Duration::from_secs(20);
+/// What the manual allows for a stop, with no fault, in its advice on SIGTERM.
+const PROMPT_REMOVAL: Duration = Duration::from_secs(7);
 
 /// What a passing run is allowed to have, and is counted for.
 #[derive(Clone, Debug, Default)]
@@ -122,6 +124,7 @@ pub fn history(schedule: &Schedule, history: &History) -> Result<Findings, Strin
     }
     if schedule.profile == FaultProfile::Calm {
         a_server_in_every_poll(history)?;
+        every_removal_is_prompt(history)?;
     }
     let mut findings = Findings::default();
     for route in [Route::Prometheus, Route::Traefik] {
@@ -148,6 +151,16 @@ fn a_server_in_every_poll(history: &History) -> Verdict {
             format!("at {:?} only {now:?} of {routed:?} have a server", poll.finished)
         })?;
         before = served.collect();
+    }
+    Ok(())
+}
+
+fn every_removal_is_prompt(history: &History) -> Verdict {
+    for task in &history.tasks {
+        let time = history.time_to_removal(task).unwrap_or_default();
+        ensure(time <= PROMPT_REMOVAL, || {
+            format!("with no fault, the record of {} outlived its stop by {time:?}", task.id)
+        })?;
     }
     Ok(())
 }

@@ -39,6 +39,15 @@ impl History {
             it.fault == Fault::StaleRead && it.caller == "discovery" && window.contains(&it.at)
         })
     }
+
+    /// From ECS's decision to stop `task` until its record is gone for good, if it had one.
+    pub fn time_to_removal(&self, task: &TaskFacts) -> Option<Duration> {
+        let changes =
+            || self.changes.iter().filter(|it| it.instance == task.id && it.effective_at.is_some());
+        let written = changes().rfind(|it| it.caller != "ecs" && it.attributes.is_some())?;
+        let ours = changes().filter(|it| it.namespace == written.namespace);
+        ours.filter_map(|it| it.effective_at).max()?.checked_sub(task.stopping_at?)
+    }
 }
 
 /// Whether the instance holds a service's own record.

@@ -24,17 +24,7 @@ struct Row {
 
 impl Report {
     pub fn add(&mut self, schedule: &Schedule, history: &History, findings: Findings) {
-        let removals = history.tasks.iter().filter_map(|task| {
-            let changes = || {
-                history
-                    .changes
-                    .iter()
-                    .filter(|it| it.instance == task.id && it.effective_at.is_some())
-            };
-            let written = changes().rfind(|it| it.caller != "ecs" && it.attributes.is_some())?;
-            let ours = changes().filter(|it| it.namespace == written.namespace);
-            ours.filter_map(|it| it.effective_at).max()?.checked_sub(task.stopping_at?)
-        });
+        let removals = history.tasks.iter().filter_map(|task| history.time_to_removal(task));
         let row = Row {
             schedules: 1,
             tasks: history.tasks.len(),

@@ -179,7 +179,9 @@ async fn a_deploy_changes_nothing_of_another_service_and_status_shows_it() {
         labels["__meta_ecs_deployment_id"].clone()
     };
     let document = deploy.stack.get("/traefik").await.json();
-    let weighted = &document["http"]["services"]["api"]["weighted"]["services"];
+    let mut weighted = document["http"]["services"]["api"]["weighted"]["services"].clone();
+    let weighted = weighted.as_array_mut().expect("weights");
+    weighted.sort_by_key(|it| std::cmp::Reverse(it["weight"].as_u64()));
     let revisions = json!([
         { "definition": "api:1", "deployment": id(&deploy.blue[0]), "tasks": 3, "percent": 87.5, "traefik_services": [weighted[0]["name"]] },
         { "definition": "api:2", "deployment": id(&deploy.green[0]), "tasks": 1, "percent": 12.5, "traefik_services": [weighted[1]["name"]] },

@@ -108,8 +108,14 @@ impl Reconciler {
         if hint.stopped && hint.writes.is_empty() && self.store.finds_by_id() {
             return stored.holds(task);
         }
-        let writes = stored.with_writes_seen(task, hint, now).writes;
-        !hint.is_settled || hint.is_recheck_due(now) || writes.iter().any(|write| !write.is_seen)
+        // A stop that arrives while the record is being written finds nothing to remove. So the
+        // reconcile that first sees the record asks whether the task still runs.
+        let is_pending = if hint.stopped {
+            stored.with_writes_seen(task, hint, now).has_unseen_write()
+        } else {
+            hint.has_unseen_write()
+        };
+        !hint.is_settled || hint.is_recheck_due(now) || is_pending
     }
 
     /// Reads each running task's instances in its homes. This runs after `observe`, because with

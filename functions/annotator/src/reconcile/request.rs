@@ -103,7 +103,7 @@ pub(crate) struct Hint {
     /// A stop is final, so acting on it needs no ECS call.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,
-    /// Whether only the task's writes are left to check. If they are visible, ECS is not asked
+    /// Whether only the task's writes are left to check. Once they have been seen, ECS is not asked
     /// again before `recheck_at`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_settled: bool,
@@ -191,6 +191,10 @@ impl Hint {
 
     pub fn has_written_to(&self, cloud_map_service: &CloudMapService) -> bool {
         self.writes.iter().any(|write| write.cloud_map_service == *cloud_map_service)
+    }
+
+    pub fn has_unseen_write(&self) -> bool {
+        self.writes.iter().any(|write| !write.is_seen)
     }
 
     pub fn is_recheck_due(&self, now: Timestamp) -> bool {

@@ -189,10 +189,10 @@ impl Reconciler {
     /// definition.
     pub(super) fn refreshed(&self, work: &Work, task: &Task) -> Option<TaskRecord> {
         let hint = work.request.hints.get(&task.id).cloned().unwrap_or_default();
-        let writes = work.stored.with_writes_seen(&task.id, &hint, self.clock.now()).writes;
+        let hint = work.stored.with_writes_seen(&task.id, &hint, self.clock.now());
         // If a write may be lost, or may have marked the instance unhealthy, we must know whether
         // the task is in service. Unless it is reported healthy, only its definition can tell.
-        let needs_definition = writes.iter().any(|write| !write.is_seen)
+        let needs_definition = hint.has_unseen_write()
             || work
                 .stored
                 .instances(&task.id)

@@ -54,8 +54,7 @@ impl Planner<'_> {
             hint.version = observation.version;
             hint.created_at = observation.created_at;
         }
-        let has_unseen_write = |hint: &Hint| hint.writes.iter().any(|write| !write.is_seen);
-        if has_unseen_write(&hint) && !self.may_try_again() && !hint.stopped {
+        if hint.has_unseen_write() && !self.may_try_again() && !hint.stopped {
             self.plan.given_up =
                 self.stored.unread.get(task).cloned().or(self.plan.given_up.take());
             return;
@@ -73,7 +72,7 @@ impl Planner<'_> {
             }
         };
 
-        let tries_again = pending == Pending::Retry || has_unseen_write(&hint);
+        let tries_again = pending == Pending::Retry || hint.has_unseen_write();
         let is_new_write = !hint.stopped && pending != Pending::Retry;
         if tries_again && !self.may_try_again() && !is_new_write {
             return;
