@@ -101,9 +101,14 @@ impl Records {
 }
 
 /// The oldest deployment with a ready task, if there are several and the newest needs a weight.
+///
+/// One of `tasks` needs a weight. So the newest deployment does too, unless ECS has said otherwise.
+/// Its own records may lack the flag, if the annotator could read neither the ECS service nor the
+/// other records.
 fn oldest_ready_beside_a_weighted_deployment<'a>(tasks: &[&'a TaskRecord]) -> Option<&'a str> {
     struct Deployment {
         created_at: Timestamp,
+        is_described: bool,
         needs_weight: bool,
         is_ready: bool,
     }
@@ -111,14 +116,17 @@ fn oldest_ready_beside_a_weighted_deployment<'a>(tasks: &[&'a TaskRecord]) -> Op
     for task in tasks {
         let Some(id) = task.deployment_id() else { continue };
         let created_at = task.deployed_at.unwrap_or(task.created_at);
-        let new = Deployment { created_at, needs_weight: false, is_ready: false };
+        let new =
+            Deployment { created_at, is_described: false, needs_weight: false, is_ready: false };
         let deployment = deployments.entry(id).or_insert(new);
         deployment.created_at = deployment.created_at.min(created_at);
+        deployment.is_described |= !task.awaits_deployment();
         deployment.needs_weight |= task.needs_weight;
         deployment.is_ready |= task.has_ready_container();
     }
     let newest = deployments.values().max_by_key(|it| it.created_at)?;
-    if deployments.len() < 2 || !newest.needs_weight {
+    let is_known_to_roll = newest.is_described && !newest.needs_weight;
+    if deployments.len() < 2 || is_known_to_roll {
         return None;
     }
     let ready = deployments.iter().filter(|(_, it)| it.is_ready);

@@ -5,7 +5,7 @@ use shared::settings::PlacementKind::{Catalog, InPlace};
 use shared::settings::Variable::Shards;
 use simulator::{Aim, Interference, Outage, Stage, TaskSpec};
 
-use super::{Deploy, SECOND};
+use super::{Deploy, SECOND, revision};
 use crate::failing::{DENIED, THROTTLED};
 use crate::web;
 
@@ -70,4 +70,29 @@ async fn of_more_services_than_the_marker_holds_the_open_deployments_are_kept() 
     deploy.stack.run_for(20 * SECOND).await;
     move_to_catalog(&mut deploy, "4", "ecs:DescribeServices", DENIED).await;
     assert_eq!(deploy.shares().await, [70, 30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_green_that_is_recorded_without_sight_of_blue_waits_for_its_share() {
+    // `in-place` does not read the old catalog for an event, and the catalog's own read can fail.
+    for (placement, bulk_read_fails) in [(InPlace, false), (Catalog, true)] {
+        let mut deploy = Deploy::before(Catalog).await;
+        deploy.stack.sweep().await;
+        let aws = deploy.stack.aws.clone();
+        aws.add_outage(Outage::new("ecs:DescribeServices", Aim::Operation, DENIED));
+        if bulk_read_fails {
+            let outage = Outage::new("servicediscovery:DiscoverInstances", Aim::Operation, DENIED);
+            aws.add_outage(Outage { callers: "annotator", ..outage });
+        }
+        deploy.stack = Stack::deploy(aws, placement, &[]);
+        deploy.stack.deploy_service(revision("green"));
+        deploy.green = deploy.start(1);
+        for _ in 0..60 {
+            deploy.stack.run_for(SECOND / 2).await;
+            if deploy.stack.get("/traefik").await.status == 200 {
+                assert_eq!(deploy.shares().await, [100, 0], "{placement}");
+            }
+        }
+        assert_eq!(deploy.stack.targets().await.len(), 4, "{placement}");
+    }
 }
