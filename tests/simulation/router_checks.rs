@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use shared::settings::PlacementKind;
+
 use crate::checks::last_hindrance;
 use crate::company::SURGE;
 use crate::history::{History, Verdict, ensure};
@@ -40,11 +42,26 @@ pub fn history(schedule: &Schedule, history: &History) -> Verdict {
                 format!("at {now:?} the router {name} is gone, with no fault")
             })?;
             let since = *missing_since.entry(name).or_insert(now);
-            let hindered = last_hindrance(schedule, history, now).max(last_end.unwrap_or(since));
+            let mut hindered =
+                last_hindrance(schedule, history, now).max(last_end.unwrap_or(since));
+            if schedule.placement == PlacementKind::InPlace {
+                hindered =
+                    hindered.max(first_event_since_stop(history, name, since).unwrap_or(now));
+            }
             ensure(now <= hindered.max(since) + ONE_REQUEUE, || {
                 format!("the router {name} has been gone from {since:?} to {now:?}")
             })?;
         }
     }
     Ok(())
+}
+
+/// With `in-place`, ECS removes the last record itself, and only an event can tell the annotator.
+/// This is when `service` sent the first one that was not lost, from its last stop before `time`.
+fn first_event_since_stop(history: &History, service: &str, time: Duration) -> Option<Duration> {
+    let group = format!("service:{service}");
+    let tasks = history.tasks.iter().filter(|task| task.group == group);
+    let stops = tasks.clone().filter_map(|task| task.stopping_at).filter(|at| *at <= time);
+    let Some(stop) = stops.max() else { return Some(time) };
+    tasks.flat_map(|task| &task.announced_at).copied().filter(|at| *at >= stop).min()
 }

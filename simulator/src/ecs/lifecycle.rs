@@ -131,6 +131,7 @@ impl World {
             instances: BTreeMap::new(),
             status: History::new(self.now, status),
             events: Vec::new(),
+            announced_at: Vec::new(),
         };
         self.ecs.clusters.insert(cluster.to_owned());
         self.ecs.tasks.insert(id.clone(), task);
@@ -266,6 +267,7 @@ impl World {
         if !matches_rule || self.happens(Fault::LostEvent) {
             return;
         }
+        self.ecs.tasks.get_mut(id).expect("the task exists").announced_at.push(self.now);
         if self.happens(Fault::RedrivenEvent) {
             let delay = self.up_to(Duration::from_secs(3600));
             self.enqueue(queue, event.clone(), delay);
@@ -302,6 +304,7 @@ impl World {
             unhealthy: status.health == "UNHEALTHY",
             ready_at: status.ready_at,
             stopping_at: status.stopping_at,
+            announced_at: task.announced_at.clone(),
             address: self.address(task),
             host_ports: host_ports.collect(),
             shares: task.deployment.as_ref().map(|it| self.shares_of(&it.id)).unwrap_or_default(),

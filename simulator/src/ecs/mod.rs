@@ -74,6 +74,7 @@ struct Task {
     instances: BTreeMap<String, Attributes>,
     status: History<Status>,
     events: Vec<String>,
+    announced_at: Vec<Duration>,
 }
 
 /// What changes during a task's life.

@@ -148,6 +148,8 @@ pub struct TaskFacts {
     pub ready_at: Option<Duration>,
     /// When ECS decided to stop it.
     pub stopping_at: Option<Duration>,
+    /// When ECS sent each of its events that a rule matched, and that was not lost.
+    pub announced_at: Vec<Duration>,
     /// Its own address or its host's, IPv4 first.
     pub address: Option<IpAddr>,
     /// The host port of each container, container port and protocol, in bridge mode.
