@@ -2,8 +2,8 @@
 
 use cloudmap_sd_tests::{Stack, definition};
 use serde_json::{Value, json};
-use shared::settings::PlacementKind::{self, Catalog};
-use simulator::{Aim, Fault, Interference, TaskSpec};
+use shared::settings::PlacementKind::{self, Catalog, InPlace};
+use simulator::{Aim, Fault, Faults, Interference, TaskSpec};
 
 use crate::failing::{THROTTLED, cold, fail};
 use crate::{CATALOG, SECOND, addresses, service_instance, set, web};
@@ -105,6 +105,45 @@ async fn the_router_stays_closed_while_ecs_cannot_say_whether_the_service_wants_
         fail(&stack, "ecs:", Aim::Operation, effect);
         stack.aws.stop_task(&task);
         stack.run_for(5 * SECOND).await;
+        assert_closed(&stack).await;
+    }
+}
+
+/// ECS has removed the only task's instance, with its record. Of the stop's events, only the last
+/// is queued, for a cold worker.
+async fn after_ecs_removed_the_last_record() -> Stack {
+    let (stack, task) = with_one_task(InPlace).await;
+    stack.aws.stop_task(&task);
+    tokio::time::sleep(SECOND).await;
+    stack.aws.purge_queue();
+    assert_eq!(stack.aws.task(&task).last_status, "STOPPED");
+    stack.aws.send_message(stack.aws.events(&task).pop().expect("an event").to_string());
+    cold(&stack)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_router_that_ecs_removed_comes_back_when_a_failing_call_recovers() {
+    for call in ["ecs:DescribeTasks", "ecs:DescribeTaskDefinition", "ecs:DescribeServices"] {
+        let stack = after_ecs_removed_the_last_record().await;
+        fail(&stack, call, Aim::Operation, THROTTLED);
+        stack.run_for(60 * SECOND).await;
+        stack.aws.end_outages();
+        stack.run_for(50 * SECOND).await;
+        assert!(router(&stack, "api").await.is_object(), "{call}");
+        assert_closed(&stack).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_router_that_ecs_removed_comes_back_whichever_read_is_stale() {
+    for tenths in 1..=9 {
+        let stack = after_ecs_removed_the_last_record().await;
+        let chances = [(Fault::StaleRead, f64::from(tenths) / 10.0)].into();
+        stack.aws.set_conditions(|it| it.faults = Faults { chances, staleness: 10 * SECOND });
+        stack.settle().await;
+        stack.aws.set_conditions(|it| it.faults = Faults::default());
+        stack.run_for(50 * SECOND).await;
+        assert!(router(&stack, "api").await.is_object(), "with {tenths} in 10 reads stale");
         assert_closed(&stack).await;
     }
 }

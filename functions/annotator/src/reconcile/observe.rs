@@ -64,18 +64,35 @@ impl Reconciler {
                 let observation = self.observation(work, id, &described, &look_ups, batch);
                 work.observed.tasks.insert(id.clone(), observation);
             }
-            let mut lost_records = Vec::new();
-            for task in tasks_with_lost_labels(work, &described) {
-                if let Ok(wanted) = look_ups.wanted(task)
-                    && let Some(record) = wanted.record
-                    && !self.store.homes(&record.id, &record.registrations).is_empty()
-                {
-                    lost_records.push(record);
-                }
-            }
-            work.observed.lost_records = lost_records;
+            self.rebuild_lost_records(work, &described, &look_ups);
         }
         join_all(works.iter_mut().map(|work| self.check_current_revision(work))).await;
+    }
+
+    /// Sets `lost_records`. If a call fails for that, the task counts as failed, and is retried.
+    fn rebuild_lost_records(&self, work: &mut Work, described: &Described, look_ups: &LookUps) {
+        let mut failures = Vec::new();
+        for id in hints_with_lost_labels(work) {
+            if let Some(Err(failure)) = described.get(id) {
+                failures.push((id.clone(), failure.clone()));
+            }
+        }
+        let mut records = Vec::new();
+        for task in tasks_with_lost_labels(work, described) {
+            let error = match look_ups.wanted(task) {
+                Ok(wanted) => {
+                    records.extend(wanted.record);
+                    wanted.deployment_error
+                }
+                Err(error) => Some(error),
+            };
+            failures.extend(error.map(|error| (task.id.clone(), Failure::from(&error))));
+        }
+        records.retain(|it| !self.store.homes(&it.id, &it.registrations).is_empty());
+        work.observed.lost_records = records;
+        for (id, failure) in failures {
+            work.observed.tasks.entry(id).and_modify(|it| it.state = TaskState::Failed(failure));
+        }
     }
 
     /// The tasks to ask ECS about: the hinted ones, but usually not those that have stopped. The
@@ -293,10 +310,18 @@ fn tasks_with_lost_labels<'a>(
     work: &'a Work,
     described: &'a Described,
 ) -> impl Iterator<Item = &'a Task> {
+    let tasks = hints_with_lost_labels(work).filter_map(|id| task_in(described, id));
+    tasks.filter(|task| {
+        // A stop is final, even if a stale reply says that the task runs.
+        work.request.hints[&task.id].stopped
+            || matches!(task.lifecycle, Lifecycle::Stopping | Lifecycle::Ended)
+    })
+}
+
+/// The hinted tasks that have no record, if the service has lost its labels.
+fn hints_with_lost_labels(work: &Work) -> impl Iterator<Item = &TaskId> {
     let is_needed = work.needs_ecs && work.may_have_lost_its_labels();
-    let hinted = work.request.hints.keys().filter(move |id| is_needed && !work.stored.holds(id));
-    let tasks = hinted.filter_map(|id| task_in(described, id));
-    tasks.filter(|task| matches!(task.lifecycle, Lifecycle::Stopping | Lifecycle::Ended))
+    work.request.hints.keys().filter(move |id| is_needed && !work.stored.holds(id))
 }
 
 /// The stack stores nothing about a cluster that it does not watch. So treat its tasks as having no
