@@ -109,22 +109,22 @@ async fn the_router_stays_closed_while_ecs_cannot_say_whether_the_service_wants_
     }
 }
 
-/// ECS has removed the only task's instance, with its record. Of the stop's events, only the last
-/// is queued, for a cold worker.
-async fn after_ecs_removed_the_last_record() -> Stack {
-    let (stack, task) = with_one_task(InPlace).await;
-    stack.aws.stop_task(&task);
+/// Stops `task`, and lets ECS remove its instance, with its record. Only the last event is queued.
+/// Returns the stack with a cold worker.
+async fn after_ecs_removed_the_record(stack: &Stack, task: &str) -> Stack {
+    stack.aws.stop_task(task);
     tokio::time::sleep(SECOND).await;
     stack.aws.purge_queue();
-    assert_eq!(stack.aws.task(&task).last_status, "STOPPED");
-    stack.aws.send_message(stack.aws.events(&task).pop().expect("an event").to_string());
-    cold(&stack)
+    assert_eq!(stack.aws.task(task).last_status, "STOPPED");
+    stack.aws.send_message(stack.aws.events(task).pop().expect("an event").to_string());
+    cold(stack)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_router_that_ecs_removed_comes_back_when_a_failing_call_recovers() {
     for call in ["ecs:DescribeTasks", "ecs:DescribeTaskDefinition", "ecs:DescribeServices"] {
-        let stack = after_ecs_removed_the_last_record().await;
+        let (stack, task) = with_one_task(InPlace).await;
+        let stack = after_ecs_removed_the_record(&stack, &task).await;
         fail(&stack, call, Aim::Operation, THROTTLED);
         stack.run_for(60 * SECOND).await;
         stack.aws.end_outages();
@@ -137,7 +137,8 @@ async fn a_router_that_ecs_removed_comes_back_when_a_failing_call_recovers() {
 #[tokio::test(start_paused = true)]
 async fn a_router_that_ecs_removed_comes_back_whichever_read_is_stale() {
     for tenths in 1..=9 {
-        let stack = after_ecs_removed_the_last_record().await;
+        let (stack, task) = with_one_task(InPlace).await;
+        let stack = after_ecs_removed_the_record(&stack, &task).await;
         let chances = [(Fault::StaleRead, f64::from(tenths) / 10.0)].into();
         stack.aws.set_conditions(|it| it.faults = Faults { chances, staleness: 10 * SECOND });
         stack.settle().await;
@@ -146,6 +147,16 @@ async fn a_router_that_ecs_removed_comes_back_whichever_read_is_stale() {
         assert!(router(&stack, "api").await.is_object(), "with {tenths} in 10 reads stale");
         assert_closed(&stack).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_router_that_ecs_removed_comes_back_with_a_replacement_whose_start_was_lost() {
+    let (stack, old) = with_one_task(InPlace).await;
+    stack.deploy_service(guarded());
+    let new = stack.aws.start_task("shop", "api", TaskSpec::default());
+    let stack = after_ecs_removed_the_record(&stack, &old).await;
+    stack.run_for(5 * SECOND).await;
+    assert_eq!(stack.servers().await, addresses(&stack, &[&new]));
 }
 
 async fn the_router_goes_when_the_service_is_scaled_to_zero_or_deleted(placement: PlacementKind) {

@@ -155,19 +155,29 @@ impl Reconciler {
         }
     }
 
-    /// Lists the service's tasks in ECS, but only if a recorded task is stopping and no ready one
-    /// would remain.
+    /// Lists the service's tasks in ECS, but only if a task is stopping that has a record, or had
+    /// one, and no ready one would remain.
     async fn list_replacements(&self, work: &Work, described: &Described) -> Vec<TaskId> {
         let Work { request, stored, .. } = work;
         let (leaving, staying): (Vec<_>, Vec<_>) =
             stored.records().partition(|it| self.is_stopping(work, &it.id, described));
         let has_server = staying.iter().any(|it| it.has_ready_container());
         let name = request.key.service_name();
-        if name.is_none() || !stored.has_all_records || leaving.is_empty() || has_server {
+        if name.is_none() || !stored.has_all_records || has_server {
+            return Vec::new();
+        }
+        if leaving.is_empty() && !self.has_lost_a_record(work, described).await {
             return Vec::new();
         }
         let page = self.ecs.list_tasks(request.key.cluster.as_str(), name, None).await;
         page.ok().flatten().unwrap_or_default().tasks.into_iter().map(|(_, id)| id).collect()
+    }
+
+    /// Whether the service has lost its labels with a stopped task whose definition has some.
+    async fn has_lost_a_record(&self, work: &Work, described: &Described) -> bool {
+        let Some(task) = tasks_with_lost_labels(work, described).next() else { return false };
+        let definition = self.ecs.definition(&task.definition_arn).await;
+        definition.is_ok_and(|it| needs_records(&it, &self.store.settings().allow_list))
     }
 
     fn is_stopping(&self, work: &Work, id: &TaskId, described: &Described) -> bool {
