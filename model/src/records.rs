@@ -102,9 +102,9 @@ impl Records {
 
 /// The oldest deployment with a ready task, if there are several and the newest needs a weight.
 ///
-/// One of `tasks` needs a weight. So the newest deployment does too, unless ECS has said otherwise.
-/// Its own records may lack the flag, if the annotator could read neither the ECS service nor the
-/// other records.
+/// At least one of `tasks` has `needs_weight`. We assume that the newest deployment needs a weight
+/// too, until ECS has described it. Before that, its records may lack the flag only because the
+/// annotator could not read the ECS service or the other records.
 fn oldest_ready_beside_a_weighted_deployment<'a>(tasks: &[&'a TaskRecord]) -> Option<&'a str> {
     struct Deployment {
         created_at: Timestamp,

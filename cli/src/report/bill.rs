@@ -8,7 +8,7 @@ use shared::prices::{DISCOVERY_CALL, HOURS, INSTANCE_MONTH, LAMBDA_REQUEST, Pror
 use super::terminal::{Text, Tone, count};
 
 /// Traefik polls every 5 s by default.
-const POLLS_A_MONTH: f64 = HOURS * 720.0;
+const POLLS_A_MONTH: f64 = HOURS * 3600.0 / 5.0;
 
 /// In dollars.
 #[derive(Serialize)]

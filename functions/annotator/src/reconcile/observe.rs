@@ -69,7 +69,8 @@ impl Reconciler {
         join_all(works.iter_mut().map(|work| self.check_current_revision(work))).await;
     }
 
-    /// Sets `lost_records`. If a call fails for that, the task counts as failed, and is retried.
+    /// Rebuilds the records of stopped tasks from ECS, if the service has lost its labels. A task
+    /// whose record needs a call that has failed is marked as failed, so that the plan retries it.
     fn rebuild_lost_records(&self, work: &mut Work, described: &Described, look_ups: &LookUps) {
         let mut failures = Vec::new();
         for id in hints_with_lost_labels(work) {
@@ -155,8 +156,7 @@ impl Reconciler {
         }
     }
 
-    /// Lists the service's tasks in ECS, but only if a task is stopping that has a record, or had
-    /// one, and no ready one would remain.
+    /// Lists the service's tasks in ECS, but only if a stop leaves it with no ready task on record.
     async fn list_replacements(&self, work: &Work, described: &Described) -> Vec<TaskId> {
         let Work { request, stored, .. } = work;
         let (leaving, staying): (Vec<_>, Vec<_>) =
@@ -173,7 +173,8 @@ impl Reconciler {
         page.ok().flatten().unwrap_or_default().tasks.into_iter().map(|(_, id)| id).collect()
     }
 
-    /// Whether the service has lost its labels with a stopped task whose definition has some.
+    /// Whether a stopped task's record is already gone, and was the last with the service's labels.
+    /// Only its definition can tell that from a task that never needed a record.
     async fn has_lost_a_record(&self, work: &Work, described: &Described) -> bool {
         let Some(task) = tasks_with_lost_labels(work, described).next() else { return false };
         let definition = self.ecs.definition(&task.definition_arn).await;
